@@ -1,0 +1,5 @@
+//! One type per table of the experiment file, each able to check itself.
+
+pub mod data;
+pub mod optimizer;
+pub mod scheduler;

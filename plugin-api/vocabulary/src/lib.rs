@@ -1,0 +1,24 @@
+//! Plain data that the orchestrator and its plugins both speak of. Nothing here needs libtorch.
+
+mod data;
+mod declaration;
+mod event;
+mod invalid;
+pub mod loss;
+pub mod metric;
+mod setup;
+
+pub use data::{DType, DataDescription, FieldDescription, Task};
+pub use declaration::{Declaration, Followed, Goal, Subscription};
+pub use event::{EventKind, Failure, FailureKind, Phase, SampleId};
+pub use invalid::{Invalid, listing, nearest, unknown_name};
+pub use setup::Surroundings;
+
+/// The batch field that first-party readers put the features in.
+pub const INPUT: &str = "input";
+/// The batch field that losses and metrics compare with, unless told another.
+pub const TARGET: &str = "target";
+/// The model output that losses and metrics read, unless told another.
+pub const OUTPUT: &str = "output";
+/// The metric that holds the scaled sum of all losses.
+pub const LOSS: &str = "loss";
