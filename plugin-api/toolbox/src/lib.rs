@@ -5,5 +5,7 @@ pub mod layers;
 pub mod loss;
 pub mod metric;
 mod pair;
+mod window;
 
 pub use error::ShapeError;
+pub use window::{WindowOptions, sliding_window};

@@ -2,6 +2,9 @@
 
 mod classes;
 mod elementwise;
+mod embeddings;
+mod masks;
+mod mining;
 
 pub use orchestrator_vocabulary::loss::*;
 use tch::{Kind, Tensor};
@@ -65,6 +68,10 @@ fn terms(kind: &LossKind, pair: &Pair) -> Fit<Terms> {
         LossKind::SmoothL1(options) => elementwise::smooth_l1(pair, options),
         LossKind::Huber(options) => elementwise::huber(pair, options),
         LossKind::KlDiv(options) => elementwise::kl_div(pair, options),
+        LossKind::Dice(options) => masks::dice(pair, options),
+        LossKind::Focal(options) => masks::focal(pair, options),
+        LossKind::TripletMargin(options) => embeddings::triplet_margin(pair, options),
+        LossKind::Contrastive(options) => embeddings::contrastive(pair, options),
         _ => Err(Misfit(format!("this toolbox can't compute {kind:?}"))),
     }
 }
@@ -77,7 +84,11 @@ fn sample_means(values: &Tensor) -> Terms {
 macro_rules! shorthands {
     ($($name:ident: $options:ident,)*) => {$(
         /// [`compute`] for this loss, with any classes along dimension 1.
-        pub fn $name(output: &Tensor, target: &Tensor, options: &$options) -> Result<Terms, ShapeError> {
+        pub fn $name(
+            output: &Tensor,
+            target: &Tensor,
+            options: &$options,
+        ) -> Result<Terms, ShapeError> {
             compute(&LossKind::$options(options.clone()), output, target, 1)
         }
     )*};
@@ -93,4 +104,8 @@ shorthands! {
     smooth_l1: SmoothL1,
     huber: Huber,
     kl_div: KlDiv,
+    dice: Dice,
+    focal: Focal,
+    triplet_margin: TripletMargin,
+    contrastive: Contrastive,
 }

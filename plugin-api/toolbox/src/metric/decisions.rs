@@ -35,6 +35,8 @@ pub(super) struct Decisions {
     pub scores: Tensor,
     /// The number of classes or labels; 1 for a binary problem.
     pub width: usize,
+    /// How many rows of the scores belong to each sample.
+    pub positions: usize,
     /// Whether each position has just one class.
     pub multiclass: bool,
     /// A class number for each row of the scores, or else 0 or 1 for each score; or [`IGNORED`].
@@ -74,7 +76,10 @@ impl Decisions {
             _ => (rows, classes, labels(pair, ignore_index)?),
         };
         let multiclass = task == Problem::Multiclass;
-        Ok(Self { scores, width: width as usize, multiclass, truth, from_logits })
+        // A binary `task` reads each of several outputs as a position of its own.
+        let pooled = if elementwise { classes / width } else { 1 };
+        let positions = (pair.positions() * pooled) as usize;
+        Ok(Self { scores, width: width as usize, positions, multiclass, truth, from_logits })
     }
 
     /// The counterpart of `truth`. The target counts as predicted if it is among the best `top_k`.

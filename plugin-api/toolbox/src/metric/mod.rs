@@ -1,7 +1,13 @@
 //! Metrics in two halves: tallies that add up over batches and ranks, and a score from their total.
 
+mod confusion;
 mod counts;
 mod decisions;
+mod perplexity;
+mod ranking;
+mod regression;
+mod segmentation;
+mod surface;
 
 pub use orchestrator_vocabulary::metric::*;
 use tch::Tensor;
@@ -48,6 +54,17 @@ fn tally_pair(kind: &MetricKind, pair: &Pair) -> Fit<Tally> {
         Accuracy(options) | Precision(options) | Recall(options) | F1(options) => {
             counts::tally(pair, options)
         }
+        ConfusionMatrix(options) => confusion::tally(pair, options),
+        Auroc(options) | AveragePrecision(options) => {
+            return ranking::tally(pair, options).map(Tally::Rows);
+        }
+        Mae(_) => regression::tally(pair, Tensor::abs),
+        Mse(_) | Rmse(_) => regression::tally(pair, Tensor::square),
+        R2(_) => regression::tally_r2(pair),
+        Perplexity(options) => perplexity::tally(pair, options),
+        Dice(options) => segmentation::tally_overlap(pair, options, segmentation::DICE),
+        Iou(options) => segmentation::tally_overlap(pair, options, segmentation::IOU),
+        Hausdorff(options) => segmentation::tally_hausdorff(pair, options),
         _ => Err(Misfit(format!("this toolbox can't compute {kind:?}"))),
     };
     sums.map(Tally::Sums)
@@ -62,6 +79,24 @@ pub fn score(kind: &MetricKind, tally: &Tally) -> Score {
         (Precision(options), Tally::Sums(sums)) => counts::precision(options, sums),
         (Recall(options), Tally::Sums(sums)) => counts::recall(options, sums),
         (F1(options), Tally::Sums(sums)) => counts::f1(options, sums),
+        (ConfusionMatrix(options), Tally::Sums(sums)) => {
+            return Score::Matrix(confusion::score(options, sums));
+        }
+        (Auroc(options), Tally::Rows(rows)) => ranking::score(options, rows, ranking::auroc),
+        (AveragePrecision(options), Tally::Rows(rows)) => {
+            ranking::score(options, rows, ranking::average_precision)
+        }
+        (Mse(options), Tally::Sums(sums)) if options.squared => ratio(sums),
+        (Mse(_) | Rmse(_), Tally::Sums(sums)) => ratio(sums).sqrt(),
+        (Mae(_), Tally::Sums(sums)) => ratio(sums),
+        (R2(options), Tally::Sums(sums)) => regression::r2(options, sums),
+        (Perplexity(_), Tally::Sums(sums)) => ratio(sums).exp(),
+        (Dice(options) | Iou(options), Tally::Sums(sums)) => {
+            return segmentation::score(options.reduction, sums);
+        }
+        (Hausdorff(options), Tally::Sums(sums)) => {
+            return segmentation::score(options.reduction, sums);
+        }
         _ => f64::NAN,
     })
 }

@@ -1,0 +1,23 @@
+//! Perplexity: the exponential of the mean cross-entropy over all counted tokens.
+
+use tch::{Kind, Reduction, Tensor};
+
+use super::Perplexity;
+use crate::error::Fit;
+use crate::pair::{IGNORED, Pair, require_probabilities};
+
+/// `[cross-entropy, tokens]`
+pub(super) fn tally(pair: &Pair, options: &Perplexity) -> Fit<Vec<f64>> {
+    let numbers = pair.class_numbers(Some(options.ignore_index))?;
+    let rows = pair.rows(&pair.output);
+    let log_p = if options.from_logits {
+        rows.log_softmax(1, None)
+    } else {
+        require_probabilities(&rows, "outputs (`from_logits` is false)")?;
+        rows.log()
+    };
+    let target = Tensor::from_slice(&numbers).to_device(rows.device());
+    let entropies = log_p.g_nll_loss(&target, None::<Tensor>, Reduction::None, IGNORED);
+    let tokens = numbers.iter().filter(|&&number| number != IGNORED).count();
+    Ok(vec![entropies.sum(Kind::Double).double_value(&[]), tokens as f64])
+}
