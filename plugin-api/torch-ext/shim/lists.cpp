@@ -1,0 +1,277 @@
+// libtorch's `_foreach_*` and `_fused_*` kernels, which work on lists of tensors.
+
+#include <ATen/ops/_foreach_abs.h>
+#include <ATen/ops/_foreach_add.h>
+#include <ATen/ops/_foreach_addcdiv.h>
+#include <ATen/ops/_foreach_addcmul.h>
+#include <ATen/ops/_foreach_clamp_max.h>
+#include <ATen/ops/_foreach_clamp_min.h>
+#include <ATen/ops/_foreach_copy.h>
+#include <ATen/ops/_foreach_div.h>
+#include <ATen/ops/_foreach_lerp.h>
+#include <ATen/ops/_foreach_maximum.h>
+#include <ATen/ops/_foreach_mul.h>
+#include <ATen/ops/_foreach_norm.h>
+#include <ATen/ops/_foreach_sign.h>
+#include <ATen/ops/_foreach_sqrt.h>
+#include <ATen/ops/_fused_adam.h>
+#include <ATen/ops/_fused_adamw.h>
+#include <ATen/ops/_fused_sgd.h>
+#include <ATen/ops/empty_like.h>
+#include <ATen/ops/scalar_tensor.h>
+#include <ATen/ops/stack.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "shim.h"
+
+enum class Op : int32_t {
+  Copy, Add, Lerp, MulEach, DivEach, Maximum, AddProduct, AddQuotient,
+  Fill, AddNumber, Mul, ClampMin, ClampMax, Sqrt, Abs, Sign,
+};
+
+struct SgdStep {
+  double lr, momentum, dampening, weight_decay;
+  bool nesterov, maximize, first;
+};
+
+struct AdamStep {
+  double lr, beta1, beta2, eps, weight_decay, step;
+  bool decoupled, maximize;
+};
+
+namespace {
+
+using List = std::vector<at::Tensor>;
+
+bool is_integer(const at::Tensor& tensor) { return at::isIntegralType(tensor.scalar_type(), true); }
+
+// Counts are read and written every step; going through the dispatcher would show.
+double* host_number(const at::Tensor& tensor) {
+  const bool plain = tensor.is_cpu() && tensor.dim() == 0 && tensor.scalar_type() == at::kDouble &&
+                     tensor.layout() == at::kStrided && !tensor.is_neg();
+  return plain ? tensor.data_ptr<double>() : nullptr;
+}
+
+// Integer tensors refuse a floating-point scalar, even a whole one.
+at::Scalar scalar(double value) {
+  const bool whole = std::abs(value) < 1e9 && value == std::trunc(value);
+  return whole ? at::Scalar(static_cast<int64_t>(value)) : at::Scalar(value);
+}
+
+void check_shapes(const List& to, const List& from) {
+  TORCH_CHECK(to.size() == from.size(), "expected ", to.size(), " tensors, but got ", from.size());
+  for (size_t i = 0; i < to.size(); ++i) {
+    TORCH_CHECK(to[i].sizes() == from[i].sizes(), "tensor ", i, " has shape ", from[i].sizes(),
+                " where ", to[i].sizes(), " is expected");
+  }
+}
+
+bool same_type(const at::Tensor& a, const at::Tensor& b) {
+  return a.scalar_type() == b.scalar_type() && a.device() == b.device() && a.layout() == b.layout();
+}
+
+List operands(const List& to, TensorRefs refs, bool convert = true) {
+  List from = refs.list();
+  check_shapes(to, from);
+  for (size_t i = 0; convert && i < to.size(); ++i) {
+    if (!same_type(to[i], from[i])) from[i] = from[i].to(to[i].device(), to[i].scalar_type());
+  }
+  return from;
+}
+
+void lerp(const List& to, const List& from, double weight) {
+  if (std::none_of(to.begin(), to.end(), is_integer)) return at::_foreach_lerp_(to, from, weight);
+  for (size_t i = 0; i < to.size(); ++i) {
+    if (is_integer(to[i])) {
+      to[i].copy_(to[i].to(at::kDouble).lerp(from[i].to(at::kDouble), weight).round());
+    } else {
+      to[i].lerp_(from[i], weight);
+    }
+  }
+}
+
+// Reads one-element tensors, waiting once for each device.
+void read_numbers(const List& numbers, double* out) {
+  std::vector<bool> read(numbers.size());
+  for (size_t i = 0; i < numbers.size(); ++i) {
+    if (numbers[i].is_cpu()) {
+      const double* number = host_number(numbers[i]);
+      out[i] = number ? *number : numbers[i].item<double>();
+    } else if (!read[i]) {
+      List together;
+      std::vector<size_t> slots;
+      for (size_t j = i; j < numbers.size(); ++j) {
+        if (!same_type(numbers[i], numbers[j])) continue;
+        together.push_back(numbers[j].reshape({}));
+        slots.push_back(j);
+        read[j] = true;
+      }
+      const auto host = at::stack(together).to(at::kCPU, at::kDouble);
+      for (size_t k = 0; k < slots.size(); ++k) out[slots[k]] = host.data_ptr<double>()[k];
+    }
+  }
+}
+
+// The CPU's fused kernels walk raw memory and check nothing: a channels-last parameter with a
+// contiguous gradient is updated with the wrong elements. This gives them lists that line up,
+// through copies where need be.
+class LinedUp {
+ public:
+  explicit LinedUp(TensorRefs refs) : parameters(refs.list()) {
+    for (auto& parameter : parameters) {
+      TORCH_CHECK(same_type(parameter, parameters[0]) && parameter.layout() == at::kStrided,
+                  "parameters that step together must be dense, with one type and one device");
+      if (!parameter.is_non_overlapping_and_dense()) stand_in(parameter, parameter);
+    }
+  }
+
+  List beside(TensorRefs refs) {
+    List tensors = refs.list();
+    check_shapes(parameters, tensors);
+    for (size_t i = 0; i < tensors.size(); ++i) {
+      if (!same_type(tensors[i], parameters[i]) || !same_layout(tensors[i], parameters[i])) {
+        stand_in(tensors[i], parameters[i]);
+      }
+    }
+    return tensors;
+  }
+
+  // The same, for tensors whose changes nobody needs.
+  List scratch(TensorRefs refs) {
+    const size_t kept = copies_.size();
+    List tensors = beside(refs);
+    copies_.resize(kept);
+    return tensors;
+  }
+
+  void write_back() const {
+    for (const auto& [original, copy] : copies_) original.copy_(copy);
+  }
+
+  List parameters;
+
+ private:
+  void stand_in(at::Tensor& tensor, const at::Tensor& like) {
+    auto copy = at::empty_like(like).copy_(tensor);
+    copies_.emplace_back(tensor, copy);
+    tensor = copy;
+  }
+
+  std::vector<std::pair<at::Tensor, at::Tensor>> copies_;
+};
+
+}  // namespace
+
+extern "C" {
+
+Failure shim_foreach(Op op, TensorRefs targets, TensorRefs a, TensorRefs b, double value) noexcept {
+  return guarded([&] {
+    if (targets.count == 0 && a.count == 0 && b.count == 0) return;
+    c10::NoGradGuard no_grad;
+    const List to = targets.list();
+    switch (op) {
+      case Op::Copy: return at::_foreach_copy_(to, operands(to, a, false));
+      case Op::Add: return at::_foreach_add_(to, operands(to, a), scalar(value));
+      case Op::Lerp: return lerp(to, operands(to, a), value);
+      case Op::MulEach: return at::_foreach_mul_(to, operands(to, a));
+      case Op::DivEach: return at::_foreach_div_(to, operands(to, a));
+      case Op::Maximum: return at::_foreach_maximum_(to, operands(to, a));
+      case Op::AddProduct: return at::_foreach_addcmul_(to, operands(to, a), operands(to, b), value);
+      case Op::AddQuotient: return at::_foreach_addcdiv_(to, operands(to, a), operands(to, b), value);
+      case Op::AddNumber: return at::_foreach_add_(to, scalar(value));
+      case Op::Mul: return at::_foreach_mul_(to, scalar(value));
+      case Op::ClampMin: return at::_foreach_clamp_min_(to, scalar(value));
+      case Op::ClampMax: return at::_foreach_clamp_max_(to, scalar(value));
+      case Op::Sqrt: return at::_foreach_sqrt_(to);
+      case Op::Abs: return at::_foreach_abs_(to);
+      case Op::Sign: return at::_foreach_sign_(to);
+      case Op::Fill:
+        for (const auto& tensor : to) {
+          if (double* number = host_number(tensor)) {
+            *number = value;
+          } else {
+            tensor.fill_(value);
+          }
+        }
+    }
+  });
+}
+
+// `out` has one slot per tensor, here and in `shim_norms`.
+Failure shim_numbers(TensorRefs tensors, double* out) noexcept {
+  return guarded([&] { read_numbers(tensors.list(), out); });
+}
+
+Failure shim_norms(TensorRefs refs, double p, double* out) noexcept {
+  return guarded([&] {
+    if (refs.count == 0) return;
+    c10::NoGradGuard no_grad;
+    List tensors = refs.list();
+    for (auto& tensor : tensors) {
+      if (tensor.numel() == 0) tensor = tensor.new_zeros({1});
+      if (is_integer(tensor) || tensor.element_size() < 4) tensor = tensor.to(at::kFloat);
+    }
+    read_numbers(at::_foreach_norm(tensors, p), out);
+    for (size_t i = 0; i < tensors.size(); ++i) {
+      // The powers of finite floats can overflow where the norm itself doesn't.
+      if (std::isinf(out[i])) out[i] = tensors[i].abs().to(at::kDouble).norm(p).item<double>();
+    }
+  });
+}
+
+Failure shim_all_finite(TensorRefs refs, bool* out) noexcept {
+  return guarded([&] {
+    c10::NoGradGuard no_grad;
+    List tensors = refs.list(), sums;
+    std::erase_if(tensors, is_integer);
+    for (const auto& tensor : tensors) {
+      sums.push_back(tensor.scalar_type() == at::kHalf ? tensor.sum(at::kFloat) : tensor.sum());
+    }
+    std::vector<double> totals(sums.size());
+    read_numbers(sums, totals.data());
+    *out = true;
+    for (size_t i = 0; *out && i < totals.size(); ++i) {
+      // A finite sum proves it. Any other may just have overflowed.
+      *out = std::isfinite(totals[i]) || tensors[i].isfinite().all().item<bool>();
+    }
+  });
+}
+
+Failure shim_fused_sgd(TensorRefs parameters, TensorRefs gradients, TensorRefs buffers,
+                       const SgdStep* s) noexcept {
+  return guarded([&] {
+    if (parameters.count == 0) return;
+    c10::NoGradGuard no_grad;
+    LinedUp lists(parameters);
+    at::_fused_sgd_(lists.parameters, lists.scratch(gradients),
+                    s->momentum != 0 ? lists.beside(buffers) : List(), s->weight_decay, s->momentum,
+                    s->lr, s->dampening, s->nesterov, s->maximize, s->first && s->momentum != 0);
+    lists.write_back();
+  });
+}
+
+Failure shim_fused_adam(TensorRefs parameters, TensorRefs gradients, TensorRefs means,
+                        TensorRefs squares, TensorRefs maxima, const AdamStep* s) noexcept {
+  return guarded([&] {
+    if (parameters.count == 0) return;
+    c10::NoGradGuard no_grad;
+    LinedUp lists(parameters);
+    const bool amsgrad = maxima.count != 0;
+    const List g = lists.scratch(gradients), m = lists.beside(means), v = lists.beside(squares);
+    const List top = amsgrad ? lists.beside(maxima) : List();
+    const List& p = lists.parameters;
+    const List steps(p.size(), at::scalar_tensor(s->step, p[0].options().dtype(at::kFloat)));
+    if (s->decoupled) {
+      at::_fused_adamw_(p, g, m, v, top, steps, s->lr, s->beta1, s->beta2, s->weight_decay, s->eps,
+                        amsgrad, s->maximize);
+    } else {
+      at::_fused_adam_(p, g, m, v, top, steps, s->lr, s->beta1, s->beta2, s->weight_decay, s->eps,
+                       amsgrad, s->maximize);
+    }
+    lists.write_back();
+  });
+}
+
+}  // extern "C"

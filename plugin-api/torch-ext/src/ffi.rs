@@ -1,0 +1,138 @@
+//! The shim's declarations. Each mirrors the one of the same name in `shim/`.
+
+use std::borrow::Borrow;
+use std::ffi::{CStr, c_char, c_int};
+use std::marker::PhantomData;
+
+use tch::Tensor;
+use torch_sys::C_tensor;
+
+use crate::fused::{AdamStep, SgdStep};
+use crate::{Error, Result};
+
+/// Null, or a message that the shim allocated. Only the shim makes one.
+#[must_use]
+#[repr(transparent)]
+pub struct Failure(*const c_char);
+
+impl Failure {
+    pub fn check(self) -> Result<()> {
+        if self.0.is_null() {
+            return Ok(());
+        }
+        // SAFETY: the shim returns a terminated string, which is ours until it is freed.
+        let error = Error::new(unsafe { CStr::from_ptr(self.0) }.to_string_lossy());
+        // SAFETY: `self` is consumed, so the string is freed once.
+        unsafe { shim_free_failure(self.0) };
+        Err(error)
+    }
+}
+
+/// The addresses of tensors that live for `'a`.
+pub struct Addresses<'a>(Vec<*const C_tensor>, PhantomData<&'a Tensor>);
+
+impl<'a> Addresses<'a> {
+    pub fn of(tensors: &'a [impl Borrow<Tensor>]) -> Self {
+        Self(tensors.iter().map(|tensor| tensor.borrow().as_ptr()).collect(), PhantomData)
+    }
+
+    pub fn refs(&self) -> TensorRefs<'_> {
+        TensorRefs { data: self.0.as_ptr(), count: self.0.len(), lender: PhantomData }
+    }
+}
+
+#[repr(C)]
+pub struct TensorRefs<'a> {
+    data: *const *const C_tensor,
+    count: usize,
+    lender: PhantomData<&'a ()>,
+}
+
+#[repr(i32)]
+pub enum Op {
+    Copy,
+    Add,
+    Lerp,
+    MulEach,
+    DivEach,
+    Maximum,
+    AddProduct,
+    AddQuotient,
+    Fill,
+    AddNumber,
+    Mul,
+    ClampMin,
+    ClampMax,
+    Sqrt,
+    Abs,
+    Sign,
+}
+
+#[repr(C)]
+pub struct AutocastMode {
+    pub cuda: bool,
+    pub enabled: bool,
+    /// A `c10::ScalarType`.
+    pub dtype: i8,
+}
+
+#[repr(C)]
+pub struct Meeting {
+    pub host: *const c_char,
+    pub address: *const c_char,
+    pub timeout_ms: i64,
+    pub listener: c_int,
+    pub rank: c_int,
+    pub world_size: c_int,
+    pub port: u16,
+}
+
+#[repr(C)]
+pub struct Group {
+    _opaque: [u8; 0],
+}
+
+// SAFETY: the signatures are the shim's. Those marked `safe` take only values and borrows that
+// their types keep alive, and check every length and shape themselves.
+unsafe extern "C" {
+    fn shim_free_failure(failure: *const c_char);
+
+    pub fn shim_gradients(
+        loss: *const C_tensor,
+        parameters: TensorRefs,
+        keep_graph: bool,
+        out: *mut *mut C_tensor,
+    ) -> Failure;
+    pub safe fn shim_set_flush_denormal(on: bool) -> bool;
+    pub safe fn shim_swap_autocast(mode: &mut AutocastMode) -> Failure;
+
+    pub fn shim_group_gloo(meeting: &Meeting, out: &mut *mut Group) -> Failure;
+    pub fn shim_group_free(group: *mut Group);
+    pub fn shim_all_reduce_sum(group: *const Group, tensor: *const C_tensor) -> Failure;
+    pub fn shim_broadcast(group: *const Group, tensor: *const C_tensor, root: u32) -> Failure;
+
+    pub safe fn shim_foreach(
+        op: Op,
+        targets: TensorRefs,
+        a: TensorRefs,
+        b: TensorRefs,
+        value: f64,
+    ) -> Failure;
+    pub fn shim_numbers(tensors: TensorRefs, out: *mut f64) -> Failure;
+    pub fn shim_norms(tensors: TensorRefs, p: f64, out: *mut f64) -> Failure;
+    pub safe fn shim_all_finite(tensors: TensorRefs, out: &mut bool) -> Failure;
+    pub safe fn shim_fused_sgd(
+        parameters: TensorRefs,
+        gradients: TensorRefs,
+        buffers: TensorRefs,
+        step: &SgdStep,
+    ) -> Failure;
+    pub safe fn shim_fused_adam(
+        parameters: TensorRefs,
+        gradients: TensorRefs,
+        means: TensorRefs,
+        squares: TensorRefs,
+        maxima: TensorRefs,
+        step: &AdamStep,
+    ) -> Failure;
+}

@@ -1,0 +1,13 @@
+mod autograd;
+mod foreach;
+mod group;
+
+use tch::{Kind, Tensor};
+
+fn floats(values: &[f32]) -> Tensor {
+    Tensor::from_slice(values)
+}
+
+fn values(tensor: &Tensor) -> Vec<f64> {
+    tensor.to_kind(Kind::Double).reshape([-1]).try_into().unwrap()
+}
