@@ -2,4 +2,5 @@
 
 pub mod array;
 pub mod options;
+pub mod schedule;
 pub mod seed;
