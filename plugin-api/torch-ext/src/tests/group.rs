@@ -1,7 +1,8 @@
-use std::net::TcpListener;
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::thread;
 use std::time::Duration;
 
+use nix::sys::socket::{AddressFamily, SockFlag, SockType, SockaddrIn, bind, getsockname, socket};
 use tch::Tensor;
 
 use super::{floats, values};
@@ -12,11 +13,19 @@ fn rendezvous(port: u16, rank: u32, world_size: u32) -> Rendezvous<'static> {
     Rendezvous { host, port, listener: None, rank, world_size, address, timeout: Duration::MAX }
 }
 
+/// A socket that holds a port, and refuses connections until the store listens on it.
+fn bound_socket() -> (OwnedFd, u16) {
+    let flags = SockFlag::SOCK_CLOEXEC;
+    let socket = socket(AddressFamily::Inet, SockType::Stream, flags, None).unwrap();
+    bind(socket.as_raw_fd(), &SockaddrIn::new(127, 0, 0, 1, 0)).unwrap();
+    let port = getsockname::<SockaddrIn>(socket.as_raw_fd()).unwrap().port();
+    (socket, port)
+}
+
 /// What each rank returns, by rank. The store's server starts last.
 fn on_ranks<R: Send>(world_size: u32, work: impl Fn(u32, ProcessGroup) -> R + Sync) -> Vec<R> {
-    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let port = listener.local_addr().unwrap().port();
-    let mut listener = Some(listener.into());
+    let (listener, port) = bound_socket();
+    let mut listener = Some(listener);
     thread::scope(|scope| {
         let start = |rank| {
             let listener = listener.take_if(|_| rank == 0);
@@ -76,10 +85,7 @@ fn a_rank_that_leaves_is_an_error_for_the_other() {
 
 #[test]
 fn a_store_that_never_listens_is_named() {
-    // The near end of a connection holds a port on which nothing can listen.
-    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let holder = std::net::TcpStream::connect(listener.local_addr().unwrap()).unwrap();
-    let port = holder.local_addr().unwrap().port();
+    let (_socket, port) = bound_socket();
     let place = Rendezvous { timeout: Duration::from_millis(20), ..rendezvous(port, 1, 2) };
     let message = ProcessGroup::gloo(place).err().unwrap().to_string();
     assert!(message.contains(&format!("127.0.0.1:{port}: Connection refused")), "{message}");
