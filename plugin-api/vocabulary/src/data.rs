@@ -33,6 +33,33 @@ pub enum DType {
     Text,
 }
 
+impl DType {
+    /// The inverse of `dtype as u32`, which is how one crosses the ABI.
+    pub fn from_code(code: u32) -> Option<Self> {
+        use DType::*;
+        [Bool, U8, I8, I16, I32, I64, F16, Bf16, F32, F64, Text].get(code as usize).copied()
+    }
+
+    /// Little-endian values of this type as `f64`; `None` for text.
+    pub fn decode(self, bytes: &[u8]) -> Option<Vec<f64>> {
+        fn each<const N: usize>(bytes: &[u8], value: impl Fn([u8; N]) -> f64) -> Option<Vec<f64>> {
+            Some(bytes.as_chunks().0.iter().map(|chunk| value(*chunk)).collect())
+        }
+        match self {
+            Self::Bool | Self::U8 => each(bytes, |b| u8::from_le_bytes(b).into()),
+            Self::I8 => each(bytes, |b| i8::from_le_bytes(b).into()),
+            Self::I16 => each(bytes, |b| i16::from_le_bytes(b).into()),
+            Self::I32 => each(bytes, |b| i32::from_le_bytes(b).into()),
+            Self::I64 => each(bytes, |b| i64::from_le_bytes(b) as f64),
+            Self::F16 => each(bytes, |b| half::f16::from_le_bytes(b).into()),
+            Self::Bf16 => each(bytes, |b| half::bf16::from_le_bytes(b).into()),
+            Self::F32 => each(bytes, |b| f32::from_le_bytes(b).into()),
+            Self::F64 => each(bytes, f64::from_le_bytes),
+            Self::Text => None,
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct FieldDescription {
     pub dtype: DType,

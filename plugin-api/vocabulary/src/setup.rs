@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{DataDescription, Goal};
+use crate::DataDescription;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -23,8 +23,6 @@ pub struct Surroundings {
     pub data: DataDescription,
     /// The metric that the run is judged by, as `phase.name`.
     pub objective: String,
-    /// The objective's direction, if the experiment sets one.
-    pub goal: Option<Goal>,
     pub stages: Vec<String>,
     /// Each optimizer's learning rate as the experiment sets it.
     pub learning_rates: BTreeMap<String, f64>,

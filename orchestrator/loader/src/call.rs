@@ -1,0 +1,107 @@
+//! One call into a plugin: the host functions that it calls back, and what they reach.
+
+use std::ffi::c_void;
+use std::ptr;
+
+use orchestrator_abi::{self as abi, RawValue, Str, Value};
+use orchestrator_vocabulary::{EventKind, Phase};
+
+use crate::Fault;
+
+/// What a plugin can read and hand over during a call, by [`topic`](orchestrator_abi::topic).
+pub trait Exchange {
+    fn get(&mut self, _topic: u32, _name: &str, _index: u64) -> Option<Value<'_>> {
+        None
+    }
+
+    /// An error fails the call, once the plugin has returned.
+    fn put(&mut self, _topic: u32, _name: &str, _value: Value) -> Result<(), String> {
+        Ok(())
+    }
+}
+
+pub struct Nothing;
+
+impl Exchange for Nothing {}
+
+/// Where the run is.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Moment<'a> {
+    pub event: Option<EventKind>,
+    pub phase: Option<Phase>,
+    pub epoch: u64,
+    pub step: u64,
+    pub batch: u64,
+    pub count: u64,
+    pub stage: Option<&'a str>,
+    pub leader: bool,
+}
+
+struct Context<'a> {
+    exchange: &'a mut dyn Exchange,
+    value: Option<RawValue>,
+    texts: Vec<Str>,
+    fault: Option<Fault>,
+}
+
+/// Runs `hook` with a call that reaches `exchange`. The fault lacks its plugin and hook.
+pub(crate) fn with_call<R>(
+    moment: &Moment,
+    exchange: &mut dyn Exchange,
+    hook: impl FnOnce(*const abi::Call) -> R,
+) -> (R, Option<Fault>) {
+    let moment = abi::Moment {
+        size: size_of::<abi::Moment>(),
+        event: moment.event.map_or(0, |event| event as u32),
+        phase: moment.phase.map_or(0, |phase| phase as u32),
+        epoch: moment.epoch,
+        step: moment.step,
+        batch: moment.batch,
+        count: moment.count,
+        stage: Str::new(moment.stage.unwrap_or_default()),
+        leader: moment.leader.into(),
+        reserved: 0,
+    };
+    let mut context = Context { exchange, value: None, texts: Vec::new(), fault: None };
+    let call = abi::Call {
+        size: size_of::<abi::Call>(),
+        context: (&raw mut context).cast(),
+        moment: &moment,
+        get,
+        put,
+        fail,
+    };
+    (hook(&call), context.fault)
+}
+
+unsafe extern "C" fn get(context: *mut c_void, topic: u32, name: Str, index: u64) -> *const RawValue {
+    // SAFETY: the plugin passes back our context, on the calling thread, with a live name.
+    let (context, name) = unsafe { (&mut *context.cast::<Context>(), name.as_str()) };
+    context.value = context.exchange.get(topic, name, index).map(|value| value.to_raw(&mut context.texts));
+    context.value.as_ref().map_or(ptr::null(), ptr::from_ref)
+}
+
+unsafe extern "C" fn put(context: *mut c_void, topic: u32, name: Str, value: *const RawValue) {
+    // SAFETY: as in `get`; the value is live until we return.
+    let (context, name, value) =
+        unsafe { (&mut *context.cast::<Context>(), name.as_str(), Value::from_raw(&*value)) };
+    if let Err(message) = context.exchange.put(topic, name, value) {
+        context.fault.get_or_insert(Fault { message, ..Fault::default() });
+    }
+}
+
+unsafe extern "C" fn fail(context: *mut c_void, fault: *const abi::Fault) {
+    // SAFETY: as in `get`; the fault and its texts are live until we return.
+    let (context, fault, message, key, backtrace) = unsafe {
+        let fault = &*fault;
+        let context = &mut *context.cast::<Context>();
+        (context, fault, fault.message.as_str(), fault.key.as_str(), fault.backtrace.as_str())
+    };
+    context.fault = Some(Fault {
+        panicked: fault.panicked != 0,
+        message: Fault::without_cpp_stack(message),
+        key: (!key.is_empty()).then(|| key.to_owned()),
+        backtrace: backtrace.to_owned(),
+        ..Fault::default()
+    });
+}

@@ -1,0 +1,57 @@
+use std::fmt;
+
+/// An error or panic in a plugin.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Fault {
+    /// Such as "handler `early_stopping`".
+    pub plugin: String,
+    pub hook: String,
+    pub panicked: bool,
+    pub message: String,
+    /// The parameter at fault, if one is.
+    pub key: Option<String>,
+    pub backtrace: String,
+}
+
+impl Fault {
+    /// Cuts libtorch's C++ stack, which tch quotes whole, out of a message.
+    pub fn without_cpp_stack(message: &str) -> String {
+        let Some((said, stack)) = message.split_once("Exception raised from ") else {
+            return message.to_owned();
+        };
+        let said = said.trim_end().trim_end_matches("\\n");
+        let said = match said.split_once("Torch(\"") {
+            Some((_, quoted)) => format!("libtorch: {}", quoted.replace("\\\"", "\"").replace("\\n", "\n")),
+            None => said.to_owned(),
+        };
+        match stack.rfind(" (at ") {
+            Some(place) => said + &stack[place..],
+            None => said,
+        }
+    }
+}
+
+impl fmt::Display for Fault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let verb = if self.panicked { "panicked" } else { "failed" };
+        write!(f, "{} {verb} in {}: ", self.plugin, self.hook)?;
+        if let Some(key) = &self.key {
+            write!(f, "{key}: ")?;
+        }
+        f.write_str(&self.message)
+    }
+}
+
+impl std::error::Error for Fault {}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_libtorch_panic_keeps_its_message_and_place() {
+        let panic = r#"called `Result::unwrap()` on an `Err` value: Torch("bad \"shape\"\nException raised from meta at a.cpp:1 (most recent call first):\nframe #0: x\n") (at src/lib.rs:3:4)"#;
+        assert_eq!(Fault::without_cpp_stack(panic), "libtorch: bad \"shape\" (at src/lib.rs:3:4)");
+        assert_eq!(Fault::without_cpp_stack("plain"), "plain");
+    }
+}

@@ -1,0 +1,163 @@
+//! A constructed plugin.
+
+use std::ffi::c_void;
+use std::ptr;
+use std::sync::Arc;
+
+use orchestrator_abi::{self as abi, Value, topic};
+use orchestrator_vocabulary::{Declaration, EventKind, Surroundings};
+
+use crate::call::with_call;
+use crate::services::CALLING;
+use crate::{Exchange, Fault, Kind, Moment, Nothing, Plugin};
+
+type Hook = Option<unsafe extern "C" fn(*mut c_void, *const abi::Call)>;
+
+/// All that a plugin is constructed from.
+#[derive(Clone, Debug)]
+pub struct Arguments {
+    /// JSON.
+    pub parameters: String,
+    /// JSON.
+    pub variables: String,
+    pub surroundings: Surroundings,
+}
+
+/// Dropping one leaks it: a destructor can fail, so it is run by [`destroy`](Self::destroy) alone.
+pub struct Instance {
+    plugin: Plugin,
+    name: Arc<str>,
+    raw: *mut c_void,
+}
+
+// SAFETY: the ABI lets any one thread at a time call an instance, which `&mut self` ensures.
+unsafe impl Send for Instance {}
+
+impl Instance {
+    /// `tensors` takes care of the topics beyond the arguments and the declaration.
+    pub fn create(
+        plugin: Plugin,
+        arguments: &Arguments,
+        tensors: &mut dyn Exchange,
+    ) -> Result<(Self, Declaration), Box<Fault>> {
+        let name = match plugin.kind {
+            Kind::Model | Kind::Dataset => plugin.name(),
+            Kind::Handler | Kind::Optimizer => &arguments.surroundings.name,
+        };
+        let mut instance = Self { plugin, name: name.into(), raw: ptr::null_mut() };
+        let surroundings = serde_json::to_string(&arguments.surroundings).unwrap_or_default();
+        let mut creation = Creation { arguments, surroundings, declaration: Declaration::default(), tensors };
+        if let Some(create) = plugin.raw.create {
+            // SAFETY: the call is live until `create` returns.
+            let hook = |call| unsafe { create(call) };
+            instance.raw = instance.enter("its constructor", &Moment::default(), &mut creation, hook)?;
+        }
+        Ok((instance, creation.declaration))
+    }
+
+    pub fn on_event(&mut self, moment: &Moment, exchange: &mut dyn Exchange) -> Result<(), Box<Fault>> {
+        let event = moment.event.map_or("an event", |event| event.name());
+        self.call(event, self.plugin.raw.on_event, moment, exchange)
+    }
+
+    /// A model's step, a dataset's batch or an optimizer's update.
+    pub fn work(&mut self, moment: &Moment, exchange: &mut dyn Exchange) -> Result<(), Box<Fault>> {
+        let name = match self.plugin.kind {
+            Kind::Dataset => "sample",
+            Kind::Optimizer => "update",
+            Kind::Model | Kind::Handler => "step",
+        };
+        self.call(name, self.plugin.raw.work, moment, exchange)
+    }
+
+    pub fn save_state(&mut self) -> Result<Option<Arc<str>>, Box<Fault>> {
+        let mut state = State(None);
+        self.call("saving its state", self.plugin.raw.save_state, &Moment::default(), &mut state)?;
+        Ok(state.0)
+    }
+
+    pub fn load_state(&mut self, saved: &Arc<str>) -> Result<(), Box<Fault>> {
+        let mut state = State(Some(saved.clone()));
+        self.call("loading its state", self.plugin.raw.load_state, &Moment::default(), &mut state)
+    }
+
+    pub fn destroy(mut self) -> Result<(), Box<Fault>> {
+        self.call("its destructor", self.plugin.raw.destroy, &Moment::default(), &mut Nothing)
+    }
+
+    fn call(&mut self, name: &str, hook: Hook, moment: &Moment, exchange: &mut dyn Exchange) -> Result<(), Box<Fault>> {
+        let Some(hook) = hook else { return Ok(()) };
+        // SAFETY: the instance came from this plugin's `create`, and only `destroy`, which takes
+        // `self`, ends it. The call is live until the hook returns.
+        self.enter(name, moment, exchange, |call| unsafe { hook(self.raw, call) })
+    }
+
+    fn enter<R>(
+        &self,
+        name: &str,
+        moment: &Moment,
+        exchange: &mut dyn Exchange,
+        hook: impl FnOnce(*const abi::Call) -> R,
+    ) -> Result<R, Box<Fault>> {
+        CALLING.set(Some(self.name.clone()));
+        let (result, fault) = with_call(moment, exchange, hook);
+        CALLING.set(None);
+        let Some(fault) = fault else { return Ok(result) };
+        let plugin = format!("{} `{}`", self.plugin.kind.name(), self.name);
+        Err(Box::new(Fault { plugin, hook: name.to_owned(), ..fault }))
+    }
+}
+
+struct Creation<'a> {
+    arguments: &'a Arguments,
+    surroundings: String,
+    declaration: Declaration,
+    tensors: &'a mut dyn Exchange,
+}
+
+impl Exchange for Creation<'_> {
+    fn get(&mut self, topic: u32, name: &str, index: u64) -> Option<Value<'_>> {
+        match (topic, name) {
+            (topic::SETUP, "parameters") => Some(Value::text(&self.arguments.parameters)),
+            (topic::SETUP, "variables") => Some(Value::text(&self.arguments.variables)),
+            (topic::SETUP, "surroundings") => Some(Value::text(&self.surroundings)),
+            _ => self.tensors.get(topic, name, index),
+        }
+    }
+
+    fn put(&mut self, topic: u32, name: &str, value: Value) -> Result<(), String> {
+        if topic != topic::DECLARATION {
+            return self.tensors.put(topic, name, value);
+        }
+        self.declaration = read_declaration(value.text).map_err(|error| format!("its declaration: {error}"))?;
+        Ok(())
+    }
+}
+
+fn read_declaration(json: &str) -> Result<Declaration, Box<dyn std::error::Error>> {
+    let mut tree: serde_json::Value = serde_json::from_str(json)?;
+    // A plugin built for a later minor version may ask for events that this host doesn't have.
+    if let Some(subscriptions) = tree.get_mut("subscriptions").and_then(|list| list.as_array_mut()) {
+        subscriptions.retain(|each| each["event"].as_str().is_none_or(|name| EventKind::from_name(name).is_some()));
+    }
+    let declaration: Declaration = serde_json::from_value(tree)?;
+    match declaration.subscriptions.iter().find(|subscription| subscription.every == 0) {
+        Some(never) => Err(format!("`every` must be at least 1, for {}", never.event).into()),
+        None => Ok(declaration),
+    }
+}
+
+struct State(Option<Arc<str>>);
+
+impl Exchange for State {
+    fn get(&mut self, topic: u32, _name: &str, _index: u64) -> Option<Value<'_>> {
+        self.0.as_deref().filter(|_| topic == topic::STATE).map(Value::text)
+    }
+
+    fn put(&mut self, topic: u32, _name: &str, value: Value) -> Result<(), String> {
+        if topic == topic::STATE {
+            self.0 = Some(value.text.into());
+        }
+        Ok(())
+    }
+}

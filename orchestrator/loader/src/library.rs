@@ -1,0 +1,146 @@
+//! Opening a library, and checking it before anything in it is called.
+
+use std::collections::HashSet;
+use std::error::Error;
+use std::path::{Path, PathBuf};
+use std::sync::{LazyLock, Mutex};
+
+use libloading::os::unix::{self, RTLD_LOCAL, RTLD_NOW};
+use orchestrator_abi::{self as abi, kind};
+use orchestrator_vocabulary::{listing, unknown_name};
+
+use crate::services;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Model,
+    Handler,
+    Dataset,
+    Optimizer,
+}
+
+impl Kind {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Model => "model",
+            Self::Handler => "handler",
+            Self::Dataset => "dataset",
+            Self::Optimizer => "optimizer",
+        }
+    }
+
+    fn includes(self, code: u32) -> bool {
+        match self {
+            Self::Model => code == kind::MODEL,
+            Self::Handler => code == kind::HANDLER || code == kind::BACKGROUND_HANDLER,
+            Self::Dataset => code == kind::DATASET,
+            Self::Optimizer => code == kind::OPTIMIZER,
+        }
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("{} {problem}", path.display())]
+pub struct LoadError {
+    path: PathBuf,
+    problem: String,
+}
+
+/// A plugin of a library that stays loaded until the process ends.
+#[derive(Clone, Copy)]
+pub struct Plugin {
+    pub(crate) raw: &'static abi::Plugin,
+    pub(crate) kind: Kind,
+}
+
+// SAFETY: a descriptor is constant.
+unsafe impl Send for Plugin {}
+// SAFETY: as above.
+unsafe impl Sync for Plugin {}
+
+impl Plugin {
+    pub fn name(&self) -> &'static str {
+        // SAFETY: the name is a constant of the library.
+        unsafe { self.raw.name.as_str() }
+    }
+
+    pub fn is_background(&self) -> bool {
+        self.raw.kind == kind::BACKGROUND_HANDLER
+    }
+}
+
+/// Finds the plugin called `name` in the library at `path`. Without a name, the library's only one
+/// of that kind will do, or else the one called `table`.
+///
+/// `libtorch` is the version in this process, if it has one.
+pub fn load(
+    path: &Path,
+    kind: Kind,
+    name: Option<&str>,
+    table: &str,
+    libtorch: Option<[u32; 3]>,
+) -> Result<Plugin, LoadError> {
+    let refuse = |problem| LoadError { path: path.to_owned(), problem };
+    let library = open(path, libtorch).map_err(refuse)?;
+    // SAFETY: `open` checked that this is a descriptor of our major version.
+    let all = (0..library.plugin_count as usize).map(|index| unsafe { &**library.plugins.add(index) });
+    let fitting: Vec<_> = all.filter(|raw| kind.includes(raw.kind)).map(|raw| Plugin { raw, kind }).collect();
+    let names: Vec<_> = fitting.iter().map(Plugin::name).collect();
+    let what = kind.name();
+    let named = |name| fitting.iter().find(|plugin| plugin.name() == name).copied();
+    let plugin = match (name, fitting.as_slice()) {
+        (_, []) => Err(format!("holds no {what}")),
+        (Some(name), _) => named(name).ok_or_else(|| format!("lacks it: {}", unknown_name(what, name, &names))),
+        (None, [only]) => Ok(*only),
+        (None, _) => named(table)
+            .ok_or_else(|| format!("holds several {what}s; pick one with `type`: {}", listing(&names))),
+    };
+    let plugin = plugin.map_err(refuse)?;
+    attach_once(library, plugin.name());
+    Ok(plugin)
+}
+
+fn open(path: &Path, libtorch: Option<[u32; 3]>) -> Result<&'static abi::Library, String> {
+    // SAFETY: running a library's initialisers is what naming it as a plugin asks for. RTLD_NOW finds
+    // a missing symbol here and not in the middle of the night.
+    let library = unsafe { unix::Library::open(Some(path), RTLD_NOW | RTLD_LOCAL) }.map_err(|error| {
+        let cause = error.source().map_or_else(|| error.to_string(), ToString::to_string);
+        let cause = cause.trim_start_matches(&format!("{}: ", path.display())).to_owned();
+        let needs_libtorch = cause.contains("_ZN2at") || cause.contains("_ZN3c10");
+        let hint = if needs_libtorch { "; it was probably built for another libtorch, so rebuild it" } else { "" };
+        format!("can't be loaded as a library: {cause}{hint}")
+    })?;
+    // Unloading would pull the code from under the plugin's threads and thread-local destructors.
+    let library = Box::leak(Box::new(library));
+    // SAFETY: by the ABI, a symbol of this name is a `Library`.
+    let symbol = unsafe { library.get::<*const abi::Library>(abi::SYMBOL) };
+    let raw = *symbol.map_err(|_| {
+        format!("is not a plugin: it exports no `{}`; is the `export!` macro missing?", abi::SYMBOL)
+    })?;
+    // SAFETY: these fields lead the descriptor in every version.
+    let (size, major, minor, built_for) = unsafe { ((*raw).size, (*raw).major, (*raw).minor, (*raw).libtorch) };
+    if major != abi::MAJOR {
+        let ours = format!("{}.{}", abi::MAJOR, abi::MINOR);
+        return Err(format!("was built for plugin API {major}.{minor}, and this orchestrator has {ours}"));
+    }
+    if let Some(ours) = libtorch.filter(|ours| built_for != [0; 3] && built_for != *ours) {
+        let [theirs, ours] = [built_for, ours].map(|[major, minor, patch]| format!("{major}.{minor}.{patch}"));
+        return Err(format!("was built for libtorch {theirs}, and this orchestrator uses {ours}; rebuild it"));
+    }
+    if size < size_of::<abi::Library>() {
+        return Err(format!("has a descriptor of only {size} bytes"));
+    }
+    // SAFETY: version and size are checked, and the library is never unloaded.
+    Ok(unsafe { &*raw })
+}
+
+fn attach_once(library: &'static abi::Library, name: &str) {
+    static ATTACHED: LazyLock<Mutex<HashSet<usize>>> = LazyLock::new(Mutex::default);
+    let mut attached = ATTACHED.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
+    if let Some(attach) = library.attach
+        && attached.insert(std::ptr::from_ref(library).addr())
+    {
+        // SAFETY: the host is leaked, so it lives as long as the process.
+        unsafe { attach(services::host(name)) };
+    }
+}

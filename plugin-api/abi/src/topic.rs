@@ -1,0 +1,36 @@
+//! What `get` and `put` can carry, and the fields of a value that each uses.
+
+/// Get, in `create`: `parameters`, `variables` or `surroundings`, as JSON `text`.
+pub const SETUP: u32 = 1;
+/// Put, in `create`: subscriptions, metrics and the like, as JSON `text`.
+pub const DECLARATION: u32 = 2;
+/// Put in `save_state`; get, as `saved`, in `load_state`: `text` that only the plugin reads.
+pub const STATE: u32 = 3;
+/// A model's parameter, as `tensor`. A model puts them in `create`; the host then changes them
+/// only in place.
+pub const PARAMETER: u32 = 4;
+/// Like `PARAMETER`, for tensors that no optimizer trains. An optimizer puts its state here.
+pub const BUFFER: u32 = 5;
+/// Get: a parameter's reduced gradient, as `tensor`.
+pub const GRADIENT: u32 = 6;
+/// A field of the batch, as `tensor` or `texts`. A dataset puts them; others get them.
+pub const FIELD: u32 = 7;
+/// About the batch's samples: `id` as `texts`; for a dataset, `index` and `seed` as arrays of i64.
+pub const SAMPLES: u32 = 8;
+/// A model's per-sample output, as `tensor` or `texts`.
+pub const OUTPUT: u32 = 9;
+/// Put, by a model: per-sample terms as `tensor`, perhaps with `weights`. Losses with the same
+/// `text` promise the same weights.
+pub const LOSS: u32 = 10;
+/// Get: a value as `number`. Put: a sum as `number`, with its `weight`.
+pub const METRIC: u32 = 11;
+/// An optimizer's learning rate, as `number`.
+pub const LEARNING_RATE: u32 = 12;
+/// Put: `stop`, `stop_early`, `save`, or `freeze` with a stage as `text`.
+pub const REQUEST: u32 = 13;
+/// Get, as `text`: `checkpoint` (a path), `failure` (JSON) or `status`.
+pub const DETAIL: u32 = 14;
+/// Get: a field of the `index`th block of a phase's samples, as an array or `texts`.
+pub const GATHERED: u32 = 15;
+/// Get: the direction of a metric such as `valid.loss`, as the JSON `text` `"min"` or `"max"`.
+pub const GOAL: u32 = 16;

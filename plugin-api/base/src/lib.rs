@@ -1,0 +1,25 @@
+//! Write handlers that need no tensors. A library built on this crate alone is small, and loads
+//! under any libtorch. For everything else use `orchestrator-plugin`, which includes all of this.
+
+#[doc(hidden)]
+pub mod boundary;
+mod event;
+mod gathered;
+mod handler;
+mod parameters;
+mod setup;
+mod state;
+
+pub use anyhow::{self, Context, Error, Result, bail, ensure};
+pub use boundary::host::progress;
+pub use event::Event;
+pub use gathered::{Block, Numbers};
+pub use handler::Handler;
+pub use orchestrator_vocabulary::{
+    DType, DataDescription, EventKind, Failure, FailureKind, FieldDescription, Goal, INPUT, Invalid,
+    OUTPUT, Phase, SampleId, Subscription, TARGET, Task,
+};
+pub use parameters::NoParameters;
+pub use setup::Setup;
+pub use state::State;
+pub use {serde, tracing};

@@ -1,0 +1,66 @@
+//! What an event offers beyond plain data.
+
+use orchestrator_abi::topic;
+use tch::Tensor;
+
+use crate::boundary::{tensor, tensor_from, tensors};
+use crate::{Block, Context, Event, Result};
+
+/// The tensors are the engine's own. A handler may change gradients in place, alike on all ranks,
+/// and nothing else.
+pub trait EventTensors {
+    /// Sorted by name.
+    fn parameters(&self) -> Vec<(String, Tensor)>;
+
+    fn buffers(&self) -> Vec<(String, Tensor)>;
+
+    /// At `GradientsReady`, by parameter name. A parameter that no rank used has none.
+    fn gradients(&self) -> Vec<(String, Tensor)>;
+
+    /// In a batch: a field of this rank's share, unless that is empty.
+    fn field(&self, name: &str) -> Option<Tensor>;
+
+    /// At `BatchEnd`: an output of this rank's share, unless that is empty.
+    fn output(&self, name: &str) -> Option<Tensor>;
+
+    /// At `OutputsGathered`: a field of every sample, in data order, if all have one shape.
+    fn gathered_tensor(&self, field: &str) -> Result<Tensor>;
+}
+
+impl EventTensors for Event<'_> {
+    fn parameters(&self) -> Vec<(String, Tensor)> {
+        tensors(self.call(), topic::PARAMETER)
+    }
+
+    fn buffers(&self) -> Vec<(String, Tensor)> {
+        tensors(self.call(), topic::BUFFER)
+    }
+
+    fn gradients(&self) -> Vec<(String, Tensor)> {
+        tensors(self.call(), topic::GRADIENT)
+    }
+
+    fn field(&self, name: &str) -> Option<Tensor> {
+        tensor(self.call(), topic::FIELD, name)
+    }
+
+    fn output(&self, name: &str) -> Option<Tensor> {
+        tensor(self.call(), topic::OUTPUT, name)
+    }
+
+    fn gathered_tensor(&self, field: &str) -> Result<Tensor> {
+        let blocks: Option<Vec<_>> = self.gathered().map(|block| block.tensor(field)).collect();
+        let blocks = blocks.with_context(|| format!("no tensor `{field}` was gathered"))?;
+        Tensor::f_cat(&blocks, 0).with_context(|| format!("`{field}` differs in shape between batches"))
+    }
+}
+
+pub trait BlockTensors {
+    fn tensor(&self, field: &str) -> Option<Tensor>;
+}
+
+impl BlockTensors for Block<'_> {
+    fn tensor(&self, field: &str) -> Option<Tensor> {
+        self.with_array(field, tensor_from)
+    }
+}
