@@ -6,25 +6,177 @@ use orchestrator_vocabulary::{Invalid, Task};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+/// The most pixels along one side of an image.
+pub const MAX_IMAGE_SIDE: u32 = 16_384;
+
 /// A split that is read from files, or held out of `train`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct SplitOptions {
+    /// A table, an array, an archive of arrays or a folder of images.
     pub path: Option<PathBuf>,
+    /// A second file with the targets of an IDX or NPY array.
     pub labels: Option<PathBuf>,
+    /// The column, or columns, to predict.
+    pub target: Option<Names>,
+    /// Default: what the loss implies.
     pub task: Option<Task>,
+    /// The column that names each sample. Default: its row number from 0.
+    pub id: Option<String>,
+    /// The columns that the model sees. Default: all others.
+    pub features: Option<Names>,
+    /// The columns to one-hot encode.
+    pub categorical: Option<Names>,
+    pub missing: Missing,
+    /// What stands for a missing value, beside an empty cell.
+    pub missing_values: Option<Vec<String>>,
+    pub normalize: Normalize,
+    pub normalize_target: bool,
+    /// The shape to give one sample's features.
+    pub shape: Option<Vec<u32>>,
+    /// The share of `train` to hold out as this split.
     pub fraction: Option<f64>,
+    /// A column whose values never straddle `train` and a `fraction` of it.
+    pub group: Option<String>,
     pub split_seed: u64,
+    /// Keeps the split's first samples only.
     pub limit: Option<u64>,
+
+    /// The character between cells. Default: found from the file.
+    pub delimiter: Option<char>,
+    /// The decimal mark; the other mark may then group thousands. Default: found from the file.
+    pub decimal: Option<char>,
+    /// Such as `"shift_jis"`. Default: UTF-8, UTF-16 or Windows-1252, found from the file.
+    pub encoding: Option<String>,
+    /// Whether a row names the columns; without one they are `"0"`, `"1"` and so on.
+    pub header: Option<bool>,
+    /// The lines above the header. Default: found from the file.
+    pub skip_rows: Option<u64>,
+
+    /// The column that names each sample's image file.
+    pub image: Option<String>,
+    /// Where those files are. Default: the table's folder.
+    pub image_root: Option<PathBuf>,
+    /// 1 or 3, for image files. Default: 1 if the training images are all grey.
+    pub channels: Option<u8>,
+    /// Where an array of images keeps its channels.
+    pub layout: Option<Layout>,
+    /// `[height, width]`
+    pub resize: Option<[u32; 2]>,
+    /// `[height, width]`: at a random place in training, otherwise in the centre.
+    pub crop: Option<[u32; 2]>,
+    /// Black pixels added on every side before cropping.
+    pub crop_padding: u32,
+    /// Mirrors half of the training images left to right.
+    pub flip: bool,
+    /// Decodes every image before training, however many there are.
+    pub verify_images: bool,
+}
+
+/// One column's name, or several.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(untagged, expecting = "expected a column's name in quotes, or a list of names")]
+pub enum Names {
+    One(String),
+    Many(Vec<String>),
+}
+
+impl Names {
+    pub fn as_slice(&self) -> &[String] {
+        match self {
+            Self::One(name) => std::slice::from_ref(name),
+            Self::Many(names) => names,
+        }
+    }
+}
+
+/// What to do with a sample that lacks a value.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Missing {
+    #[default]
+    Error,
+    /// Fills a feature with its mean in training.
+    Mean,
+    Drop,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Normalize {
+    #[default]
+    None,
+    /// Zero mean and unit variance in training, per column or per image channel.
+    Standard,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Layout {
+    ChannelsFirst,
+    ChannelsLast,
 }
 
 impl SplitOptions {
     /// The keys that hold paths, which are made absolute before this type is read.
-    pub const PATH_KEYS: &[&str] = &["path", "labels"];
+    pub const PATH_KEYS: &[&str] = &["path", "labels", "image_root"];
     /// The keys whose values are tables, and which therefore can't name a split.
     pub const TABLE_KEYS: &[&str] = &[];
 
     pub fn validate(&self) -> Result<(), Invalid> {
-        Ok(())
+        let has_samples = self.path.is_some() || self.fraction.is_some();
+        Invalid::unless(has_samples, "", "a split needs a `path`, or a `fraction` of train")?;
+        let is_share = self.fraction.is_none_or(|share| share > 0.0 && share < 1.0);
+        Invalid::unless(is_share, "fraction", "must be above 0 and below 1")?;
+        Invalid::unless(self.limit != Some(0), "limit", "must be at least 1")?;
+        let is_shape = self.shape.as_ref().is_none_or(|s| !s.is_empty() && !s.contains(&0));
+        Invalid::unless(is_shape, "shape", "must list sizes of at least 1")?;
+        self.validate_columns()?;
+        self.validate_text()?;
+        self.validate_images()
+    }
+
+    fn validate_columns(&self) -> Result<(), Invalid> {
+        let targets = self.target.as_ref().map_or(&[][..], Names::as_slice);
+        let lists = [
+            ("target", &self.target),
+            ("features", &self.features),
+            ("categorical", &self.categorical),
+        ];
+        for (key, names) in lists {
+            let Some(names) = names.as_ref().map(Names::as_slice) else { continue };
+            Invalid::unless(!names.is_empty() || key == "categorical", key, "names no column")?;
+            let mut seen = std::collections::HashSet::new();
+            for name in names {
+                Invalid::unless(seen.insert(name), key, format!("names `{name}` twice"))?;
+                let leaks = key != "target" && targets.contains(name);
+                Invalid::unless(!leaks, key, format!("`{name}` is a target, so not a feature"))?;
+            }
+        }
+        let scales_classes =
+            self.normalize_target && self.task.is_some_and(|t| t != Task::Regression);
+        Invalid::unless(!scales_classes, "normalize_target", "is for regression only")
+    }
+
+    fn validate_text(&self) -> Result<(), Invalid> {
+        let separates = |c: char| c.is_ascii() && !c.is_alphanumeric() && !"\"\r\n.-".contains(c);
+        let message = r#"must be a character such as ",", ";", "|" or "\t""#;
+        Invalid::unless(self.delimiter.is_none_or(separates), "delimiter", message)?;
+        let is_mark = matches!(self.decimal, None | Some('.' | ','));
+        Invalid::unless(is_mark, "decimal", r#"must be "." or ",""#)
+    }
+
+    fn validate_images(&self) -> Result<(), Invalid> {
+        Invalid::unless(matches!(self.channels, None | Some(1 | 3)), "channels", "must be 1 or 3")?;
+        for (key, size) in [("resize", self.resize), ("crop", self.crop)] {
+            let fits = size.iter().flatten().all(|side| (1..=MAX_IMAGE_SIDE).contains(side));
+            Invalid::unless(fits, key, format!("each side must be from 1 to {MAX_IMAGE_SIDE}"))?;
+        }
+        let message = format!("must be at most {MAX_IMAGE_SIDE}");
+        Invalid::unless(self.crop_padding <= MAX_IMAGE_SIDE, "crop_padding", message)?;
+        let has_both =
+            self.image.is_some() && (self.features.is_some() || self.categorical.is_some());
+        let message = "a sample's input is its image or its feature columns, not both";
+        Invalid::unless(!has_both, "image", message)
     }
 }

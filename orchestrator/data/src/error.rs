@@ -1,0 +1,74 @@
+//! Why data was refused.
+
+use std::fmt::{self, Display};
+use std::path::Path;
+
+pub(crate) type Result<T, E = DataError> = std::result::Result<T, E>;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct DataError {
+    pub split: Option<String>,
+    /// The key of the split's table that is at fault, if one is.
+    pub key: Option<String>,
+    pub message: String,
+}
+
+impl DataError {
+    pub(crate) fn new(message: impl Into<String>) -> Self {
+        Self { split: None, key: None, message: message.into() }
+    }
+
+    pub(crate) fn at_key(key: &str, message: impl Into<String>) -> Self {
+        Self::new(message).with_key(key)
+    }
+
+    pub(crate) fn in_file(path: &Path, message: impl Display) -> Self {
+        Self::at_key("path", format!("{}: {message}", path.display()))
+    }
+
+    pub(crate) fn with_key(self, key: &str) -> Self {
+        Self { key: Some(key.into()), ..self }
+    }
+
+    pub(crate) fn in_split(self, split: &str) -> Self {
+        Self { split: self.split.or_else(|| Some(split.into())), ..self }
+    }
+}
+
+impl Display for DataError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.split {
+            Some(split) => write!(f, "data.{split}: {}", self.message),
+            None => f.write_str(&self.message),
+        }
+    }
+}
+
+impl std::error::Error for DataError {}
+
+/// A file's text in backticks, short and without control characters, which a terminal would obey.
+pub(crate) fn quoted(text: &str) -> String {
+    const MOST: usize = 60;
+    let mut shown = String::from('`');
+    for (count, character) in text.chars().enumerate() {
+        if count == MOST {
+            shown.push('…');
+            break;
+        } else if character.is_control() {
+            shown.extend(character.escape_default());
+        } else {
+            shown.push(character);
+        }
+    }
+    shown + "`"
+}
+
+pub(crate) fn quoted_list<S: AsRef<str>>(names: &[S]) -> String {
+    const MOST: usize = 12;
+    let shown: Vec<_> = names.iter().take(MOST).map(|name| quoted(name.as_ref())).collect();
+    match names.len() {
+        0 => "none".into(),
+        count if count > MOST => format!("{} and {} more", shown.join(", "), count - MOST),
+        _ => shown.join(", "),
+    }
+}

@@ -1,0 +1,233 @@
+//! All that is learnt from the training split.
+
+use std::collections::BTreeMap;
+
+use orchestrator_core::options::data::Normalize;
+use orchestrator_vocabulary::{DType, DataDescription, FieldDescription, INPUT, TARGET, Task};
+use serde::{Deserialize, Serialize};
+
+use crate::error::{DataError, Result, quoted};
+use crate::formats::Reading;
+use crate::limits;
+use crate::settings::{self, Settings};
+use crate::source::{Decoding, Inputs, Labels, Rows, Source, Targets};
+use crate::statistics::{Moments, Statistics};
+use crate::vocabulary::{NO_NUMBER, Vocabulary};
+
+/// How many image files `normalize` looks at.
+const IMAGES_FOR_STATISTICS: usize = 2_000;
+
+/// Columns, classes, categories and statistics. Checkpoints hold it as JSON, so a new field
+/// needs a default that means what happened before it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Fitted {
+    pub(crate) settings: Settings,
+    /// A table's number columns, in the model's order.
+    pub(crate) columns: Vec<String>,
+    /// Their one-hot values follow the number columns.
+    pub(crate) categories: Vec<Category>,
+    pub(crate) decoding: Decoding,
+    pub(crate) statistics: Option<Statistics>,
+    pub(crate) normalize: bool,
+    /// Of one input, before it is cropped.
+    pub(crate) shape: Vec<usize>,
+    pub(crate) crop: Option<[usize; 2]>,
+    pub(crate) crop_padding: usize,
+    pub(crate) task: Option<Task>,
+    /// What train's `target` was, for splits that name none.
+    pub(crate) target_names: Vec<String>,
+    pub(crate) target_shape: Vec<usize>,
+    pub(crate) classes: Vocabulary,
+    pub(crate) target_statistics: Option<Statistics>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Category {
+    pub column: String,
+    pub values: Vocabulary,
+    /// The mean of each one-hot value, which fills a missing cell.
+    pub shares: Vec<f64>,
+}
+
+impl Fitted {
+    /// The mean and standard deviation of each target column under `normalize_target`.
+    /// Batches then carry `(target - mean) / std`.
+    pub fn target_scale(&self) -> Option<(&[f64], &[f64])> {
+        self.target_statistics.as_ref().map(|scale| (&scale.mean[..], &scale.std[..]))
+    }
+
+    /// What a model trained on this data is told about it.
+    pub fn description(&self) -> DataDescription {
+        let field = |dtype, shape: &[usize]| FieldDescription {
+            dtype,
+            shape: self.cropped(shape).iter().map(|&size| size as i64).collect(),
+        };
+        let mut fields = BTreeMap::from([(INPUT.to_owned(), field(DType::F32, &self.shape))]);
+        if let Some(task) = self.task {
+            let dtype = if task == Task::Classification { DType::I64 } else { DType::F32 };
+            fields.insert(TARGET.to_owned(), field(dtype, &self.target_shape));
+        }
+        DataDescription { fields, task: self.task, classes: self.classes.names.clone() }
+    }
+
+    /// Whether `shape` ends in the input's height and width, and so is cut and flipped with it.
+    pub(crate) fn is_aligned(&self, shape: &[usize]) -> bool {
+        shape.last_chunk::<2>().is_some_and(|plane| Some(plane) == self.shape.last_chunk())
+    }
+
+    pub(crate) fn cropped(&self, shape: &[usize]) -> Vec<usize> {
+        match self.crop.filter(|_| self.is_aligned(shape)) {
+            Some(crop) => [&shape[..shape.len() - 2], &crop].concat(),
+            None => shape.to_vec(),
+        }
+    }
+
+    /// Classes and categories come from `usable`, the whole file, so that no fraction or limit
+    /// loses one; statistics come from `train` alone.
+    pub(crate) fn learn(
+        source: &Source,
+        usable: &Rows,
+        train: &Rows,
+        classes: Vocabulary,
+        needs_means: bool,
+        reading: &Reading,
+    ) -> Result<Self> {
+        let options = reading.options;
+        let categories = source.categorical.iter().map(|labels| {
+            Category::learn(labels, source, usable, train, reading)
+                .map_err(|e| e.with_key("categorical"))
+        });
+        let mut fitted = Self {
+            settings: settings::fixed_by_train(options),
+            columns: source.inputs.columns().to_vec(),
+            categories: categories.collect::<Result<_>>()?,
+            decoding: Decoding::learn(source, usable, reading)?,
+            normalize: options.normalize == Normalize::Standard,
+            crop: options.crop.map(|crop| crop.map(|side| side as usize)),
+            crop_padding: options.crop_padding as usize,
+            target_names: reading.targets().to_vec(),
+            classes,
+            ..Self::default()
+        };
+        fitted.shape = fitted.shape_as(options.shape.as_deref())?;
+        if fitted.normalize || needs_means || !fitted.columns.is_empty() {
+            fitted.statistics = Some(fitted.input_statistics(source, train, reading)?);
+        }
+        fitted.learn_targets(source, train, reading)?;
+        Ok(fitted)
+    }
+
+    fn shape_as(&self, asked: Option<&[u32]>) -> Result<Vec<usize>> {
+        let one_hot: usize = self.categories.iter().map(|category| category.shares.len()).sum();
+        let mut natural = self.decoding.shape.clone();
+        natural[0] += one_hot;
+        let shape =
+            asked.map_or(natural.clone(), |asked| asked.iter().map(|&s| s as usize).collect());
+        match (limits::values_in(&natural), limits::values_in(&shape)) {
+            (Some(has), Some(needs)) if has == needs => Ok(shape),
+            (Some(has), _) => {
+                let message =
+                    format!("a sample has {has} values, which don't fill the shape {shape:?}");
+                Err(DataError::at_key("shape", message))
+            }
+            (None, _) => {
+                let most = limits::VALUES_PER_SAMPLE;
+                Err(DataError::new(format!(
+                    "a sample of {natural:?} is past the limit of {most} values"
+                )))
+            }
+        }
+    }
+
+    fn input_statistics(
+        &self,
+        source: &Source,
+        train: &Rows,
+        reading: &Reading,
+    ) -> Result<Statistics> {
+        let shape = &self.decoding.shape;
+        let width = shape.iter().product();
+        let mut moments = Moments::new(if shape.len() > 2 { shape[0] } else { width }, width);
+        let is_files = matches!(source.inputs, Inputs::Images(_));
+        let mut values = Vec::new();
+        for (count, row) in
+            train.spread(if is_files { IMAGES_FOR_STATISTICS } else { usize::MAX }).enumerate()
+        {
+            if is_files {
+                (reading.progress)()
+            } else {
+                reading.tick(count)
+            }
+            source.inputs.read(row, &self.decoding, &mut values)?;
+            moments.add(&values);
+        }
+        moments.finish().map_err(|part| {
+            let what =
+                self.columns.get(part).map_or(format!("feature {part}"), |name| quoted(name));
+            let message =
+                format!("{what} has no value in any training row; leave it out with `features`");
+            DataError::in_file(&source.origin.path, message)
+        })
+    }
+
+    fn learn_targets(&mut self, source: &Source, train: &Rows, reading: &Reading) -> Result<()> {
+        (self.task, self.target_shape) = match &source.targets {
+            Targets::None => (None, Vec::new()),
+            Targets::Labels(labels) => (Some(Task::Classification), labels.shape.clone()),
+            Targets::Numbers(numbers) => {
+                (reading.task.or(Some(Task::Regression)), numbers.shape.clone())
+            }
+        };
+        if let (None, Some(task)) = (reading.task, self.task) {
+            let task =
+                if task == Task::Classification { "classes" } else { "numbers to regress on" };
+            reading.note(format!("took the targets for {task}; `task` says otherwise"));
+        }
+        if self.decoding.resize.is_some() && self.target_shape.len() > 1 {
+            let message =
+                "targets with a height and width, such as masks, can't be resized with the images";
+            return Err(DataError::at_key("resize", message));
+        }
+        if !reading.options.normalize_target {
+            return Ok(());
+        }
+        let refusal = |message| DataError::at_key("normalize_target", message);
+        let (Targets::Numbers(numbers), Some(Task::Regression), 1) =
+            (&source.targets, self.task, self.target_shape.len())
+        else {
+            return Err(refusal("`normalize_target` is for regression on a row of numbers"));
+        };
+        let (mut moments, mut values) =
+            (Moments::new(numbers.width(), numbers.width()), Vec::new());
+        for row in train.iter() {
+            numbers.read(row, &mut values);
+            moments.add(&values);
+        }
+        self.target_statistics =
+            Some(moments.finish().map_err(|_| refusal("a target has no values"))?);
+        Ok(())
+    }
+}
+
+impl Category {
+    fn learn(
+        labels: &Labels,
+        source: &Source,
+        usable: &Rows,
+        train: &Rows,
+        reading: &Reading,
+    ) -> Result<Self> {
+        let values = Vocabulary::fit(labels, usable, &source.origin, limits::CATEGORIES)?;
+        if let Some(oddity) = values.oddity() {
+            reading.note(format!("in {}, {oddity}", quoted(&labels.column)));
+        }
+        let numbers = values.number(labels, train, &source.origin)?;
+        let mut counts = vec![0.0; values.names.len()];
+        let present = train.iter().map(|row| numbers[labels.code(row)]).filter(|&n| n != NO_NUMBER);
+        present.for_each(|number| counts[number as usize] += 1.0);
+        let total = counts.iter().sum::<f64>().max(1.0);
+        let shares = counts.iter().map(|count| count / total).collect();
+        Ok(Self { column: labels.column.clone(), values, shares })
+    }
+}

@@ -1,0 +1,187 @@
+//! NPZ and safetensors: named arrays, which keys pick as they pick a table's columns.
+
+use std::io::Cursor;
+use std::ops::Range;
+use std::sync::Arc;
+
+use flate2::CrcReader;
+use flate2::bufread::DeflateDecoder;
+use safetensors::{Dtype, SafeTensors};
+use zip::{CompressionMethod, ZipArchive};
+
+use super::arrays::{self, Array};
+use super::{Reading, npy};
+use crate::error::{Result, quoted, quoted_list};
+use crate::limits;
+use crate::source::{Bytes, Interner, Kind, Numbers, Source, Stored};
+use crate::table::{Builder, Header, Plan};
+
+/// Opens the array with a number. Those that no key picks are never opened.
+type Opener<'a> = &'a dyn Fn(usize) -> Result<Array, String>;
+
+struct Entry {
+    range: Range<usize>,
+    method: CompressionMethod,
+    size: u64,
+    checksum: u32,
+}
+
+pub(super) fn read_npz(bytes: &Arc<Bytes>, reading: &Reading) -> Result<Source> {
+    let list = || -> zip::result::ZipResult<_> {
+        let mut zip = ZipArchive::new(Cursor::new(&bytes[..]))?;
+        let mut entries = Vec::new();
+        for number in 0..zip.len() {
+            let file = zip.by_index_raw(number)?;
+            if let (Some(name), Some(start)) =
+                (file.name()?.strip_suffix(".npy"), file.data_start())
+            {
+                let range = start as usize..start.saturating_add(file.compressed_size()) as usize;
+                let entry = Entry {
+                    range,
+                    method: file.compression(),
+                    size: file.size(),
+                    checksum: file.crc32(),
+                };
+                entries.push((name.to_owned(), entry));
+            }
+        }
+        Ok(entries)
+    };
+    let entries =
+        list().map_err(|error| reading.fault(format!("is truncated or damaged: {error}")))?;
+    if entries.is_empty() {
+        return Err(
+            reading.fault("is a zip file without NPY arrays; unpack it, or save a workbook as CSV")
+        );
+    }
+    let open = |number: usize| {
+        let (name, entry) = &entries[number];
+        let packed = bytes.get(entry.range.clone()).ok_or("is truncated")?;
+        if entry.method == CompressionMethod::STORE {
+            return npy::open(bytes, entry.range.clone(), name);
+        }
+        if entry.method != CompressionMethod::DEFLATE || entry.size > limits::BYTES_IN_MEMORY {
+            let most = limits::BYTES_IN_MEMORY >> 30;
+            return Err(format!(
+                "only deflated arrays of up to {most} GiB are unpacked; save it with `numpy.savez`"
+            ));
+        }
+        let mut stream =
+            CrcReader::new(std::io::Read::take(DeflateDecoder::new(packed), entry.size));
+        let unpacked =
+            Bytes::unpack(&mut stream, reading.progress).map_err(|e| format!("is damaged: {e}"))?;
+        if stream.crc().sum() != entry.checksum {
+            return Err("is damaged: its checksum is wrong".into());
+        }
+        let len = unpacked.len();
+        npy::open(&Arc::new(unpacked), 0..len, name)
+    };
+    read(entries.iter().map(|entry| entry.0.clone()).collect(), &open, reading)
+}
+
+pub(super) fn read_safetensors(bytes: &Arc<Bytes>, reading: &Reading) -> Result<Source> {
+    let (header_len, metadata) = SafeTensors::read_metadata(bytes).map_err(|error| {
+        reading.fault(format!("is truncated, damaged or not safetensors: {error}"))
+    })?;
+    let mut tensors: Vec<_> = metadata.tensors().into_iter().collect();
+    tensors.sort_by(|a, b| a.0.cmp(&b.0));
+    let open = |number: usize| {
+        let (name, tensor) = &tensors[number];
+        let kind = match tensor.dtype {
+            Dtype::BOOL => Kind::Bool,
+            Dtype::U8 => Kind::U8,
+            Dtype::U16 => Kind::U16,
+            Dtype::U32 => Kind::U32,
+            Dtype::U64 => Kind::U64,
+            Dtype::I8 => Kind::I8,
+            Dtype::I16 => Kind::I16,
+            Dtype::I32 => Kind::I32,
+            Dtype::I64 => Kind::I64,
+            Dtype::F16 => Kind::F16,
+            Dtype::BF16 => Kind::Bf16,
+            Dtype::F32 => Kind::F32,
+            Dtype::F64 => Kind::F64,
+            other => return Err(format!("values of type {other:?} aren't read")),
+        };
+        let shape = tensor.shape.iter().map(|&size| size as u64).collect();
+        let stored = Stored { kind, big_endian: false, column_major: false, shape };
+        let (base, (start, end)) = (size_of::<u64>() + header_len, tensor.data_offsets);
+        Numbers::view(Arc::clone(bytes), base + start..base + end, &stored, name)
+            .map(Array::Numbers)
+    };
+    read(tensors.iter().map(|tensor| tensor.0.clone()).collect(), &open, reading)
+}
+
+fn read(names: Vec<String>, open: Opener, reading: &Reading) -> Result<Source> {
+    let header = Header::new(names, "array");
+    let plan = Plan::of_arrays(&header, reading)?;
+    let mut arrays: Vec<Option<Array>> = header.names.iter().map(|_| None).collect();
+    let mut first = None;
+    for number in plan.used() {
+        let name = quoted(&header.names[number]);
+        let array =
+            open(number).map_err(|fault| reading.fault(format!("array {name}: {fault}")))?;
+        let (other, len) = first.get_or_insert((name.clone(), array.len()));
+        if array.len() != *len {
+            let message = format!(
+                "{name} has {} samples, but {other} has {len}; pick arrays with `features`",
+                array.len()
+            );
+            return Err(reading.fault(message));
+        }
+        let is_single = array.shape().iter().product::<usize>() == 1;
+        if !is_single && (plan.id == Some(number) || plan.group == Some(number)) {
+            return Err(reading
+                .fault(format!("{name} must have one value a sample, not {:?}", array.shape())));
+        }
+        arrays[number] = Some(array);
+    }
+    let had_columns = reading.fitted.is_some_and(|fitted| fitted.columns.len() > 1);
+    let is_one_array = plan.categorical.is_empty() && plan.targets.len() <= 1 && !had_columns;
+    let (&[inputs], true) = (&plan.numbers[..], is_one_array) else {
+        return as_table(&header, &arrays, reading);
+    };
+    let name = |number: usize| &header.names[number][..];
+    let texts = |number: usize| arrays[number].iter().flat_map(Array::texts);
+    let ids = plan.id.map(|number| texts(number).collect());
+    let groups = plan.group.map(|number| Interner::plain(name(number), texts(number)));
+    let targets =
+        plan.targets.first().and_then(|&number| Some((name(number), arrays[number].take()?)));
+    let inputs =
+        arrays[inputs].take().ok_or_else(|| reading.fault("the target is also the input"))?;
+    let source = Source { ids, groups, ..arrays::source(inputs, targets, reading)? };
+    if let (Some(ids), Some(number)) = (&source.ids, plan.id) {
+        source.origin.check_ids(ids, name(number))?;
+    }
+    Ok(source)
+}
+
+/// Several arrays side by side are a table, and are copied into memory as one.
+fn as_table(header: &Header, arrays: &[Option<Array>], reading: &Reading) -> Result<Source> {
+    let (mut names, mut columns) = (Vec::new(), Vec::new());
+    for (name, array) in header.names.iter().zip(arrays) {
+        let Some(array) = array else { continue };
+        match *array.shape() {
+            [] | [1] => names.push(name.clone()),
+            [width] if width <= limits::COLUMNS => {
+                names.extend((0..width).map(|index| format!("{name}[{index}]")))
+            }
+            _ => {
+                let all = quoted_list(&header.names);
+                let message = format!(
+                    "{} can't be joined with other arrays; of {all}, name one as `features` and one as `target`",
+                    quoted(name)
+                );
+                return Err(reading.fault(message).with_key("features"));
+            }
+        }
+        columns.extend((0..array.shape().iter().product()).map(|index| (array, index)));
+    }
+    let header = Header::new(names, "array");
+    let plan = Plan::new(&header, reading)?;
+    let mut builder = Builder::new(&header, &plan, None, reading);
+    for row in 0..columns.first().map_or(0, |column| column.0.len()) {
+        builder.push(None, |column| columns[column].0.cell(row, columns[column].1))?;
+    }
+    builder.finish()
+}

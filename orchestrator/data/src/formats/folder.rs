@@ -1,0 +1,108 @@
+//! A folder of images: a folder per class inside it, or only images, without targets.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use super::Reading;
+use crate::error::{DataError, Result, quoted, quoted_list};
+use crate::source::{ImageFiles, Inputs, Interner, Origin, Source, Targets, Texts};
+
+const READ: &[&str] = &["png", "jpg", "jpeg", "jpe", "jfif"];
+/// Passing over these would lose samples.
+const OTHER_IMAGES: &[&str] = &["avif", "bmp", "gif", "heic", "pgm", "ppm", "tif", "tiff", "webp"];
+const SYSTEM_FILES: &[&str] = &["thumbs.db", "desktop.ini", "__macosx", "@eadir"];
+
+#[derive(Default)]
+struct Listing {
+    /// From the root, with `/` between folders.
+    images: Vec<String>,
+    bytes: u64,
+    others: Vec<String>,
+    /// The folders being walked, which a link must not lead back to.
+    inside: Vec<PathBuf>,
+}
+
+pub(super) fn read(reading: &Reading) -> Result<Source> {
+    reading.without_columns("a folder of images")?;
+    reading.without("a folder of images", &[("labels", reading.options.labels.is_some())])?;
+    let mut listing = Listing::default();
+    listing.walk(reading.path, "", reading)?;
+    let Listing { images, bytes, others, .. } = listing;
+    if images.is_empty() {
+        return Err(reading.fault("is a folder without PNG or JPEG files"));
+    }
+    if !others.is_empty() {
+        reading.note(format!("passed over what holds no image: {}", quoted_list(&others)));
+    }
+    let class_of = |image: &'_ String| image.split_once('/').map(|(class, _)| class.to_owned());
+    let targets = match images.iter().find(|image| !image.contains('/')) {
+        None => Targets::Labels(Interner::plain("folder", images.iter().filter_map(class_of))),
+        Some(loose) if images.iter().any(|image| image.contains('/')) => {
+            return Err(reading.fault(format!("{} is outside the classes' folders", quoted(loose))));
+        }
+        Some(_) => Targets::None,
+    };
+    let names: Texts = images.iter().collect();
+    let mut ids: Texts = images.iter().filter_map(|image| image.rsplit('/').next()).collect();
+    if let Some((first, _)) = ids.repeated() {
+        reading.note(format!(
+            "file names such as {} repeat, so ids include the folder",
+            quoted(ids.get(first))
+        ));
+        ids = names.clone();
+    }
+    Ok(Source {
+        origin: Origin { path: reading.path.into(), lines: Vec::new() },
+        len: images.len(),
+        ids: Some(ids),
+        inputs: Inputs::Images(ImageFiles { root: reading.path.into(), names, bytes }),
+        categorical: Vec::new(),
+        targets,
+        groups: None,
+    })
+}
+
+impl Listing {
+    fn walk(&mut self, folder: &Path, prefix: &str, reading: &Reading) -> Result<()> {
+        let unreadable =
+            |path: &Path, error| DataError::in_file(path, format!("can't be read: {error}"));
+        let real = folder.canonicalize().map_err(|error| unreadable(folder, error))?;
+        if self.inside.contains(&real) {
+            return Err(DataError::in_file(folder, "is a link to a folder that holds it"));
+        }
+        self.inside.push(real);
+        let names = fs::read_dir(folder)
+            .and_then(|entries| entries.map(|entry| Ok(entry?.file_name())).collect());
+        let mut names: Vec<_> = names.map_err(|error| unreadable(folder, error))?;
+        names.sort();
+        for name in names {
+            reading.tick(self.images.len());
+            let path = folder.join(&name);
+            let name =
+                name.to_str().ok_or_else(|| DataError::in_file(&path, "its name is not UTF-8"))?;
+            let lower = name.to_lowercase();
+            if name.starts_with('.') || SYSTEM_FILES.contains(&&lower[..]) {
+                continue;
+            }
+            let metadata = fs::metadata(&path).map_err(|error| unreadable(&path, error))?;
+            let extension = lower.rsplit_once('.').map_or("", |parts| parts.1);
+            let (name, before) = (format!("{prefix}{name}"), self.images.len());
+            if metadata.is_dir() {
+                self.walk(&path, &format!("{name}/"), reading)?;
+            } else if metadata.is_file() && READ.contains(&extension) {
+                self.bytes += metadata.len();
+                self.images.push(name.clone());
+            } else if OTHER_IMAGES.contains(&extension) {
+                return Err(DataError::in_file(
+                    &path,
+                    "only PNG and JPEG images are read; convert or move it",
+                ));
+            }
+            if self.images.len() == before {
+                self.others.push(name);
+            }
+        }
+        self.inside.pop();
+        Ok(())
+    }
+}

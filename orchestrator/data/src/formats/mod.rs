@@ -1,0 +1,163 @@
+//! One reader per file format, each giving a [`Source`].
+
+mod archive;
+mod arrays;
+mod csv;
+mod folder;
+mod header;
+mod idx;
+mod jsonl;
+mod npy;
+mod parquet;
+mod text;
+
+use std::fmt::Display;
+use std::ops::Range;
+use std::path::Path;
+use std::sync::{Arc, Mutex};
+use std::{panic, thread};
+
+use orchestrator_core::options::data::SplitOptions;
+use orchestrator_vocabulary::Task;
+
+use crate::Fitted;
+use crate::error::{DataError, Result};
+use crate::source::{Bytes, Source, Targets};
+
+/// What a reader is asked for.
+pub(crate) struct Reading<'a> {
+    pub path: &'a Path,
+    pub options: &'a SplitOptions,
+    /// Absent only while it is being learnt.
+    pub fitted: Option<&'a Fitted>,
+    /// Absent if the targets themselves have to tell.
+    pub task: Option<Task>,
+    pub group: Option<&'a str>,
+    pub targets_optional: bool,
+    pub progress: &'a (dyn Fn() + Sync),
+    pub notes: &'a Mutex<Vec<String>>,
+}
+
+impl Reading<'_> {
+    pub fn note(&self, note: impl Display) {
+        let note = format!("{}: {note}", self.path.display());
+        if let Ok(mut notes) = self.notes.lock()
+            && !notes.contains(&note)
+        {
+            notes.push(note);
+        }
+    }
+
+    pub fn fault(&self, message: impl Display) -> DataError {
+        DataError::in_file(self.path, message)
+    }
+
+    /// Reports progress at every few thousandth row.
+    pub fn tick(&self, row: usize) {
+        if row.is_multiple_of(4096) {
+            (self.progress)();
+        }
+    }
+
+    /// The target columns: the split's own, or else train's.
+    pub fn targets(&self) -> &[String] {
+        match (&self.options.target, self.fitted) {
+            (Some(names), _) => names.as_slice(),
+            (None, Some(fitted)) => &fitted.target_names,
+            (None, None) => &[],
+        }
+    }
+
+    /// Refuses keys that mean nothing for `what` is being read, such as "a table". Outside
+    /// training they may be defaults meant for another split's format, and are only pointed out.
+    pub fn without(&self, what: &str, keys: &[(&str, bool)]) -> Result<()> {
+        for (key, _) in keys.iter().filter(|(_, is_given)| *is_given) {
+            let message = format!("`{key}` has no meaning for {what}");
+            if self.fitted.is_none() {
+                return Err(self.fault(message).with_key(key));
+            }
+            self.note(message);
+        }
+        Ok(())
+    }
+
+    /// [`without`](Self::without) the keys that name a table's columns.
+    pub fn without_columns(&self, what: &str) -> Result<()> {
+        let SplitOptions { id, features, categorical, image, .. } = self.options;
+        let keys = [
+            ("id", id.is_some()),
+            ("features", features.is_some()),
+            ("categorical", categorical.is_some()),
+            ("group", self.group.is_some()),
+            ("image", image.is_some()),
+        ];
+        self.without(what, &keys)
+    }
+}
+
+pub(crate) fn read(reading: &Reading) -> Result<Source> {
+    let mut source =
+        if reading.path.is_dir() { folder::read(reading)? } else { read_file(reading)? };
+    if reading.fitted.is_some_and(|fitted| fitted.task.is_none()) {
+        source.targets = Targets::None;
+    }
+    let (key, message) = match (&source.targets, reading.task) {
+        (Targets::None, Some(_)) if !reading.targets_optional => (
+            "target",
+            "has no targets; name their column or array with `target`, or their file with `labels`, or give images a folder per class",
+        ),
+        (Targets::Labels(_), Some(Task::Regression | Task::Multilabel)) => {
+            ("task", "its targets are class names, so the task must be classification")
+        }
+        _ => return Ok(source),
+    };
+    Err(reading.fault(message).with_key(key))
+}
+
+/// The content tells the format; only safetensors, which has no signature, needs its extension.
+fn read_file(reading: &Reading) -> Result<Source> {
+    let bytes = Arc::new(Bytes::open(reading.path, reading.progress)?);
+    if let Some(array) = arrays::open(&bytes, "data") {
+        return arrays::read_single(array.map_err(|fault| reading.fault(fault))?, reading);
+    }
+    reading
+        .without("this format; use `target`", &[("labels", reading.options.labels.is_some())])?;
+    let extension = reading.path.extension().unwrap_or_default().to_ascii_lowercase();
+    match &bytes[..] {
+        _ if extension == "safetensors" => archive::read_safetensors(&bytes, reading),
+        [b'P', b'K', 3, 4, ..] | [b'P', b'K', 5, 6, ..] => archive::read_npz(&bytes, reading),
+        [b'P', b'A', b'R', b'1', 0..=0x1f, ..] => parquet::read(&bytes, reading),
+        [] => Err(reading.fault("is empty")),
+        _ if ["npy", "npz", "parquet"].iter().any(|binary| extension == *binary) => {
+            Err(reading.fault(format!("doesn't start as a .{} file does", extension.display())))
+        }
+        _ => {
+            let text = text::decode(&bytes, reading)?;
+            if jsonl::is_json(&text) || extension == "jsonl" || extension == "ndjson" {
+                jsonl::read(&text, reading)
+            } else {
+                csv::read(&text, reading)
+            }
+        }
+    }
+}
+
+/// Cuts `0..len` into a piece per core, and gives each piece's result in order, or the first error.
+pub(crate) fn on_threads<T: Send>(
+    len: usize,
+    work: impl Fn(Range<usize>) -> Result<T> + Sync,
+) -> Result<Vec<T>> {
+    const MOST_THREADS: usize = 8;
+    let count = thread::available_parallelism().map_or(1, usize::from).min(MOST_THREADS).min(len);
+    let piece = |number: usize| work(number * len / count..(number + 1) * len / count);
+    if count <= 1 {
+        return Ok(vec![work(0..len)?]);
+    }
+    thread::scope(|scope| {
+        let threads: Vec<_> = (0..count).map(|number| scope.spawn(move || piece(number))).collect();
+        threads
+            .into_iter()
+            .map(|thread| thread.join().unwrap_or_else(|e| panic::resume_unwind(e)))
+            .collect()
+    })
+}

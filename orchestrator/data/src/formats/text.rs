@@ -1,0 +1,71 @@
+//! From a text file's bytes to UTF-8 whose lines end in a line feed.
+
+use std::borrow::Cow;
+
+use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE, WINDOWS_1252};
+use memchr::{memchr, memchr_iter};
+
+use super::Reading;
+use crate::error::{DataError, Result, quoted};
+use crate::limits;
+
+pub(super) fn decode<'a>(bytes: &'a [u8], reading: &Reading) -> Result<Cow<'a, str>> {
+    if bytes.len() as u64 > limits::BYTES_IN_MEMORY {
+        let most = limits::BYTES_IN_MEMORY >> 30;
+        return Err(
+            reading.fault(format!("a text file may have {most} GiB; store larger data as NPY"))
+        );
+    }
+    let asked = reading.options.encoding.as_ref().map(|name| {
+        let plain = name.to_lowercase().replace("latin-1", "latin1").replace("utf-8-sig", "utf-8");
+        Encoding::for_label_no_replacement(plain.as_bytes()).ok_or_else(|| {
+            DataError::at_key("encoding", format!("unknown encoding {}", quoted(name)))
+        })
+    });
+    let (encoding, bytes) = match (Encoding::for_bom(bytes), asked.transpose()?, bytes) {
+        (Some((encoding, mark)), ..) => (Some(encoding), &bytes[mark..]),
+        (None, Some(encoding), _) => (Some(encoding), bytes),
+        (None, None, [1..=255, 0, 1..=255, 0, ..]) => (Some(UTF_16LE), bytes),
+        (None, None, [0, 1..=255, 0, 1..=255, ..]) => (Some(UTF_16BE), bytes),
+        (None, None, _) => (None, bytes),
+    };
+    let tried = encoding.unwrap_or(UTF_8);
+    let text = match tried.decode_without_bom_handling_and_without_replacement(bytes) {
+        Some(text) => text,
+        // Proper UTF-8 elsewhere in the file means that Windows-1252 would garble that part.
+        None if encoding.is_none() && !has_multibyte_utf8(bytes) && memchr(0, bytes).is_none() => {
+            reading.note("is not UTF-8, so it was read as Windows-1252; `encoding` says otherwise");
+            WINDOWS_1252.decode_without_bom_handling(bytes).0
+        }
+        None if encoding.is_none() && memchr(0, bytes).is_some() => {
+            return Err(reading.fault("is not text, nor Parquet, NPY, NPZ, safetensors or IDX"));
+        }
+        None => {
+            let lossy = tried.decode_without_bom_handling(bytes).0;
+            let line = line_at(&lossy, lossy.find(char::REPLACEMENT_CHARACTER).unwrap_or(0));
+            let message = format!(
+                "row {line} is not valid {}; save it as UTF-8, or set `encoding`",
+                tried.name()
+            );
+            return Err(reading.fault(message).with_key("encoding"));
+        }
+    };
+    if let Some(at) = memchr(0, text.as_bytes()) {
+        let line = line_at(&text, at);
+        return Err(
+            reading.fault(format!("row {line} has a zero byte: the file is damaged, or not text"))
+        );
+    }
+    let has_lone_return =
+        memchr_iter(b'\r', text.as_bytes()).any(|at| text.as_bytes().get(at + 1) != Some(&b'\n'));
+    Ok(if has_lone_return { text.replace("\r\n", "\n").replace('\r', "\n").into() } else { text })
+}
+
+fn has_multibyte_utf8(bytes: &[u8]) -> bool {
+    bytes.utf8_chunks().any(|chunk| !chunk.valid().is_ascii())
+}
+
+/// The line, from 1, that the byte at `offset` is on.
+pub(super) fn line_at(text: &str, offset: usize) -> usize {
+    1 + memchr_iter(b'\n', &text.as_bytes()[..offset]).count()
+}

@@ -1,0 +1,281 @@
+//! From `[data]` to splits that are ready to fetch from.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::{Arc, Mutex};
+
+use orchestrator_core::options::data::{Missing, SplitOptions};
+use orchestrator_vocabulary::{DataDescription, SampleId, Task, unknown_name};
+
+use crate::error::{DataError, Result, quoted, quoted_list};
+use crate::formats::{self, Reading};
+use crate::hold_out::{self, Share, Unit};
+use crate::source::{Rows, Source, Targets};
+use crate::vocabulary::Vocabulary;
+use crate::{Fitted, Split, TRAIN, limits, missing, settings};
+
+pub struct Request<'a> {
+    pub splits: &'a BTreeMap<String, SplitOptions>,
+    pub wanted: &'a [String],
+    /// What the losses that read `target` imply. With one, train must have targets.
+    pub implied_task: Option<Task>,
+    /// From a checkpoint. Train is then read only if it, or a fraction of it, is wanted.
+    pub fitted: Option<&'a Fitted>,
+    /// Lets a split other than train do without targets; its batches then have no `target`.
+    pub targets_optional: bool,
+    /// Called now and then during long reads, from any thread.
+    pub progress: &'a (dyn Fn() + Sync),
+}
+
+pub struct Data {
+    /// The wanted ones.
+    pub splits: BTreeMap<String, Arc<Split>>,
+    pub description: DataDescription,
+    pub fitted: Fitted,
+    /// The samples of each `fraction`, if train was read.
+    pub held_out: BTreeMap<String, Vec<SampleId>>,
+    /// What the user should know: rows dropped, a title skipped and so on.
+    pub notes: Vec<String>,
+}
+
+impl Data {
+    pub fn open(request: &Request) -> Result<Data, DataError> {
+        let mut opening = Opening { request, notes: Mutex::default() };
+        opening.check_settings()?;
+        let is_from_train =
+            |name: &&String| *name == TRAIN || request.splits[*name].fraction.is_some();
+        let (from_train, others): (Vec<_>, Vec<_>) = request.wanted.iter().partition(is_from_train);
+        let (mut splits, mut held_out) = (BTreeMap::new(), BTreeMap::new());
+        let mut add = |name: &str, source, rows, options, fitted: &Arc<Fitted>| {
+            let split = Split::new(name, source, rows, options, Arc::clone(fitted));
+            splits.insert(name.to_owned(), Arc::new(split.map_err(|error| error.in_split(name))?));
+            Ok::<_, DataError>(())
+        };
+
+        let fitted = match request.fitted.filter(|_| from_train.is_empty()) {
+            Some(fitted) => Arc::new(fitted.clone()),
+            None => {
+                let (source, parts, fitted) =
+                    opening.train().map_err(|error| error.in_split(TRAIN))?;
+                for (name, rows) in parts {
+                    if name != TRAIN {
+                        held_out.insert(
+                            name.to_owned(),
+                            rows.iter().map(|row| source.id(row)).collect(),
+                        );
+                    }
+                    if from_train.iter().any(|wanted| *wanted == name) {
+                        let missing = request.splits[TRAIN].missing;
+                        let options = SplitOptions { missing, ..request.splits[name].clone() };
+                        add(name, Arc::clone(&source), rows, options, &fitted)?;
+                    }
+                }
+                fitted
+            }
+        };
+        for (name, options) in request.splits {
+            settings::check_fixed(options, name == TRAIN, &fitted.settings)
+                .map_err(|e| e.in_split(name))?;
+        }
+        for name in others {
+            let (source, rows) =
+                opening.other(name, &fitted).map_err(|error| error.in_split(name))?;
+            add(name, Arc::new(source), rows, request.splits[name].clone(), &fitted)?;
+        }
+        let notes = opening.notes.into_inner().unwrap_or_default();
+        Ok(Data {
+            splits,
+            description: fitted.description(),
+            fitted: Fitted::clone(&fitted),
+            held_out,
+            notes,
+        })
+    }
+}
+
+struct Opening<'a> {
+    request: &'a Request<'a>,
+    notes: Mutex<Vec<String>>,
+}
+
+/// The rows of train and of each fraction.
+type Parts<'a> = Vec<(&'a str, Rows)>;
+
+impl<'a> Opening<'a> {
+    fn fractions(&self) -> impl Iterator<Item = (&'a String, &'a SplitOptions)> + use<'a> {
+        self.request.splits.iter().filter(|(_, options)| options.fraction.is_some())
+    }
+
+    fn check_settings(&mut self) -> Result<()> {
+        let Request { splits, wanted, fitted, .. } = self.request;
+        if let Some(name) = wanted.iter().find(|name| !splits.contains_key(*name)) {
+            return Err(DataError::new(unknown_name(
+                "split",
+                name,
+                &splits.keys().collect::<Vec<_>>(),
+            )));
+        }
+        for (name, options) in *splits {
+            options.validate().map_err(|invalid| {
+                let key = Some(invalid.key.clone()).filter(|key| !key.is_empty());
+                DataError { split: Some(name.clone()), key, message: invalid.to_string() }
+            })?;
+        }
+        let Some(train) = splits.get(TRAIN) else { return Ok(()) };
+        if train.fraction.is_some() {
+            let message = "train can't be a fraction of itself; `limit` keeps its first samples";
+            return Err(DataError::at_key("fraction", message).in_split(TRAIN));
+        }
+        if let Some(fitted) = fitted {
+            settings::check_fixed(train, true, &fitted.settings).map_err(|e| e.in_split(TRAIN))?;
+        }
+        for (name, options) in self.fractions() {
+            let unused = settings::unused_by_fraction(options, train);
+            if unused.iter().any(|key| key == "path") {
+                let message = "a split has a `path` or is a `fraction` of train, not both";
+                return Err(DataError::at_key("fraction", message).in_split(name));
+            }
+            if let (false, Ok(notes)) = (unused.is_empty(), self.notes.get_mut()) {
+                notes.push(format!(
+                    "data.{name} is read as part of train, so it follows train in {}",
+                    quoted_list(&unused)
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    fn reading<'r>(
+        &'r self,
+        options: &'r SplitOptions,
+        fitted: Option<&'r Fitted>,
+    ) -> Result<Reading<'r>> {
+        let task = fitted.map_or(options.task.or(self.request.implied_task), |fitted| fitted.task);
+        if options.task.is_some() && options.task != task {
+            return Err(DataError::at_key(
+                "task",
+                "`task` differs from the one that the model is trained for",
+            ));
+        }
+        Ok(Reading {
+            path: options
+                .path
+                .as_deref()
+                .ok_or_else(|| DataError::new("the split has no `path`"))?,
+            options,
+            fitted,
+            task,
+            group: None,
+            targets_optional: false,
+            progress: self.request.progress,
+            notes: &self.notes,
+        })
+    }
+
+    fn train(&self) -> Result<(Arc<Source>, Parts<'a>, Arc<Fitted>)> {
+        let Request { splits, fitted, .. } = *self.request;
+        let options =
+            splits.get(TRAIN).ok_or_else(|| DataError::new("`[data]` needs a `train` split"))?;
+        let reading = Reading { group: self.group(options)?, ..self.reading(options, fitted)? };
+        let source = formats::read(&reading)?;
+        let usable = missing::usable_rows(&source, &reading)?;
+        let classes = match (&source.targets, fitted) {
+            (_, Some(fitted)) => fitted.classes.clone(),
+            (Targets::Labels(labels), None) => {
+                Vocabulary::fit(labels, &usable, &source.origin, limits::CLASSES)?
+            }
+            _ => Vocabulary::default(),
+        };
+        if let Some(oddity) = classes.oddity() {
+            reading.note(format!("among the classes, {oddity}"));
+        }
+        let parts = self.divide(&source, &usable, &classes)?;
+        let fitted = match (fitted, parts.last()) {
+            (Some(fitted), _) => {
+                fitted.decoding.check(&source, &usable, &reading)?;
+                fitted.clone()
+            }
+            (None, train) => {
+                let needs_means = splits.values().any(|options| options.missing == Missing::Mean);
+                let train = train.map_or(&usable, |part| &part.1);
+                Fitted::learn(&source, &usable, train, classes, needs_means, &reading)?
+            }
+        };
+        Ok((Arc::new(source), parts, Arc::new(fitted)))
+    }
+
+    fn other(&self, name: &str, fitted: &Fitted) -> Result<(Source, Rows)> {
+        let options = &self.request.splits[name];
+        let targets_optional = self.request.targets_optional;
+        let reading = Reading { targets_optional, ..self.reading(options, Some(fitted))? };
+        let source = formats::read(&reading)?;
+        let rows = missing::usable_rows(&source, &reading)?.limited(options.limit);
+        fitted.decoding.check(&source, &rows, &reading)?;
+        Ok((source, rows))
+    }
+
+    fn group(&self, train: &'a SplitOptions) -> Result<Option<&'a str>> {
+        let mut group = train.group.as_deref();
+        for (name, options) in self.fractions() {
+            match (group, options.group.as_deref()) {
+                (Some(one), Some(other)) if one != other => {
+                    let message = format!("train is already grouped by {}", quoted(one));
+                    return Err(DataError::at_key("group", message).in_split(name));
+                }
+                (_, own) => group = group.or(own),
+            }
+        }
+        Ok(group)
+    }
+
+    /// Train comes last. A limit applies afterwards, so that it moves no sample between splits.
+    fn divide(&self, source: &Source, usable: &Rows, classes: &Vocabulary) -> Result<Parts<'a>> {
+        let limit_of = |name: &str| self.request.splits[name].limit;
+        let shares = self.fractions().filter_map(|(name, options)| {
+            Some(Share { name, fraction: options.fraction?, seed: options.split_seed })
+        });
+        let shares: Vec<_> = shares.collect();
+        if shares.is_empty() {
+            return Ok(vec![(TRAIN, usable.clone().limited(limit_of(TRAIN)))]);
+        }
+        let strata = match &source.targets {
+            Targets::Labels(labels) if labels.shape.is_empty() => {
+                Some((labels, classes.number(labels, usable, &source.origin)?))
+            }
+            _ => None,
+        };
+        let class_of =
+            |row| strata.as_ref().map_or(0, |(labels, numbers)| numbers[labels.code(row)] as u32);
+        let owners = match &source.groups {
+            None => {
+                let unit =
+                    |index: u32| Unit { class: class_of(usable.get(index as usize)), size: 1 };
+                hold_out::assign(usable.len(), &unit, &shares)?
+            }
+            Some(groups) => {
+                let (mut units, mut unit_by_name) = (Vec::new(), HashMap::new());
+                let unit_of = |row| {
+                    let name = groups.distinct[groups.code(row)].name(true);
+                    let unit = *unit_by_name.entry(name).or_insert_with(|| {
+                        units.push(Unit { class: class_of(row), size: 0 });
+                        units.len() - 1
+                    });
+                    units[unit].size += 1;
+                    unit
+                };
+                let members: Vec<_> = usable.iter().map(unit_of).collect();
+                let owners =
+                    hold_out::assign(units.len(), &|index| units[index as usize], &shares)?;
+                members.iter().map(|&unit| owners[unit]).collect()
+            }
+        };
+        let rows_of = |owner| {
+            let owned = usable.iter().zip(&owners).filter(|(_, its)| **its == owner);
+            Rows::Listed(owned.map(|(row, _)| row as u32).collect())
+        };
+        let names = shares.iter().map(|share| share.name).chain([TRAIN]);
+        Ok(names
+            .zip(0..=u8::MAX)
+            .map(|(name, owner)| (name, rows_of(owner).limited(limit_of(name))))
+            .collect())
+    }
+}

@@ -1,0 +1,65 @@
+//! Settings that only `train` decides, so that another split's are never ignored in silence.
+
+use orchestrator_core::options::data::SplitOptions;
+use serde_json::{Map, Value};
+
+use crate::error::{DataError, Result};
+
+pub(crate) type Settings = Map<String, Value>;
+
+/// They shape what the model sees, which must be the same in every split.
+const FIXED_BY_TRAIN: &[&str] = &[
+    "features",
+    "categorical",
+    "normalize",
+    "normalize_target",
+    "shape",
+    "resize",
+    "crop",
+    "channels",
+];
+/// All that a fraction decides for itself: it is otherwise read as part of train.
+const OF_A_FRACTION: &[&str] =
+    &["fraction", "split_seed", "group", "limit", "flip", "crop_padding"];
+
+/// The keys that aren't at their defaults.
+fn given(options: &SplitOptions) -> Settings {
+    let all = |options: &SplitOptions| match serde_json::to_value(options) {
+        Ok(Value::Object(settings)) => settings,
+        _ => Settings::new(),
+    };
+    let defaults = all(&SplitOptions::default());
+    all(options).into_iter().filter(|(key, value)| defaults.get(key) != Some(value)).collect()
+}
+
+pub(crate) fn fixed_by_train(options: &SplitOptions) -> Settings {
+    given(options).into_iter().filter(|(key, _)| FIXED_BY_TRAIN.contains(&key.as_str())).collect()
+}
+
+/// Another split may leave such a key out, and follows train; train itself may change none.
+pub(crate) fn check_fixed(
+    options: &SplitOptions,
+    is_train: bool,
+    trained: &Settings,
+) -> Result<()> {
+    let own = fixed_by_train(options);
+    let differs =
+        |key: &str| own.get(key) != trained.get(key) && (is_train || own.contains_key(key));
+    let Some(key) = FIXED_BY_TRAIN.iter().find(|key| differs(key)) else { return Ok(()) };
+    let was = trained.get(*key).map_or("its default".into(), Value::to_string);
+    let message =
+        format!("`{key}` is fixed by the training split, and the model is trained with {was}");
+    Err(DataError::at_key(key, message))
+}
+
+/// The keys that a fraction sets in vain.
+pub(crate) fn unused_by_fraction(options: &SplitOptions, train: &SplitOptions) -> Vec<String> {
+    let train = given(train);
+    let is_unused =
+        |key: &str, value: &Value| !OF_A_FRACTION.contains(&key) && train.get(key) != Some(value);
+    given(options)
+        .into_iter()
+        .filter(|(key, value)| is_unused(key, value))
+        .map(|(key, _)| key)
+        .collect()
+}

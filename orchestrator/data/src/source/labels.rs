@@ -1,0 +1,184 @@
+//! Values that name something: classes, categories and groups.
+
+use std::collections::{BTreeSet, HashMap};
+
+use unicode_normalization::UnicodeNormalization;
+
+use super::{Numbers, Rows};
+use crate::limits;
+
+pub(crate) struct Label {
+    /// Empty for a missing value.
+    pub text: String,
+    /// If it reads as a number: its value, and the one way to spell that.
+    pub number: Option<(f64, String)>,
+}
+
+impl Label {
+    pub fn new(text: &str, number: Option<f64>) -> Self {
+        let is_truth = text.eq_ignore_ascii_case("true") || text.eq_ignore_ascii_case("false");
+        let number = number.filter(|number| number.is_finite()).map(|number| {
+            // Long integers stay apart, though they share a float. Adding zero turns -0 into 0.
+            let spelling =
+                text.parse::<i128>().map_or_else(|_| (number + 0.0).to_string(), |n| n.to_string());
+            (number + 0.0, spelling)
+        });
+        // macOS stores accents apart from their letters.
+        Self { text: if is_truth { text.to_lowercase() } else { text.nfc().collect() }, number }
+    }
+
+    pub fn is_missing(&self) -> bool {
+        self.text.is_empty()
+    }
+
+    pub fn name(&self, as_number: bool) -> &str {
+        self.number.as_ref().filter(|_| as_number).map_or(&self.text, |number| &number.1)
+    }
+}
+
+/// A column of labels. A code is a position in `distinct`.
+pub(crate) struct Labels {
+    pub column: String,
+    pub distinct: Vec<Label>,
+    /// Of one sample: empty, except for masks and the like.
+    pub shape: Vec<usize>,
+    codes: Codes,
+}
+
+enum Codes {
+    Listed(Vec<u32>),
+    /// Left in the file, beside the sorted bits of the distinct values.
+    InArray(Box<Numbers>, Vec<u64>),
+}
+
+impl Labels {
+    /// Nothing if there are too many different values for them to be labels.
+    pub fn in_array(numbers: &Numbers, tick: &dyn Fn(usize)) -> Option<Self> {
+        let (mut seen, mut previous) = (BTreeSet::new(), None);
+        for row in 0..numbers.len {
+            tick(row);
+            for bits in (0..numbers.width()).map(|index| numbers.bits(row, index)) {
+                if previous.replace(bits) != Some(bits)
+                    && seen.insert(bits)
+                    && seen.len() > limits::CLASSES
+                {
+                    return None;
+                }
+            }
+        }
+        let label = |&bits: &u64| match (
+            numbers.kind,
+            numbers.kind.integer(bits),
+            numbers.kind.float(bits),
+        ) {
+            (super::Kind::Bool, ..) => Label::new(if bits == 0 { "false" } else { "true" }, None),
+            (_, Some(integer), value) => Label::new(&integer.to_string(), Some(value)),
+            (_, None, value) if !value.is_finite() => Label::new("", None),
+            (_, None, value) => Label::new(&value.to_string(), Some(value)),
+        };
+        Some(Self {
+            column: numbers.names[0].clone(),
+            distinct: seen.iter().map(label).collect(),
+            shape: if numbers.width() == 1 { Vec::new() } else { numbers.shape.clone() },
+            codes: Codes::InArray(Box::new(numbers.clone()), seen.into_iter().collect()),
+        })
+    }
+
+    pub fn code(&self, row: usize) -> usize {
+        self.code_at(row, 0)
+    }
+
+    pub fn codes(&self, row: usize) -> impl Iterator<Item = usize> {
+        (0..self.shape.iter().product()).map(move |index| self.code_at(row, index))
+    }
+
+    fn code_at(&self, row: usize, index: usize) -> usize {
+        match &self.codes {
+            Codes::Listed(codes) => codes[row] as usize,
+            Codes::InArray(numbers, distinct) => distinct
+                .binary_search(&numbers.bits(row, index))
+                .expect("the file of labels was rewritten during the run"),
+        }
+    }
+
+    /// For each code, the first of `rows` that has it.
+    pub fn first_rows(&self, rows: &Rows) -> Vec<Option<usize>> {
+        let (mut firsts, mut unseen) = (vec![None; self.distinct.len()], self.distinct.len());
+        for row in rows.iter() {
+            for code in self.codes(row) {
+                if firsts[code].is_none() {
+                    firsts[code] = Some(row);
+                    unseen -= 1;
+                }
+            }
+            if unseen == 0 {
+                break;
+            }
+        }
+        firsts
+    }
+
+    /// A negative number in a mask is no class: it reaches the loss as it is, for `ignore_index`.
+    pub fn ignored(&self, label: &Label) -> Option<i64> {
+        let value = label.number.as_ref()?.0;
+        (!self.shape.is_empty() && value < 0.0).then_some(value as i64)
+    }
+
+    /// Whether all are numbers and some have a fractional part, which classes rarely do.
+    pub fn look_continuous(&self) -> bool {
+        let present = || self.distinct.iter().filter(|label| !label.is_missing());
+        present().all(|label| label.number.is_some())
+            && present()
+                .any(|label| label.number.as_ref().is_some_and(|number| number.0.fract() != 0.0))
+    }
+}
+
+/// Builds a column of labels from texts.
+#[derive(Clone, Default)]
+pub(crate) struct Interner {
+    known: HashMap<String, u32>,
+    codes: Vec<u32>,
+}
+
+impl Interner {
+    fn intern(&mut self, text: &str) -> u32 {
+        self.known.get(text).copied().unwrap_or_else(|| {
+            let code = self.known.len() as u32;
+            self.known.insert(text.to_owned(), code);
+            code
+        })
+    }
+
+    pub fn push(&mut self, text: &str) {
+        let code = self.intern(text);
+        self.codes.push(code);
+    }
+
+    fn texts(&self) -> Vec<&str> {
+        let mut texts = vec![""; self.known.len()];
+        self.known.iter().for_each(|(text, &code)| texts[code as usize] = text);
+        texts
+    }
+
+    pub fn append(&mut self, other: &Self) {
+        let recoded: Vec<_> = other.texts().into_iter().map(|text| self.intern(text)).collect();
+        self.codes.extend(other.codes.iter().map(|&code| recoded[code as usize]));
+    }
+
+    pub fn finish(self, column: &str, label: impl Fn(&str) -> Label) -> Labels {
+        let distinct = self.texts().into_iter().map(label).collect();
+        Labels {
+            column: column.to_owned(),
+            distinct,
+            shape: Vec::new(),
+            codes: Codes::Listed(self.codes),
+        }
+    }
+
+    /// For texts in which only an empty one is missing, and numbers are written the plain way.
+    pub fn plain<S: AsRef<str>>(column: &str, texts: impl Iterator<Item = S>) -> Labels {
+        let mut interner = Self::default();
+        texts.for_each(|text| interner.push(text.as_ref().trim()));
+        interner.finish(column, |text| Label::new(text, text.parse().ok()))
+    }
+}

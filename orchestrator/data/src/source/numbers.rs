@@ -1,0 +1,250 @@
+//! An array of any numeric type, read a sample at a time as `f32`.
+
+use std::sync::Arc;
+
+use half::{bf16, f16};
+
+use super::Bytes;
+use crate::limits;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Kind {
+    Bool,
+    U8,
+    U16,
+    U32,
+    U64,
+    I8,
+    I16,
+    I32,
+    I64,
+    F16,
+    Bf16,
+    F32,
+    F64,
+}
+
+impl Kind {
+    pub fn size(self) -> usize {
+        match self {
+            Self::Bool | Self::U8 | Self::I8 => 1,
+            Self::U16 | Self::I16 | Self::F16 | Self::Bf16 => 2,
+            Self::U32 | Self::I32 | Self::F32 => 4,
+            Self::U64 | Self::I64 | Self::F64 => 8,
+        }
+    }
+
+    /// The value of an element's bits, unless it is a float.
+    pub fn integer(self, bits: u64) -> Option<i128> {
+        let unused = 64 - 8 * self.size();
+        match self {
+            Self::Bool | Self::U8 | Self::U16 | Self::U32 | Self::U64 => Some(bits.into()),
+            Self::I8 | Self::I16 | Self::I32 | Self::I64 => {
+                Some((((bits << unused) as i64) >> unused).into())
+            }
+            Self::F16 | Self::Bf16 | Self::F32 | Self::F64 => None,
+        }
+    }
+
+    pub fn float(self, bits: u64) -> f64 {
+        match self {
+            Self::F16 => f16::from_bits(bits as u16).to_f64(),
+            Self::Bf16 => bf16::from_bits(bits as u16).to_f64(),
+            Self::F32 => f32::from_bits(bits as u32).into(),
+            Self::F64 => f64::from_bits(bits),
+            Self::U64 => bits as f64,
+            _ => self.integer(bits).unwrap_or_default() as i64 as f64,
+        }
+    }
+}
+
+/// What a file's header says of an array.
+pub(crate) struct Stored {
+    pub kind: Kind,
+    pub big_endian: bool,
+    pub column_major: bool,
+    /// Its first size counts the samples.
+    pub shape: Vec<u64>,
+}
+
+#[derive(Clone)]
+pub(crate) struct Numbers {
+    bytes: Arc<Bytes>,
+    start: usize,
+    pub kind: Kind,
+    big_endian: bool,
+    pub len: usize,
+    /// Of one sample.
+    pub shape: Vec<usize>,
+    width: usize,
+    /// In elements, from one sample to the next.
+    stride: usize,
+    /// Where each value is from its sample's start, unless they simply follow one another.
+    offsets: Option<Vec<usize>>,
+    /// Whether these are 8-bit images, which are scaled to [0, 1].
+    pub is_pixels: bool,
+    /// The array's name, or each column's.
+    pub names: Vec<String>,
+}
+
+impl Numbers {
+    /// A view of `bytes[range]`, which must be exactly as long as the header says.
+    pub fn view(
+        bytes: Arc<Bytes>,
+        range: std::ops::Range<usize>,
+        stored: &Stored,
+        name: &str,
+    ) -> Result<Self, String> {
+        let Stored { kind, big_endian, column_major, shape: whole } = stored;
+        let Some((&len, shape)) = whole.split_first() else {
+            return Err("holds a single value, not an array of samples".into());
+        };
+        let shape: Vec<_> = shape.iter().map(|&size| size as usize).collect();
+        let Some(width) = limits::values_in(&shape).filter(|_| len <= limits::SAMPLES) else {
+            let (samples, values) = (limits::SAMPLES, limits::VALUES_PER_SAMPLE);
+            return Err(format!(
+                "the header claims a shape of {whole:?}; the limits are {samples} samples of {values} values"
+            ));
+        };
+        let len = len as usize;
+        let (needs, has) = (len * width * kind.size(), range.len());
+        if needs != has {
+            let verdict = if has < needs { "is truncated" } else { "has bytes to spare" };
+            return Err(format!(
+                "the array {verdict}: its shape {whole:?} takes {needs} bytes, and there are {has}"
+            ));
+        }
+        if needs == 0 {
+            return Err(format!("the array is empty: its shape is {whole:?}"));
+        }
+        let offsets = (*column_major && width > 1).then(|| {
+            let (mut offsets, mut stride) = (vec![0], len);
+            for &size in &shape {
+                offsets = offsets
+                    .iter()
+                    .flat_map(|outer| (0..size).map(move |i| outer + i * stride))
+                    .collect();
+                stride *= size;
+            }
+            offsets
+        });
+        let stride = if *column_major { 1 } else { width };
+        let (kind, big_endian, names) = (*kind, *big_endian, vec![name.to_owned()]);
+        Ok(Self {
+            bytes,
+            start: range.start,
+            kind,
+            big_endian,
+            len,
+            shape,
+            width,
+            stride,
+            offsets,
+            is_pixels: false,
+            names,
+        })
+    }
+
+    pub fn table(values: Vec<f32>, len: usize, names: Vec<String>) -> Self {
+        let (bytes, width) = (Arc::new(Bytes::Floats(values)), names.len());
+        let (kind, shape) = (Kind::F32, vec![width]);
+        Self {
+            bytes,
+            start: 0,
+            kind,
+            big_endian: false,
+            len,
+            shape,
+            width,
+            stride: width,
+            offsets: None,
+            is_pixels: false,
+            names,
+        }
+    }
+
+    /// Makes samples of `[height, width, channels]` read as `[channels, height, width]`.
+    pub fn move_channels_first(&mut self) {
+        let channels = self.shape[self.shape.len() - 1];
+        let moved = (0..channels).flat_map(|channel| (channel..self.width).step_by(channels));
+        self.offsets = Some(moved.map(|index| self.offset(index)).collect());
+        self.shape.rotate_right(1);
+    }
+
+    pub fn width(&self) -> usize {
+        self.width
+    }
+
+    pub fn is_float(&self) -> bool {
+        self.kind.integer(0).is_none()
+    }
+
+    pub fn is_table(&self) -> bool {
+        matches!(*self.bytes, Bytes::Floats(_))
+    }
+
+    /// The name of a sample's value, for messages.
+    pub fn column(&self, index: usize) -> String {
+        if self.names.len() == self.width {
+            self.names[index].clone()
+        } else {
+            format!("{}[{index}]", self.names[0])
+        }
+    }
+
+    fn offset(&self, index: usize) -> usize {
+        self.offsets.as_ref().map_or(index, |offsets| offsets[index])
+    }
+
+    /// One element as it is stored, whatever its kind.
+    pub fn bits(&self, row: usize, index: usize) -> u64 {
+        let size = self.kind.size();
+        let element =
+            &self.bytes[self.start + (row * self.stride + self.offset(index)) * size..][..size];
+        let push = |bits: u64, byte: &u8| (bits << 8) | u64::from(*byte);
+        if self.big_endian {
+            element.iter().fold(0, push)
+        } else {
+            element.iter().rev().fold(0, push)
+        }
+    }
+
+    /// Replaces `out` with a sample's values.
+    pub fn read(&self, row: usize, out: &mut Vec<f32>) {
+        out.resize(self.width, 0.0);
+        let bytes = &self.bytes[self.start + row * self.stride * self.kind.size()..];
+        let divisor = if self.is_pixels { 255.0 } else { 1.0 };
+        match (self.kind, self.big_endian, &self.offsets) {
+            (Kind::F32, false, None) => {
+                bytemuck::cast_slice_mut(out).copy_from_slice(&bytes[..4 * self.width])
+            }
+            (Kind::F32, false, _) => self.convert(bytes, out, f32::from_le_bytes),
+            (Kind::F64, false, _) => {
+                self.convert(bytes, out, |bytes| f64::from_le_bytes(bytes) as f32)
+            }
+            (Kind::I64, false, _) => {
+                self.convert(bytes, out, |bytes| i64::from_le_bytes(bytes) as f32)
+            }
+            (Kind::U8, ..) => self.convert(bytes, out, |[byte]| f32::from(byte) / divisor),
+            (kind, ..) => out
+                .iter_mut()
+                .zip(0..)
+                .for_each(|(out, i)| *out = kind.float(self.bits(row, i)) as f32),
+        }
+    }
+
+    fn convert<const SIZE: usize>(
+        &self,
+        bytes: &[u8],
+        out: &mut [f32],
+        value: impl Fn([u8; SIZE]) -> f32,
+    ) {
+        let (elements, _) = bytes.as_chunks::<SIZE>();
+        match &self.offsets {
+            None => out.iter_mut().zip(elements).for_each(|(out, &element)| *out = value(element)),
+            Some(offsets) => {
+                out.iter_mut().zip(offsets).for_each(|(out, &at)| *out = value(elements[at]))
+            }
+        }
+    }
+}

@@ -1,0 +1,84 @@
+//! Means and standard deviations of the training samples.
+
+use serde::{Deserialize, Serialize};
+
+/// One entry for each equal part of a sample: a column, or a channel.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Statistics {
+    pub mean: Vec<f64>,
+    /// Of the population, as in scikit-learn; 1 for a part that never varies.
+    pub std: Vec<f64>,
+}
+
+impl Statistics {
+    pub fn standardize(&self, sample: &mut [f32]) {
+        let scaled = |value: f32, mean: f64, std: f64| ((f64::from(value) - mean) / std) as f32;
+        let parts = self.mean.iter().zip(&self.std);
+        if sample.len() == self.mean.len() {
+            sample.iter_mut().zip(parts).for_each(|(x, (&mean, &std))| *x = scaled(*x, mean, std));
+        } else {
+            for (part, (&mean, &std)) in
+                sample.chunks_mut(sample.len() / self.mean.len()).zip(parts)
+            {
+                part.iter_mut().for_each(|x| *x = scaled(*x, mean, std));
+            }
+        }
+    }
+}
+
+/// Sums of the differences from a part's first value, so that a large offset costs no precision.
+#[derive(Clone, Copy, Default)]
+struct Sums {
+    first: f64,
+    count: u64,
+    sum: f64,
+    squares: f64,
+}
+
+pub(crate) struct Moments {
+    parts: Vec<Sums>,
+    per_part: usize,
+    samples: u64,
+}
+
+impl Moments {
+    pub fn new(parts: usize, width: usize) -> Self {
+        Self {
+            parts: vec![Sums::default(); parts],
+            per_part: (width / parts.max(1)).max(1),
+            samples: 0,
+        }
+    }
+
+    pub fn add(&mut self, sample: &[f32]) {
+        self.samples += 1;
+        for (sums, part) in self.parts.iter_mut().zip(sample.chunks(self.per_part)) {
+            for &value in part {
+                if value.is_finite() {
+                    if sums.count == 0 {
+                        sums.first = value.into();
+                    }
+                    let difference = f64::from(value) - sums.first;
+                    sums.count += 1;
+                    sums.sum += difference;
+                    sums.squares += difference * difference;
+                }
+            }
+        }
+    }
+
+    /// Missing values count as the mean that fills them. Fails with a part that has no value.
+    pub fn finish(self) -> Result<Statistics, usize> {
+        if let Some(empty) = self.parts.iter().position(|sums| sums.count == 0) {
+            return Err(empty);
+        }
+        let values = self.samples as f64 * self.per_part as f64;
+        let describe = |sums: &Sums| {
+            let offset = sums.sum / sums.count as f64;
+            let variance = (sums.squares - offset * sums.sum) / values;
+            (sums.first + offset, if variance > 0.0 { variance.sqrt() } else { 1.0 })
+        };
+        let (mean, std) = self.parts.iter().map(describe).unzip();
+        Ok(Statistics { mean, std })
+    }
+}

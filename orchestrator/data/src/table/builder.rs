@@ -1,0 +1,311 @@
+//! Collecting a table's rows into a source.
+
+use std::fs;
+use std::path::Path;
+
+use orchestrator_vocabulary::Task;
+
+use super::number::{self, Marks};
+use super::{Cell, Header, Plan};
+use crate::error::{DataError, Result, quoted};
+use crate::formats::Reading;
+use crate::limits;
+use crate::source::{
+    ImageFiles, Inputs, Interner, Label, Labels, Numbers, Origin, Source, Targets, Texts,
+};
+
+const MISSING_VALUES: &[&str] = &["NA", "N/A", "NaN", "null", "#N/A", "<NA>", "?"];
+const TOTALS: &[&str] = &["total", "totals", "grand total", "sum"];
+
+pub(crate) struct Builder<'a> {
+    header: &'a Header,
+    plan: &'a Plan,
+    reading: &'a Reading<'a>,
+    delimiter: Option<u8>,
+    /// The entries of `missing_values` that are numbers.
+    missing_numbers: Vec<f64>,
+    origin: Origin,
+    len: usize,
+    marks: Marks,
+    /// Missing values are NaN.
+    features: Vec<f32>,
+    targets: Vec<f32>,
+    /// The categorical columns, then the group, then the class: those that the plan has.
+    labels: Vec<(usize, Interner)>,
+    has_classes: bool,
+    ids: Texts,
+    images: Texts,
+}
+
+impl<'a> Builder<'a> {
+    pub fn new(
+        header: &'a Header,
+        plan: &'a Plan,
+        delimiter: Option<u8>,
+        reading: &'a Reading,
+    ) -> Self {
+        let has_classes =
+            plan.targets.len() == 1 && matches!(reading.task, None | Some(Task::Classification));
+        let labels = plan
+            .categorical
+            .iter()
+            .chain(&plan.group)
+            .chain(plan.targets.first().filter(|_| has_classes));
+        let missing_values = reading.options.missing_values.iter().flatten();
+        Self {
+            header,
+            plan,
+            reading,
+            delimiter,
+            missing_numbers: missing_values.filter_map(|text| text.parse().ok()).collect(),
+            origin: Origin { path: reading.path.into(), lines: Vec::new() },
+            len: 0,
+            marks: Marks::default(),
+            features: Vec::new(),
+            targets: Vec::new(),
+            labels: labels.map(|&column| (column, Interner::default())).collect(),
+            has_classes,
+            ids: Texts::default(),
+            images: Texts::default(),
+        }
+    }
+
+    /// Adds a row, asking for the cells that the plan uses.
+    pub fn push<'c>(
+        &mut self,
+        line: Option<usize>,
+        cell: impl Fn(usize) -> Cell<'c>,
+    ) -> Result<()> {
+        let plan = self.plan;
+        self.reading.tick(self.len);
+        self.check_size()?;
+        self.origin.lines.extend(line.map(|line| u32::try_from(line).unwrap_or(u32::MAX)));
+        for &column in &plan.numbers {
+            let value = self.number(cell(column), column)?;
+            self.features.push(value);
+        }
+        for &column in if self.has_classes { &[][..] } else { &plan.targets } {
+            let value = self.number(cell(column), column)?;
+            self.targets.push(value);
+        }
+        for (column, labels) in &mut self.labels {
+            labels.push(&cell(*column).text());
+        }
+        for (column, texts) in [(plan.id, &mut self.ids), (plan.image, &mut self.images)] {
+            let Some(column) = column else { continue };
+            match cell(column).text() {
+                text if text.is_empty() => {
+                    let name = &self.header.names[column];
+                    return Err(self.origin.fault(self.len, name, "the cell is empty"));
+                }
+                text => texts.push(&text),
+            }
+        }
+        if let Some(&column) = plan.nameless.iter().find(|&&column| !cell(column).text().is_empty())
+        {
+            let (row, number) = (self.origin.row(self.len), column + 1);
+            return Err(self
+                .reading
+                .fault(format!("{row} has a value in column {number}, which has no name")));
+        }
+        self.len += 1;
+        Ok(())
+    }
+
+    fn check_size(&self) -> Result<()> {
+        let values =
+            self.len * (self.plan.numbers.len() + self.plan.targets.len() + self.labels.len() + 1);
+        if values as u64 * 4 <= limits::BYTES_IN_MEMORY {
+            return Ok(());
+        }
+        let most = limits::BYTES_IN_MEMORY >> 30;
+        Err(self
+            .reading
+            .fault(format!("a table may take {most} GiB in memory; store larger data as NPY")))
+    }
+
+    fn fault(&self, row: usize, column: usize, message: impl std::fmt::Display) -> DataError {
+        self.origin.fault(row, &self.header.names[column], message)
+    }
+
+    fn is_missing(&self, text: &str) -> bool {
+        text.is_empty()
+            || match &self.reading.options.missing_values {
+                Some(marks) => marks.iter().any(|mark| mark.eq_ignore_ascii_case(text)),
+                None => MISSING_VALUES.iter().any(|mark| mark.eq_ignore_ascii_case(text)),
+            }
+    }
+
+    #[inline]
+    fn number(&mut self, cell: Cell, column: usize) -> Result<f32> {
+        let value = match cell {
+            Cell::Empty => f64::NAN,
+            Cell::Integer(value) => value as f64,
+            Cell::Float(value) => value,
+            Cell::Text(text) => match text.parse() {
+                Ok(value) if self.point_is_decimal() || !text.as_bytes().contains(&b'.') => value,
+                _ => self.unusual_number(text.trim(), column)?,
+            },
+        };
+        Ok(if self.missing_numbers.contains(&value) { f32::NAN } else { value as f32 })
+    }
+
+    fn point_is_decimal(&self) -> bool {
+        match self.reading.options.decimal {
+            Some(mark) => mark == '.',
+            None => self.marks.point.as_ref().is_some_and(|point| point.is_sure),
+        }
+    }
+
+    fn unusual_number(&mut self, text: &str, column: usize) -> Result<f64> {
+        if let Some((value, mark)) = number::parse(text, self.reading.options.decimal) {
+            mark.inspect(|&mark| self.marks.see(mark, self.len, column, text));
+            return Ok(value);
+        }
+        if self.is_missing(text) {
+            return Ok(f64::NAN);
+        }
+        if let Some(value) =
+            ["false", "true"].iter().position(|truth| truth.eq_ignore_ascii_case(text))
+        {
+            return Ok(value as f64);
+        }
+        let advice = if self.plan.targets.contains(&column) {
+            r#"if the targets are classes, the task must be "classification""#
+        } else {
+            "if the column holds text, name it in `categorical` or as `id`, or leave it out of `features`"
+        };
+        Err(self.fault(self.len, column, format!("{} is not a number; {advice}", quoted(text))))
+    }
+
+    /// Joins the builders of two consecutive parts of a file.
+    pub fn followed_by(mut self, later: Self) -> Self {
+        self.marks.append(later.marks, self.len);
+        self.len += later.len;
+        self.origin.lines.extend(later.origin.lines);
+        self.features.extend(later.features);
+        self.targets.extend(later.targets);
+        self.labels
+            .iter_mut()
+            .zip(&later.labels)
+            .for_each(|(labels, later)| labels.1.append(&later.1));
+        self.ids.append(&later.ids);
+        self.images.append(&later.images);
+        self
+    }
+
+    pub fn finish(mut self) -> Result<Source> {
+        self.check_whole()?;
+        let labels = std::mem::take(&mut self.labels).into_iter();
+        let labels = labels.map(|(column, texts)| {
+            texts.finish(&self.header.names[column], |text| self.label(text))
+        });
+        let mut labels: Vec<_> = labels.collect();
+        let classes = labels.pop_if(|_| self.has_classes);
+        let groups = labels.pop_if(|_| self.plan.group.is_some());
+        let targets = self.targets(classes)?;
+        let inputs = match self.plan.image {
+            Some(column) => Inputs::Images(self.image_files(column)?),
+            None => {
+                let names = self.names(&self.plan.numbers);
+                Inputs::Numbers(Numbers::table(self.features, self.len, names))
+            }
+        };
+        let ids = self.plan.id.map(|_| self.ids);
+        Ok(Source {
+            origin: self.origin,
+            len: self.len,
+            ids,
+            inputs,
+            categorical: labels,
+            targets,
+            groups,
+        })
+    }
+
+    fn check_whole(&self) -> Result<()> {
+        let Some(last) = self.len.checked_sub(1) else {
+            return Err(self.reading.fault("has no rows of data"));
+        };
+        self.check_size()?;
+        if let (None, Some((seen, why))) =
+            (self.reading.options.decimal, self.marks.doubt(self.delimiter))
+        {
+            let message = format!(r#"{} {why}; set decimal = "." or ",""#, quoted(&seen.text));
+            return Err(self.fault(seen.row, seen.column, message).with_key("decimal"));
+        }
+        let Some(column) = self.plan.id else { return Ok(()) };
+        if self.delimiter.is_some() && TOTALS.contains(&&self.ids.get(last).to_lowercase()[..]) {
+            let message = format!(
+                "{} in the last row looks like a total, not a sample; remove it",
+                quoted(self.ids.get(last))
+            );
+            return Err(self.fault(last, column, message));
+        }
+        self.origin.check_ids(&self.ids, &self.header.names[column])
+    }
+
+    fn names(&self, columns: &[usize]) -> Vec<String> {
+        columns.iter().map(|&column| self.header.names[column].clone()).collect()
+    }
+
+    fn label(&self, text: &str) -> Label {
+        if self.is_missing(text) {
+            return Label::new("", None);
+        }
+        let has_commas = self.marks.comma.is_some()
+            || (self.delimiter == Some(b';') && self.marks.point.is_none());
+        let found = if has_commas && text.contains(',') { ',' } else { '.' };
+        let number = number::parse(text, self.reading.options.decimal.or(Some(found)));
+        Label::new(text, number.map(|number| number.0))
+    }
+
+    fn targets(&mut self, classes: Option<Labels>) -> Result<Targets> {
+        let is_blank = match &classes {
+            Some(classes) => classes.distinct.iter().all(Label::is_missing),
+            None => self.targets.iter().all(|value| value.is_nan()),
+        };
+        if self.plan.targets.is_empty() || (is_blank && self.reading.targets_optional) {
+            return Ok(Targets::None);
+        }
+        let values = match classes {
+            Some(classes) if self.reading.task.is_some() || !classes.look_continuous() => {
+                return Ok(Targets::Labels(classes));
+            }
+            Some(classes) => {
+                let value = |row| {
+                    classes.distinct[classes.code(row)]
+                        .number
+                        .as_ref()
+                        .map_or(f32::NAN, |n| n.0 as f32)
+                };
+                (0..self.len).map(value).collect()
+            }
+            None => std::mem::take(&mut self.targets),
+        };
+        Ok(Targets::Numbers(Numbers::table(values, self.len, self.names(&self.plan.targets))))
+    }
+
+    fn image_files(&self, column: usize) -> Result<ImageFiles> {
+        let beside = self.reading.path.parent().unwrap_or(Path::new(""));
+        let root = self.reading.options.image_root.as_deref().unwrap_or(beside);
+        let mut files = ImageFiles { root: root.into(), names: Texts::default(), bytes: 0 };
+        for row in 0..self.len {
+            self.reading.tick(row);
+            // A table made on Windows has backslashes between folders.
+            let name = self.images.get(row).replace('\\', "/");
+            let Some(file) = fs::metadata(root.join(&name)).ok().filter(fs::Metadata::is_file)
+            else {
+                let message = format!(
+                    "there is no file {} in {}; `image_root` names the images' folder",
+                    quoted(&name),
+                    root.display()
+                );
+                return Err(self.fault(row, column, message).with_key("image"));
+            };
+            files.bytes += file.len();
+            files.names.push(&name);
+        }
+        Ok(files)
+    }
+}

@@ -1,0 +1,86 @@
+//! Finding columns by name.
+
+use std::collections::HashMap;
+
+use orchestrator_vocabulary::nearest;
+use unicode_normalization::UnicodeNormalization;
+
+use crate::error::{quoted, quoted_list};
+
+/// A name without what people vary: letter case, and spaces, `_` or `-` between words.
+pub(crate) fn fold(name: &str) -> String {
+    let name: String = name.trim().nfkc().flat_map(char::to_lowercase).collect();
+    let words = name.split(|c: char| c.is_whitespace() || c == '_' || c == '-');
+    words.filter(|word| !word.is_empty()).collect::<Vec<_>>().join("_")
+}
+
+/// `pixels` for `pixels[3]`: the list that a column is an item of.
+pub(super) fn list_of(name: &str) -> Option<&str> {
+    let (list, indices) = name.split_once('[')?;
+    indices.chars().all(|c| c.is_ascii_digit() || c == '[' || c == ']').then_some(list)
+}
+
+pub(crate) struct Header {
+    pub names: Vec<String>,
+    /// What messages call them, such as "column".
+    noun: &'static str,
+    folded: HashMap<String, Vec<usize>>,
+    lists: HashMap<String, Vec<usize>>,
+}
+
+impl Header {
+    pub fn new(names: Vec<String>, noun: &'static str) -> Self {
+        let (mut folded, mut lists) = (HashMap::<_, Vec<_>>::new(), HashMap::<_, Vec<_>>::new());
+        for (column, name) in names.iter().enumerate() {
+            folded.entry(fold(name)).or_default().push(column);
+            if let Some(list) = list_of(name) {
+                lists.entry(fold(list)).or_default().push(column);
+            }
+        }
+        Self { names, noun, folded, lists }
+    }
+
+    pub fn has(&self, name: &str) -> bool {
+        let name = fold(name);
+        self.folded.contains_key(&name) || self.lists.contains_key(&name)
+    }
+
+    pub fn is_list(&self, name: &str) -> bool {
+        self.lists.contains_key(&fold(name))
+    }
+
+    /// The column called `name`, or all items of the list called so. An exact match comes first.
+    pub fn find(&self, name: &str) -> Result<Vec<usize>, String> {
+        let (noun, key) = (self.noun, fold(name));
+        let Some(alike) = self.folded.get(&key) else {
+            return self.lists.get(&key).cloned().ok_or_else(|| match nearest(name, &self.names) {
+                Some(guess) => {
+                    format!("has no {noun} {}; did you mean {}?", quoted(name), quoted(guess))
+                }
+                None => {
+                    format!("has no {noun} {}, only {}", quoted(name), quoted_list(&self.names))
+                }
+            });
+        };
+        let exact: Vec<_> =
+            alike.iter().copied().filter(|&column| self.names[column] == name).collect();
+        let found = if exact.is_empty() { alike.clone() } else { exact };
+        if found.len() > 1 {
+            let places: Vec<_> = found.iter().map(|column| (column + 1).to_string()).collect();
+            return Err(format!(
+                "has more than one {noun} {}: numbers {}",
+                quoted(name),
+                places.join(", ")
+            ));
+        }
+        Ok(found)
+    }
+
+    /// pandas writes its index first and without a name; it then reads it back under one of these.
+    pub fn is_index(&self, column: usize) -> bool {
+        let name = &self.names[column];
+        (column == 0 && name.is_empty())
+            || name.starts_with("Unnamed: 0")
+            || name.starts_with("__index_level_")
+    }
+}

@@ -1,0 +1,132 @@
+//! Tables whose rows carry their own names and may nest: JSON Lines and Parquet.
+
+use std::collections::{HashMap, HashSet};
+use std::fmt::Write;
+use std::ops::Range;
+
+use super::names::list_of;
+use super::{Builder, Cell, Header, Plan, fold};
+use crate::error::{Result, quoted};
+use crate::formats::Reading;
+use crate::source::Source;
+
+enum Value {
+    Text(Range<usize>),
+    Other(Cell<'static>),
+}
+
+/// One row's leaves, named like `size.width` and `pixels[3]`. Its buffers serve every row.
+#[derive(Default)]
+pub(crate) struct Record {
+    pub line: Option<usize>,
+    path: String,
+    text: String,
+    leaves: Vec<(Range<usize>, Value)>,
+}
+
+impl Record {
+    pub fn in_key<T>(&mut self, key: &str, fill: impl FnOnce(&mut Self) -> T) -> T {
+        let dot = if self.path.is_empty() { "" } else { "." };
+        self.within(format_args!("{dot}{}", key.trim()), fill)
+    }
+
+    pub fn in_item<T>(&mut self, index: usize, fill: impl FnOnce(&mut Self) -> T) -> T {
+        self.within(format_args!("[{index}]"), fill)
+    }
+
+    fn within<T>(&mut self, step: std::fmt::Arguments, fill: impl FnOnce(&mut Self) -> T) -> T {
+        let outer = self.path.len();
+        self.path.write_fmt(step).expect("writing to a string can't fail");
+        let result = fill(self);
+        self.path.truncate(outer);
+        result
+    }
+
+    pub fn push(&mut self, cell: Cell) {
+        let mut keep = |text: &str| {
+            self.text.push_str(text);
+            self.text.len() - text.len()..self.text.len()
+        };
+        let name = keep(&self.path);
+        let value = match cell {
+            Cell::Text(text) => Value::Text(keep(text)),
+            Cell::Empty => Value::Other(Cell::Empty),
+            Cell::Integer(value) => Value::Other(Cell::Integer(value)),
+            Cell::Float(value) => Value::Other(Cell::Float(value)),
+        };
+        self.leaves.push((name, value));
+    }
+
+    fn names(&self) -> impl Iterator<Item = &str> {
+        self.leaves.iter().map(|leaf| &self.text[leaf.0.clone()])
+    }
+
+    fn cell(&self, leaf: usize) -> Cell<'_> {
+        match &self.leaves[leaf].1 {
+            Value::Text(range) => Cell::Text(&self.text[range.clone()]),
+            Value::Other(cell) => *cell,
+        }
+    }
+}
+
+/// `next` fills an empty record with the next row, or says that there is none. The first row
+/// fixes the columns; a later one that lacks some has missing values there.
+pub(crate) fn read_records(
+    reading: &Reading,
+    next: &mut dyn FnMut(&mut Record) -> Result<bool>,
+) -> Result<Source> {
+    let mut record = Record::default();
+    if !next(&mut record)? {
+        return Err(reading.fault("has no rows of data"));
+    }
+    let header = Header::new(record.names().map(str::to_owned).collect(), "column");
+    let plan = Plan::new(&header, reading)?;
+    let mut builder = Builder::new(&header, &plan, None, reading);
+    let used: Vec<_> = plan.used().map(|column| &header.names[column][..]).collect();
+    let used: HashSet<_> = used.iter().map(|name| fold(list_of(name).unwrap_or(name))).collect();
+    let mut columns: HashMap<String, Option<usize>> = HashMap::new();
+    let mut leaves = vec![None; header.names.len()];
+    for row in 0.. {
+        leaves.fill(None);
+        for (leaf, name) in record.names().enumerate() {
+            let fault = |message| {
+                let place = record
+                    .line
+                    .map_or(format!("row {row} (counting from 0)"), |line| format!("row {line}"));
+                Err(reading.fault(format!("{place} has {}{message}", quoted(name))))
+            };
+            let column = match columns.get(name) {
+                _ if header.names.get(leaf).is_some_and(|expected| expected == name) => Some(leaf),
+                Some(&column) => column,
+                None => {
+                    let found = header.find(name).ok().filter(|_| !header.is_list(name));
+                    *columns.entry(name.into()).or_insert(found.map(|columns| columns[0]))
+                }
+            };
+            match column {
+                Some(column) if leaves[column].replace(leaf).is_some() => return fault(" twice"),
+                None if matches!(record.cell(leaf), Cell::Empty) => {}
+                None if used.contains(&fold(list_of(name).unwrap_or(name))) => {
+                    return fault(
+                        ", which the first row lacks; a list must be equally long in every row",
+                    );
+                }
+                None if plan.takes_all => {
+                    return fault(
+                        ", which the first row lacks; add it there, or list the `features`",
+                    );
+                }
+                _ => {}
+            }
+        }
+        builder.push(record.line, |column| {
+            leaves[column].map_or(Cell::Empty, |leaf| record.cell(leaf))
+        })?;
+        record.text.clear();
+        record.leaves.clear();
+        if !next(&mut record)? {
+            break;
+        }
+    }
+    builder.finish()
+}

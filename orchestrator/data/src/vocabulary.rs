@@ -1,0 +1,86 @@
+//! The classes of a target, or the categories of a column, as training fixed them.
+
+use std::collections::HashMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::error::{DataError, Result, quoted, quoted_list};
+use crate::source::{Label, Labels, Origin, Rows};
+
+/// What a missing label is numbered as.
+pub(crate) const NO_NUMBER: i64 = i64::MIN;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Vocabulary {
+    pub names: Vec<String>,
+    /// Whether all are numbers, so that `1.0` is `1`.
+    numeric: bool,
+}
+
+impl Vocabulary {
+    /// From the labels that `rows` hold, of which there may be `most`.
+    pub fn fit(labels: &Labels, rows: &Rows, origin: &Origin, most: usize) -> Result<Self> {
+        let used = labels.first_rows(rows).into_iter().zip(&labels.distinct);
+        let mut used: Vec<_> = used
+            .filter(|(row, label)| {
+                row.is_some() && !label.is_missing() && labels.ignored(label).is_none()
+            })
+            .map(|(_, label)| label)
+            .collect();
+        let numeric = used.iter().all(|label| label.number.is_some());
+        let value = |label: &Label| label.number.as_ref().filter(|_| numeric).map_or(0.0, |n| n.0);
+        used.sort_by(|a, b| {
+            value(a).total_cmp(&value(b)).then_with(|| a.name(numeric).cmp(b.name(numeric)))
+        });
+        let mut names: Vec<_> = used.iter().map(|label| label.name(numeric).to_owned()).collect();
+        names.dedup();
+        if names.is_empty() || names.len() > most {
+            let (column, count) = (quoted(&labels.column), names.len());
+            let message = format!("{column} has {count} different values; it may have 1 to {most}");
+            return Err(DataError::in_file(&origin.path, message));
+        }
+        Ok(Self { names, numeric })
+    }
+
+    /// The number of each of `labels.distinct`. One in `rows` that training lacks is refused.
+    pub fn number(&self, labels: &Labels, rows: &Rows, origin: &Origin) -> Result<Vec<i64>> {
+        let known: HashMap<_, _> = self.names.iter().map(String::as_str).zip(0..).collect();
+        let number = |label| labels.ignored(label).or(known.get(label.name(self.numeric)).copied());
+        let numbers: Vec<_> =
+            labels.distinct.iter().map(|l| number(l).unwrap_or(NO_NUMBER)).collect();
+        let is_unseen =
+            |code: usize| numbers[code] == NO_NUMBER && !labels.distinct[code].is_missing();
+        if (0..numbers.len()).any(is_unseen) {
+            let firsts = labels.first_rows(rows).into_iter().enumerate();
+            let unseen =
+                firsts.filter_map(|(code, row)| Some((row.filter(|_| is_unseen(code))?, code)));
+            if let Some((row, code)) = unseen.min() {
+                let (label, known) =
+                    (quoted(&labels.distinct[code].text), quoted_list(&self.names));
+                let message =
+                    format!("{label} never occurs in the training data, which has {known}");
+                return Err(origin.fault(row, &labels.column, message));
+            }
+        }
+        Ok(numbers)
+    }
+
+    /// Says what looks like a slip of the pen. These may be meant, so they aren't refused.
+    pub fn oddity(&self) -> Option<String> {
+        let mut seen = HashMap::new();
+        let plain = |name: &str| name.trim_end_matches('.').to_lowercase();
+        let twins =
+            self.names.iter().find_map(|name| Some((seen.insert(plain(name), name)?, name)));
+        if let Some((one, other)) = twins {
+            return Some(format!(
+                "{} and {} count as different values",
+                quoted(one),
+                quoted(other)
+            ));
+        }
+        let text: Vec<_> = self.names.iter().filter(|name| name.parse::<f64>().is_err()).collect();
+        (!text.is_empty() && text.len() * 2 < self.names.len()).then(|| {
+            format!("the values are numbers except {}, so all sort as text", quoted_list(&text))
+        })
+    }
+}
