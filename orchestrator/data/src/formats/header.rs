@@ -1,5 +1,8 @@
 //! Finding a delimited file's delimiter and header.
 
+use std::cmp::Reverse;
+use std::collections::HashSet;
+
 use csv::{Reader, ReaderBuilder, StringRecord};
 
 use super::Reading;
@@ -33,7 +36,7 @@ struct Likeness {
     named: usize,
     /// It is as wide as most rows, mostly filled, and not a row of data.
     fits: bool,
-    earliness: std::cmp::Reverse<usize>,
+    earliness: Reverse<usize>,
     width: usize,
 }
 
@@ -91,8 +94,7 @@ fn best_row(text: &str, delimiter: u8, reading: &Reading) -> Option<(Likeness, u
         .chain(listed)
         .chain(trained);
     // A name such as "0" would be found in any row of data.
-    let named: std::collections::HashSet<_> =
-        named.filter(|name| !is_number(name)).map(|name| fold(name)).collect();
+    let named: HashSet<_> = named.filter(|name| !is_number(name)).map(|name| fold(name)).collect();
     let is_placed = options.skip_rows.is_some() || options.header == Some(false);
     let mut data_has_begun = false;
     let mut best = None;
@@ -106,18 +108,19 @@ fn best_row(text: &str, delimiter: u8, reading: &Reading) -> Option<(Likeness, u
             named: cells()
                 .map(fold)
                 .filter(|cell| named.contains(cell))
-                .collect::<std::collections::HashSet<_>>()
+                .collect::<HashSet<_>>()
                 .len(),
             fits: is_full && !data_has_begun && (best.is_none() || !cells().any(is_number)),
-            earliness: std::cmp::Reverse(start),
+            earliness: Reverse(start),
             width: row.len(),
         };
         best = best.max(Some((likeness, start)));
-        // A row of numbers is data: a header below it would make a title of samples.
-        data_has_begun |=
-            is_full && cells().filter(|cell| is_number(cell)).count() * 2 >= usual_width;
-        if data_has_begun && likeness.named == 0 && best.is_some_and(|best| best.0.named > 0) {
-            break;
+        // A header below rows of numbers would make a title of samples. One such row may be a date.
+        if is_full && cells().filter(|cell| is_number(cell)).count() * 2 >= usual_width {
+            if data_has_begun {
+                break;
+            }
+            data_has_begun = true;
         }
     }
     best

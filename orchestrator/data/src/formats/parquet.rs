@@ -3,8 +3,9 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
+use parquet::basic::LogicalType;
 use parquet::file::reader::{FileReader, SerializedFileReader};
-use parquet::record::{Field, Row};
+use parquet::record::Field;
 
 use super::Reading;
 use crate::error::Result;
@@ -44,16 +45,23 @@ fn read_rows(bytes: &Arc<Bytes>, reading: &Reading) -> Result<Source> {
             reading.fault(format!("claims {claimed} rows; the limit is {}", limits::SAMPLES))
         );
     }
+    // Nanosecond times, which pandas writes, come as bare integers and would pass for features.
+    let columns = file.metadata().file_metadata().schema().get_fields().iter();
+    let is_time: Vec<_> = columns
+        .map(|column| column.get_basic_info().logical_type_ref())
+        .map(|kind| matches!(kind, Some(LogicalType::Timestamp { .. } | LogicalType::Time { .. })))
+        .collect();
     let mut rows = file.get_row_iter(None).map_err(damaged)?;
     read_records(reading, &mut |record| {
-        let row = rows.next().transpose().map_err(damaged)?;
-        Ok(row.inspect(|row| flatten_row(row, record)).is_some())
+        let Some(row) = rows.next().transpose().map_err(damaged)? else { return Ok(false) };
+        for ((name, field), is_time) in row.get_column_iter().zip(&is_time) {
+            record.in_key(name, |record| match field {
+                Field::Long(time) if *is_time => record.push(Cell::Text(&format!("{time} ns"))),
+                _ => flatten(field, record),
+            });
+        }
+        Ok(true)
     })
-}
-
-fn flatten_row(row: &Row, record: &mut Record) {
-    row.get_column_iter()
-        .for_each(|(name, field)| record.in_key(name, |record| flatten(field, record)));
 }
 
 fn flatten(field: &Field, record: &mut Record) {
@@ -73,7 +81,11 @@ fn flatten(field: &Field, record: &mut Record) {
         Field::Double(value) => record.push(Cell::Float(*value)),
         Field::Str(text) => record.push(Cell::Text(text)),
         Field::Bytes(bytes) => record.push(Cell::Text(bytes.as_utf8().unwrap_or("(binary data)"))),
-        Field::Group(row) => flatten_row(row, record),
+        Field::Group(row) => {
+            for (name, field) in row.get_column_iter() {
+                record.in_key(name, |record| flatten(field, record));
+            }
+        }
         Field::ListInternal(list) => {
             for (index, item) in list.elements().iter().enumerate() {
                 record.in_item(index, |record| flatten(item, record));

@@ -1,0 +1,196 @@
+//! Image files and arrays, with resizing, cropping and flipping.
+
+use std::collections::BTreeSet;
+
+use orchestrator_core::array::Column;
+use orchestrator_data::Augment;
+
+use crate::arrays::idx;
+use crate::support::*;
+
+fn scaled(name: &str) -> Vec<f32> {
+    expected(name).iter().map(|value| value / 255.0).collect()
+}
+
+fn png() -> Vec<u8> {
+    fixture_bytes("images/cat/a.png")
+}
+
+#[test]
+fn a_folder_a_table_and_an_array_give_pillows_pixels() {
+    let table = "file,y\ncat/a.png,cat\ncat\\b.png,cat\ndog/c.png,dog\ndog/d.png,dog\n";
+    let case = Case::new().with("t.csv", table).with("y", idx(&[4], &[0, 0, 1, 1]));
+    for train in [
+        "path = 'images'",
+        "path = 't.csv', image = 'file', image_root = 'images', target = 'y'",
+        "path = 'images_last.npy', labels = 'y'",
+    ] {
+        let data = case.open(&format!("train = {{ {train} }}"));
+        assert_eq!(data.description.input_shape(), Some(&[3, 6, 8][..]));
+        assert_eq!(
+            (inputs(&data, "train"), targets(&data, "train")),
+            (scaled("pixels"), vec![0.0, 0.0, 1.0, 1.0])
+        );
+        let resized = case.open(&format!("resize = [3, 4] & train = {{ {train} }}"));
+        assert_close(&inputs(&resized, "train"), &scaled("resized"), 1.01 / 255.0);
+    }
+    let data = case.open("channels = 1 & train.path = 'images'");
+    assert_close(&inputs(&data, "train"), &scaled("grey"), 0.0);
+    assert_eq!(ids(&data, "train"), ["a.png", "b.png", "c.png", "d.png"]);
+    assert!(data.splits["train"].is_costly());
+}
+
+#[test]
+fn photos_are_turned_upright_and_deep_images_keep_their_precision() {
+    let case = Case::without_task()
+        .with("photo/a.JPG", fixture_bytes("turned.jpg"))
+        .with("deep/a.png", fixture_bytes("deep.png"));
+    let data = case.open("train.path = 'photo'");
+    assert_eq!(data.description.input_shape(), Some(&[3, 24, 16][..]));
+    assert_close(&inputs(&data, "train"), &scaled("turned"), 3.01 / 255.0);
+    assert_close(
+        &inputs(&case.open("train.path = 'deep'"), "train"),
+        &[0.0, 1.0 / 255.0, 0.500_007_6, 1.0],
+        1e-7,
+    );
+}
+
+#[test]
+fn clutter_is_passed_over_and_repeated_names_get_their_folder() {
+    let mut case =
+        Case::new().with("i/10/0.png", png()).with("i/9/0.png", png()).with("i/notes.txt", "");
+    for clutter in [
+        "i/.DS_Store",
+        "i/9/._0.png",
+        "i/9/Thumbs.db",
+        "i/__MACOSX/9/0.png",
+        "i/.ipynb_checkpoints/0.png",
+    ] {
+        case = case.with(clutter, "junk");
+    }
+    let data = case.open("train.path = 'i'");
+    assert_eq!(data.description.classes, ["9", "10"]);
+    assert_eq!(
+        (ids(&data, "train"), targets(&data, "train")),
+        (vec!["10/0.png".into(), "9/0.png".into()], vec![1.0, 0.0])
+    );
+    assert_noted(&data, "holds no image: `notes.txt`");
+}
+
+#[test]
+fn bad_images_are_refused_by_name_before_training() {
+    let jpeg = fixture_bytes("turned.jpg");
+    let mut huge = jpeg.clone();
+    let frame = huge.windows(2).position(|marker| marker == [0xff, 0xc0]).unwrap();
+    huge[frame + 5..frame + 9].copy_from_slice(&[0xea, 0x60, 0xea, 0x60]);
+    for (name, content, part) in [
+        ("b/bad.png", &png()[..100], "can't be read as an image"),
+        ("b/bad.jpg", &jpeg[..jpeg.len() - 40], "truncated"),
+        ("b/bad.jpg", &huge, "claims 60000×60000"),
+        ("b/bad.png", b"", "neither PNG nor JPEG"),
+        ("b/bad.jpg", &jpeg, "set `resize`"),
+        ("b/bad.gif", b"GIF89a", "only PNG and JPEG"),
+        ("loose.png", &png(), "outside the classes' folders"),
+    ] {
+        Case::new()
+            .with("i/a/good.png", png())
+            .with(&format!("i/{name}"), content)
+            .refuses("train.path = 'i'", &[name, part]);
+    }
+    let case = Case::new().with("t.csv", "f,y\nabsent.png,a\n").with("other/bird/e.png", png());
+    case.refuses(
+        "image = 'f' & target = 'y' & train.path = 't.csv'",
+        &["row 2, column `f`", "no file `absent.png`"],
+    );
+    case.refuses("train.path = 'images' & test.path = 'other'", &["`bird` never occurs"]);
+    std::os::unix::fs::symlink(case.path("other"), case.path("other/loop")).unwrap();
+    case.refuses("train.path = 'other'", &["link to a folder that holds it"]);
+}
+
+#[test]
+fn colour_is_not_turned_grey_unasked() {
+    let case = Case::without_task()
+        .with("grey/a.png", fixture_bytes("deep.png"))
+        .with("colour/a.png", png());
+    case.refuses(
+        "resize = [2, 2] & train.path = 'grey' & test.path = 'colour'",
+        &["is in colour", "`channels`"],
+    );
+}
+
+#[test]
+fn an_array_with_channels_at_either_end_needs_layout() {
+    let case = Case::without_task().with("x", idx(&[1, 1, 2, 3], &[0, 0, 255, 0, 255, 255]));
+    case.refuses("train.path = 'x'", &["layout"]);
+    let data = case.open("layout = 'channels_last' & train.path = 'x'");
+    assert_eq!(data.description.input_shape(), Some(&[3, 1, 2][..]));
+    assert_eq!(inputs(&data, "train"), [0.0, 0.0, 0.0, 1.0, 1.0, 1.0]);
+}
+
+#[test]
+fn channels_are_normalised_after_black_padding() {
+    let data = Case::new().open("normalize = 'standard' & test.path = 'images' & train = { path = 'images', crop = [8, 10], crop_padding = 1 }");
+    let (found, pixels, scale) =
+        (inputs(&data, "test"), scaled("pixels"), expected("channel_scale"));
+    for channel in 0..3 {
+        let normalised = |value: f32| (value - scale[channel]) / scale[3 + channel];
+        let corner_and_first = [found[channel * 80], found[channel * 80 + 11]];
+        assert_close(&corner_and_first, &[normalised(0.0), normalised(pixels[channel * 48])], 1e-5);
+    }
+}
+
+#[test]
+fn training_sees_every_crop_and_flip_and_evaluation_the_centre() {
+    let case = Case::without_task().with("t.csv", "a,b,c\n1,2,3\n");
+    let data = case.open(
+        "shape = [1, 1, 3] & crop = [1, 3] & crop_padding = 1 & flip = true & train.path = 't.csv'",
+    );
+    assert_eq!(inputs(&data, "train"), [1.0, 2.0, 3.0]);
+    let view =
+        |epoch| values(&field(&data.splits["train"], "input", Some(Augment { seed: 5, epoch })));
+    let seen: BTreeSet<_> =
+        (0..300).map(|epoch| view(epoch).iter().map(f32::to_string).collect::<String>()).collect();
+    assert_eq!(Vec::from_iter(seen), ["000", "012", "032", "123", "210", "230", "321"]);
+    case.refuses("shape = [1, 3] & crop = [2, 2] & train.path = 't.csv'", &["doesn't fit"]);
+}
+
+#[test]
+fn a_samples_crop_does_not_depend_on_its_batch() {
+    let data = Case::new().open("crop = [3, 4] & flip = true & train.path = 'images'");
+    let (split, augment) = (&data.splits["train"], Some(Augment { seed: 1, epoch: 2 }));
+    let alone =
+        (0..4).flat_map(|index| match split.fetch(&[index], augment).unwrap().remove(0).1 {
+            Column::Array(array) => array.bytes,
+            text => panic!("{text:?}"),
+        });
+    assert_eq!(alone.collect::<Vec<_>>(), field(split, "input", augment).bytes);
+    assert_ne!(
+        field(split, "input", Some(Augment { seed: 1, epoch: 3 })),
+        field(split, "input", augment)
+    );
+}
+
+#[test]
+fn masks_are_cut_and_flipped_with_their_images() {
+    let settings = "train = { path = 'images_last.npy', labels = 'masks.npy' }";
+    let data = Case::new().open(&format!("{settings} & crop = [3, 4] & flip = true"));
+    assert_eq!(data.description.classes, ["0", "1"]);
+    for augment in (0..8).map(|epoch| Some(Augment { seed: 0, epoch })) {
+        let (input, masks) = (
+            field(&data.splits["train"], "input", augment),
+            field(&data.splits["train"], "target", augment),
+        );
+        assert_eq!(masks.shape, [4, 3, 4]);
+        let red: Vec<_> = values(&input)
+            .chunks(36)
+            .flat_map(|image| &image[..12])
+            .map(|v| (v * 255.0).round())
+            .collect();
+        let from_red: Vec<_> = red
+            .iter()
+            .map(|&red| if red > 200.0 { -100.0 } else { (red / 101.0).floor() })
+            .collect();
+        assert_eq!(values(&masks), from_red);
+    }
+    Case::new().refuses(&format!("{settings} & resize = [3, 4]"), &["masks"]);
+}

@@ -1,0 +1,11 @@
+//! The readers and splits, through the crate's public API. `make_fixtures.py` writes the files
+//! that come from Python's libraries, and the numbers expected of them.
+
+mod arrays;
+mod formats;
+mod fractions;
+mod images;
+mod keys;
+mod messy;
+mod order;
+mod support;
