@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::{DataError, Result, quoted, quoted_list};
 use crate::source::{Label, Labels, Origin, Rows};
+use crate::table::fold;
 
 /// What a missing label is numbered as.
 pub(crate) const NO_NUMBER: i64 = i64::MIN;
@@ -67,8 +68,11 @@ impl Vocabulary {
 
     /// Says what looks like a slip of the pen. These may be meant, so they aren't refused.
     pub fn oddity(&self) -> Option<String> {
+        if self.numeric {
+            return None;
+        }
         let mut seen = HashMap::new();
-        let plain = |name: &str| name.trim_end_matches('.').to_lowercase();
+        let plain = |name: &str| fold(name.trim_end_matches('.'));
         let twins =
             self.names.iter().find_map(|name| Some((seen.insert(plain(name), name)?, name)));
         if let Some((one, other)) = twins {

@@ -122,3 +122,18 @@ fn the_digits_example_is_stratified() {
         (35..=37).contains(&test.iter().filter(|&&class| class == digit as f32).count())
     }));
 }
+
+#[test]
+fn nan_in_an_array_too_large_to_scan_is_refused_when_fetched() {
+    let mut start = npy("(300000, 1000)");
+    let header = start.len() - 16;
+    start[header + 4..header + 8].copy_from_slice(&f32::NAN.to_le_bytes());
+    let case = Case::without_task().with("x", start);
+    // The file is sparse, and takes no room.
+    let file = std::fs::File::options().write(true).open(case.path("x")).unwrap();
+    file.set_len(header as u64 + 1_200_000_000).unwrap();
+    let data = case.open("train.path = 'x'");
+    assert!(data.splits["train"].fetch(&[299_999], None).is_ok());
+    let error = data.splits["train"].fetch(&[0], None).unwrap_err();
+    assert!(error.message.contains("row 0 (counting from 0), column `data[1]`"), "{error}");
+}

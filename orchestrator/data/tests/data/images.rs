@@ -194,3 +194,23 @@ fn masks_are_cut_and_flipped_with_their_images() {
     }
     Case::new().refuses(&format!("{settings} & resize = [3, 4]"), &["masks"]);
 }
+
+#[test]
+fn a_large_folder_is_sampled_unless_verify_images_is_set() {
+    let mut case = Case::new();
+    for number in 0..300 {
+        // The evenly spaced check steps over number 6. Zeros after the end make the folder large.
+        let name = format!("i/a/{number:03}.png");
+        case = case.with(&name, if number == 6 { b"junk".to_vec() } else { png() });
+        std::fs::File::options()
+            .write(true)
+            .open(case.path(&name))
+            .unwrap()
+            .set_len(1 << 18)
+            .unwrap();
+    }
+    let data = case.open("train.path = 'i'");
+    assert_noted(&data, "checked 256 of 300 images");
+    assert!(data.splits["train"].fetch(&[6], None).unwrap_err().message.contains("006.png"));
+    case.refuses("verify_images = true & train.path = 'i'", &["006.png"]);
+}

@@ -105,6 +105,8 @@ fn what_is_passed_over_is_said() {
         |text: &str| Case::new().with("t.csv", text).open("target = 'y' & train.path = 't.csv'");
     assert_noted(&open(",x,y\n0,1,a"), "index column");
     assert_noted(&open("x,y\n0,Cat\n1,cat"), "`Cat` and `cat` count as different");
+    assert_noted(&open("x,y\n0,red ant\n1,red\u{a0}ant"), "count as different");
+    assert_eq!(open("x,y\n0,-1\n1,1").notes, [""; 0]);
     assert_noted(&open("x,y\n0,1\n1,2\n1,3\n1,4x"), "numbers except `4x`");
 }
 
