@@ -74,10 +74,16 @@ pub(crate) fn with_call<R>(
     (hook(&call), context.fault)
 }
 
-unsafe extern "C" fn get(context: *mut c_void, topic: u32, name: Str, index: u64) -> *const RawValue {
+unsafe extern "C" fn get(
+    context: *mut c_void,
+    topic: u32,
+    name: Str,
+    index: u64,
+) -> *const RawValue {
     // SAFETY: the plugin passes back our context, on the calling thread, with a live name.
     let (context, name) = unsafe { (&mut *context.cast::<Context>(), name.as_str()) };
-    context.value = context.exchange.get(topic, name, index).map(|value| value.to_raw(&mut context.texts));
+    context.value =
+        context.exchange.get(topic, name, index).map(|value| value.to_raw(&mut context.texts));
     context.value.as_ref().map_or(ptr::null(), ptr::from_ref)
 }
 

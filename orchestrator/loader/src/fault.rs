@@ -1,5 +1,8 @@
 use std::fmt;
 
+use orchestrator_core::message::Cause;
+use orchestrator_vocabulary::FailureKind;
+
 /// An error or panic in a plugin.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Fault {
@@ -21,7 +24,9 @@ impl Fault {
         };
         let said = said.trim_end().trim_end_matches("\\n");
         let said = match said.split_once("Torch(\"") {
-            Some((_, quoted)) => format!("libtorch: {}", quoted.replace("\\\"", "\"").replace("\\n", "\n")),
+            Some((_, quoted)) => {
+                format!("libtorch: {}", quoted.replace("\\\"", "\"").replace("\\n", "\n"))
+            }
             None => said.to_owned(),
         };
         match stack.rfind(" (at ") {
@@ -43,6 +48,13 @@ impl fmt::Display for Fault {
 }
 
 impl std::error::Error for Fault {}
+
+impl From<Box<Fault>> for Cause {
+    fn from(fault: Box<Fault>) -> Self {
+        let kind = if fault.panicked { FailureKind::Panic } else { FailureKind::Error };
+        Self { backtrace: fault.backtrace.clone(), ..Self::new(kind, fault.to_string()) }
+    }
+}
 
 #[cfg(test)]
 mod tests {

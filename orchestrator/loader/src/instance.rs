@@ -14,8 +14,8 @@ use crate::{Exchange, Fault, Kind, Moment, Nothing, Plugin};
 type Hook = Option<unsafe extern "C" fn(*mut c_void, *const abi::Call)>;
 
 /// All that a plugin is constructed from.
-#[derive(Clone, Debug)]
-pub struct Arguments {
+#[derive(Clone)]
+pub(crate) struct Arguments {
     /// JSON.
     pub parameters: String,
     /// JSON.
@@ -35,7 +35,7 @@ unsafe impl Send for Instance {}
 
 impl Instance {
     /// `tensors` takes care of the topics beyond the arguments and the declaration.
-    pub fn create(
+    pub(crate) fn create(
         plugin: Plugin,
         arguments: &Arguments,
         tensors: &mut dyn Exchange,
@@ -46,16 +46,22 @@ impl Instance {
         };
         let mut instance = Self { plugin, name: name.into(), raw: ptr::null_mut() };
         let surroundings = serde_json::to_string(&arguments.surroundings).unwrap_or_default();
-        let mut creation = Creation { arguments, surroundings, declaration: Declaration::default(), tensors };
+        let mut creation =
+            Creation { arguments, surroundings, declaration: Declaration::default(), tensors };
         if let Some(create) = plugin.raw.create {
             // SAFETY: the call is live until `create` returns.
             let hook = |call| unsafe { create(call) };
-            instance.raw = instance.enter("its constructor", &Moment::default(), &mut creation, hook)?;
+            instance.raw =
+                instance.enter("its constructor", &Moment::default(), &mut creation, hook)?;
         }
         Ok((instance, creation.declaration))
     }
 
-    pub fn on_event(&mut self, moment: &Moment, exchange: &mut dyn Exchange) -> Result<(), Box<Fault>> {
+    pub fn on_event(
+        &mut self,
+        moment: &Moment,
+        exchange: &mut dyn Exchange,
+    ) -> Result<(), Box<Fault>> {
         let event = moment.event.map_or("an event", |event| event.name());
         self.call(event, self.plugin.raw.on_event, moment, exchange)
     }
@@ -85,7 +91,13 @@ impl Instance {
         self.call("its destructor", self.plugin.raw.destroy, &Moment::default(), &mut Nothing)
     }
 
-    fn call(&mut self, name: &str, hook: Hook, moment: &Moment, exchange: &mut dyn Exchange) -> Result<(), Box<Fault>> {
+    fn call(
+        &mut self,
+        name: &str,
+        hook: Hook,
+        moment: &Moment,
+        exchange: &mut dyn Exchange,
+    ) -> Result<(), Box<Fault>> {
         let Some(hook) = hook else { return Ok(()) };
         // SAFETY: the instance came from this plugin's `create`, and only `destroy`, which takes
         // `self`, ends it. The call is live until the hook returns.
@@ -129,7 +141,8 @@ impl Exchange for Creation<'_> {
         if topic != topic::DECLARATION {
             return self.tensors.put(topic, name, value);
         }
-        self.declaration = read_declaration(value.text).map_err(|error| format!("its declaration: {error}"))?;
+        self.declaration =
+            read_declaration(value.text).map_err(|error| format!("its declaration: {error}"))?;
         Ok(())
     }
 }
@@ -137,8 +150,11 @@ impl Exchange for Creation<'_> {
 fn read_declaration(json: &str) -> Result<Declaration, Box<dyn std::error::Error>> {
     let mut tree: serde_json::Value = serde_json::from_str(json)?;
     // A plugin built for a later minor version may ask for events that this host doesn't have.
-    if let Some(subscriptions) = tree.get_mut("subscriptions").and_then(|list| list.as_array_mut()) {
-        subscriptions.retain(|each| each["event"].as_str().is_none_or(|name| EventKind::from_name(name).is_some()));
+    if let Some(subscriptions) = tree.get_mut("subscriptions").and_then(|list| list.as_array_mut())
+    {
+        subscriptions.retain(|each| {
+            each["event"].as_str().is_none_or(|name| EventKind::from_name(name).is_some())
+        });
     }
     let declaration: Declaration = serde_json::from_value(tree)?;
     match declaration.subscriptions.iter().find(|subscription| subscription.every == 0) {

@@ -6,10 +6,14 @@ mod call;
 mod fault;
 mod instance;
 mod library;
+mod notice;
+mod recipe;
 mod services;
 
 pub use call::{Exchange, Moment, Nothing};
 pub use fault::Fault;
-pub use instance::{Arguments, Instance};
-pub use library::{Kind, LoadError, Plugin, load};
-pub use services::{Services, provide};
+pub use instance::Instance;
+pub use library::{Kind, Plugin};
+pub use notice::{NoticeView, get_metric};
+pub use recipe::Recipe;
+pub use services::provide;

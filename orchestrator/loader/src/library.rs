@@ -83,17 +83,22 @@ pub fn load(
     let refuse = |problem| LoadError { path: path.to_owned(), problem };
     let library = open(path, libtorch).map_err(refuse)?;
     // SAFETY: `open` checked that this is a descriptor of our major version.
-    let all = (0..library.plugin_count as usize).map(|index| unsafe { &**library.plugins.add(index) });
-    let fitting: Vec<_> = all.filter(|raw| kind.includes(raw.kind)).map(|raw| Plugin { raw, kind }).collect();
+    let all =
+        (0..library.plugin_count as usize).map(|index| unsafe { &**library.plugins.add(index) });
+    let fitting: Vec<_> =
+        all.filter(|raw| kind.includes(raw.kind)).map(|raw| Plugin { raw, kind }).collect();
     let names: Vec<_> = fitting.iter().map(Plugin::name).collect();
     let what = kind.name();
     let named = |name| fitting.iter().find(|plugin| plugin.name() == name).copied();
     let plugin = match (name, fitting.as_slice()) {
         (_, []) => Err(format!("holds no {what}")),
-        (Some(name), _) => named(name).ok_or_else(|| format!("lacks it: {}", unknown_name(what, name, &names))),
+        (Some(name), _) => {
+            named(name).ok_or_else(|| format!("lacks it: {}", unknown_name(what, name, &names)))
+        }
         (None, [only]) => Ok(*only),
-        (None, _) => named(table)
-            .ok_or_else(|| format!("holds several {what}s; pick one with `type`: {}", listing(&names))),
+        (None, _) => named(table).ok_or_else(|| {
+            format!("holds several {what}s; pick one with `type`: {}", listing(&names))
+        }),
     };
     let plugin = plugin.map_err(refuse)?;
     attach_once(library, plugin.name());
@@ -103,13 +108,18 @@ pub fn load(
 fn open(path: &Path, libtorch: Option<[u32; 3]>) -> Result<&'static abi::Library, String> {
     // SAFETY: running a library's initialisers is what naming it as a plugin asks for. RTLD_NOW finds
     // a missing symbol here and not in the middle of the night.
-    let library = unsafe { unix::Library::open(Some(path), RTLD_NOW | RTLD_LOCAL) }.map_err(|error| {
-        let cause = error.source().map_or_else(|| error.to_string(), ToString::to_string);
-        let cause = cause.trim_start_matches(&format!("{}: ", path.display())).to_owned();
-        let needs_libtorch = cause.contains("_ZN2at") || cause.contains("_ZN3c10");
-        let hint = if needs_libtorch { "; it was probably built for another libtorch, so rebuild it" } else { "" };
-        format!("can't be loaded as a library: {cause}{hint}")
-    })?;
+    let library =
+        unsafe { unix::Library::open(Some(path), RTLD_NOW | RTLD_LOCAL) }.map_err(|error| {
+            let cause = error.source().map_or_else(|| error.to_string(), ToString::to_string);
+            let cause = cause.trim_start_matches(&format!("{}: ", path.display())).to_owned();
+            let needs_libtorch = cause.contains("_ZN2at") || cause.contains("_ZN3c10");
+            let hint = if needs_libtorch {
+                "; it was probably built for another libtorch, so rebuild it"
+            } else {
+                ""
+            };
+            format!("can't be loaded as a library: {cause}{hint}")
+        })?;
     // Unloading would pull the code from under the plugin's threads and thread-local destructors.
     let library = Box::leak(Box::new(library));
     // SAFETY: by the ABI, a symbol of this name is a `Library`.
@@ -118,14 +128,20 @@ fn open(path: &Path, libtorch: Option<[u32; 3]>) -> Result<&'static abi::Library
         format!("is not a plugin: it exports no `{}`; is the `export!` macro missing?", abi::SYMBOL)
     })?;
     // SAFETY: these fields lead the descriptor in every version.
-    let (size, major, minor, built_for) = unsafe { ((*raw).size, (*raw).major, (*raw).minor, (*raw).libtorch) };
+    let (size, major, minor, built_for) =
+        unsafe { ((*raw).size, (*raw).major, (*raw).minor, (*raw).libtorch) };
     if major != abi::MAJOR {
         let ours = format!("{}.{}", abi::MAJOR, abi::MINOR);
-        return Err(format!("was built for plugin API {major}.{minor}, and this orchestrator has {ours}"));
+        return Err(format!(
+            "was built for plugin API {major}.{minor}, and this orchestrator has {ours}"
+        ));
     }
     if let Some(ours) = libtorch.filter(|ours| built_for != [0; 3] && built_for != *ours) {
-        let [theirs, ours] = [built_for, ours].map(|[major, minor, patch]| format!("{major}.{minor}.{patch}"));
-        return Err(format!("was built for libtorch {theirs}, and this orchestrator uses {ours}; rebuild it"));
+        let [theirs, ours] =
+            [built_for, ours].map(|[major, minor, patch]| format!("{major}.{minor}.{patch}"));
+        return Err(format!(
+            "was built for libtorch {theirs}, and this orchestrator uses {ours}; rebuild it"
+        ));
     }
     if size < size_of::<abi::Library>() {
         return Err(format!("has a descriptor of only {size} bytes"));

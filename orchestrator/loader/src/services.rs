@@ -2,16 +2,21 @@
 
 use std::cell::RefCell;
 use std::ffi::c_void;
+use std::io::{self, Write};
 use std::sync::{Arc, OnceLock};
 
 use orchestrator_abi::{Host, Str, level};
+use orchestrator_core::message::FromChild;
 
-pub struct Services {
-    pub log_level: u32,
-    /// Gets the level, the plugin's name and the message.
-    pub log: Box<dyn Fn(u32, &str, &str) + Send + Sync>,
-    pub progress: Box<dyn Fn() + Send + Sync>,
+struct Services {
+    process: String,
+    log_level: u32,
+    console_level: u32,
+    to_supervisor: Box<dyn Fn(FromChild) + Send + Sync>,
+    progress: Box<dyn Fn() + Send + Sync>,
 }
+
+const LEVEL_NAMES: [&str; 6] = ["off", "error", "warn", "info", "debug", "trace"];
 
 static SERVICES: OnceLock<Services> = OnceLock::new();
 
@@ -20,9 +25,27 @@ thread_local! {
     pub(crate) static CALLING: RefCell<Option<Arc<str>>> = const { RefCell::new(None) };
 }
 
-/// Call it once, before any library is loaded.
-pub fn provide(services: Services) {
-    let _ = SERVICES.set(services);
+/// Call it once, before any library is loaded. Plugins' lines go to standard error, which is this
+/// process's log, as far as `RUST_LOG` allows. Warnings go to the supervisor too, and so does all
+/// the rest from the `leader`.
+pub fn provide(
+    process: String,
+    leader: bool,
+    to_supervisor: impl Fn(FromChild) + Send + Sync + 'static,
+    progress: impl Fn() + Send + Sync + 'static,
+) {
+    let directives = std::env::var("RUST_LOG").unwrap_or_default().to_lowercase();
+    let levels = directives
+        .split([',', '='])
+        .filter_map(|word| LEVEL_NAMES.iter().position(|name| *name == word));
+    let log_level = levels.max().map_or(level::INFO, |level| level as u32);
+    let _ = SERVICES.set(Services {
+        process,
+        log_level,
+        console_level: if leader { log_level } else { level::WARN },
+        to_supervisor: Box::new(to_supervisor),
+        progress: Box::new(progress),
+    });
 }
 
 /// Lines from a library's own threads are logged under `name`.
@@ -41,8 +64,16 @@ unsafe extern "C" fn log(context: *const c_void, level: u32, message: Str) {
     let (library, message) = unsafe { (&*context.cast::<String>(), message.as_str()) };
     // A thread-local destructor may log after `CALLING` is gone.
     let calling = CALLING.try_with(|name| name.borrow().clone()).ok().flatten();
-    if let Some(services) = SERVICES.get() {
-        (services.log)(level, calling.as_deref().unwrap_or(library), message);
+    let Some(services) = SERVICES.get().filter(|services| level <= services.log_level) else {
+        return;
+    };
+    let text =
+        format!("[{}] {}: {message}", services.process, calling.as_deref().unwrap_or(library));
+    // One write, so that lines from several threads don't mix.
+    let _ =
+        io::stderr().write_all(format!("{:5} {text}\n", LEVEL_NAMES[level as usize]).as_bytes());
+    if level <= services.console_level {
+        (services.to_supervisor)(FromChild::Log { level, text });
     }
 }
 

@@ -28,7 +28,7 @@ pub const METRIC: u32 = 11;
 pub const LEARNING_RATE: u32 = 12;
 /// Put: `stop`, `stop_early`, `save`, or `freeze` with a stage as `text`.
 pub const REQUEST: u32 = 13;
-/// Get, as `text`: `checkpoint` (a path), `failure` (JSON) or `status`.
+/// Get, as `text`: `checkpoint` (a path) or `failure` (JSON).
 pub const DETAIL: u32 = 14;
 /// Get: a field of the `index`th block of a phase's samples, as an array or `texts`.
 pub const GATHERED: u32 = 15;

@@ -49,7 +49,11 @@ impl<'a> Block<'a> {
     }
 
     #[doc(hidden)]
-    pub fn with_array<R>(&self, field: &str, read: impl FnOnce(ArrayRef) -> Option<R>) -> Option<R> {
+    pub fn with_array<R>(
+        &self,
+        field: &str,
+        read: impl FnOnce(ArrayRef) -> Option<R>,
+    ) -> Option<R> {
         self.call.get(topic::GATHERED, field, self.index, |value| read(value.array?))
     }
 }

@@ -16,8 +16,8 @@ pub use event::Event;
 pub use gathered::{Block, Numbers};
 pub use handler::Handler;
 pub use orchestrator_vocabulary::{
-    DType, DataDescription, EventKind, Failure, FailureKind, FieldDescription, Goal, INPUT, Invalid,
-    OUTPUT, Phase, SampleId, Subscription, TARGET, Task,
+    DType, DataDescription, EventKind, Failure, FailureKind, FieldDescription, Goal, INPUT,
+    Invalid, OUTPUT, Phase, SampleId, Subscription, TARGET, Task,
 };
 pub use parameters::NoParameters;
 pub use setup::Setup;

@@ -15,7 +15,8 @@ pub(crate) fn parse<P: DeserializeOwned>(json: &str) -> Result<P, Invalid> {
     let mut note = |path: serde_ignored::Path| {
         unknown.get_or_insert_with(|| path.to_string().replace(".?", ""));
     };
-    let parsed = serde_path_to_error::deserialize(serde_ignored::Deserializer::new(&table, &mut note));
+    let parsed =
+        serde_path_to_error::deserialize(serde_ignored::Deserializer::new(&table, &mut note));
     // A misspelt key usually shows as a missing one too; the misspelling is the better message.
     if let Some(key) = unknown {
         let message = match key.contains('.') {

@@ -4,7 +4,9 @@ use std::path::{Path, PathBuf};
 use orchestrator_vocabulary::{Declaration, Followed, Surroundings};
 use serde::de::DeserializeOwned;
 
-use crate::{Context, DataDescription, EventKind, Goal, Invalid, Phase, Result, Subscription, Task};
+use crate::{
+    Context, DataDescription, EventKind, Goal, Invalid, Phase, Result, Subscription, Task,
+};
 
 /// What a plugin is told, and what it declares, while it is being constructed.
 pub struct Setup {
@@ -114,7 +116,10 @@ impl Setup {
     /// With `needs_goal` it must have a direction too, which [`Event::goal`](crate::Event::goal) tells.
     pub fn follow(&mut self, key: &str, metric: &str, needs_goal: bool) -> Result<(Phase, String)> {
         let (phase, name) = Phase::of_metric(metric).ok_or_else(|| {
-            Invalid::new(key, format!("`{metric}` must start with its phase, as in `valid.{metric}`"))
+            Invalid::new(
+                key,
+                format!("`{metric}` must start with its phase, as in `valid.{metric}`"),
+            )
         })?;
         let followed = Followed { metric: metric.to_owned(), needs_goal };
         self.declaration.follows.insert(key.to_owned(), followed);

@@ -22,7 +22,8 @@ pub trait Dataset: Sized + Send + 'static {
 
     /// Joins one field's tensors into a batch. Override it to pad samples of varying length.
     fn collate(&mut self, _field: &str, tensors: &[Tensor]) -> Result<Tensor> {
-        Tensor::f_stack(tensors, 0).context("samples of varying shape need a `collate` that pads them")
+        Tensor::f_stack(tensors, 0)
+            .context("samples of varying shape need a `collate` that pads them")
     }
 }
 
@@ -115,7 +116,8 @@ impl<D: Dataset> Hooks for DatasetHooks<D> {
             if texts.len() == indices.len() {
                 call.put(topic::FIELD, name, &Value::texts(texts));
             } else if tensors.len() == indices.len() {
-                let batch = self.0.collate(name, tensors).with_context(|| format!("field `{name}`"))?;
+                let batch =
+                    self.0.collate(name, tensors).with_context(|| format!("field `{name}`"))?;
                 call.put(topic::FIELD, name, &lend(&batch));
             } else {
                 bail!("only some of the samples {indices:?} have the field `{name}`");
@@ -130,7 +132,16 @@ impl<D: Dataset> Hooks for DatasetHooks<D> {
 
 fn integers(call: &Call, name: &str) -> Result<Vec<u64>> {
     let read = |value: Value| {
-        Some(value.array?.bytes.as_chunks().0.iter().map(|bytes| u64::from_le_bytes(*bytes)).collect())
+        Some(
+            value
+                .array?
+                .bytes
+                .as_chunks()
+                .0
+                .iter()
+                .map(|bytes| u64::from_le_bytes(*bytes))
+                .collect(),
+        )
     };
     call.get(topic::SAMPLES, name, 0, read).with_context(|| format!("the host sent no {name}"))
 }

@@ -51,7 +51,8 @@ impl EventTensors for Event<'_> {
     fn gathered_tensor(&self, field: &str) -> Result<Tensor> {
         let blocks: Option<Vec<_>> = self.gathered().map(|block| block.tensor(field)).collect();
         let blocks = blocks.with_context(|| format!("no tensor `{field}` was gathered"))?;
-        Tensor::f_cat(&blocks, 0).with_context(|| format!("`{field}` differs in shape between batches"))
+        Tensor::f_cat(&blocks, 0)
+            .with_context(|| format!("`{field}` differs in shape between batches"))
     }
 }
 

@@ -16,7 +16,8 @@ pub use optimizer::{Optimizer, Slot};
 pub use orchestrator_plugin_base::{
     Block, Context, DType, DataDescription, Error, Event, EventKind, Failure, FailureKind,
     FieldDescription, Goal, Handler, INPUT, Invalid, NoParameters, Numbers, OUTPUT, Phase, Result,
-    SampleId, Setup, State, Subscription, TARGET, Task, anyhow, bail, ensure, progress, serde, tracing,
+    SampleId, Setup, State, Subscription, TARGET, Task, anyhow, bail, ensure, progress, serde,
+    tracing,
 };
 pub use step::Step;
 pub use {orchestrator_toolbox as toolbox, tch};
@@ -29,8 +30,9 @@ pub mod prelude {
     pub use crate::toolbox::layers::*;
     pub use crate::toolbox::loss::Terms;
     pub use crate::{
-        BlockTensors, Context, Dataset, Event, EventKind, EventTensors, Field, Goal, Handler, INPUT,
-        Invalid, Model, NoParameters, OUTPUT, Optimizer, Phase, Result, Sample, SampleRequest, Setup,
-        Slot, State, Step, TARGET, bail, ensure, export, progress, toolbox, tracing,
+        BlockTensors, Context, Dataset, Event, EventKind, EventTensors, Field, Goal, Handler,
+        INPUT, Invalid, Model, NoParameters, OUTPUT, Optimizer, Phase, Result, Sample,
+        SampleRequest, Setup, Slot, State, Step, TARGET, bail, ensure, export, progress, toolbox,
+        tracing,
     };
 }

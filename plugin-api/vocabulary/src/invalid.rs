@@ -50,7 +50,8 @@ pub fn nearest<'a, S: AsRef<str>>(word: &str, choices: &'a [S]) -> Option<&'a st
 /// Names in backticks, cut short where there are too many to read.
 pub fn listing<S: AsRef<str>>(names: &[S]) -> String {
     const MOST: usize = 24;
-    let quoted: Vec<_> = names.iter().take(MOST).map(|name| format!("`{}`", name.as_ref())).collect();
+    let quoted: Vec<_> =
+        names.iter().take(MOST).map(|name| format!("`{}`", name.as_ref())).collect();
     match names.len() {
         0 => "none".into(),
         count if count > MOST => format!("{} and {} more", quoted.join(", "), count - MOST),

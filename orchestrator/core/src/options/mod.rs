@@ -2,4 +2,8 @@
 
 pub mod data;
 pub mod optimizer;
+pub mod parts;
+pub mod running;
 pub mod scheduler;
+pub mod training;
+pub mod units;

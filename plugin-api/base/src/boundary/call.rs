@@ -44,7 +44,9 @@ impl<'a> Call<'a> {
         let _reading = self.texts.borrow_mut();
         // SAFETY: the value is valid until the next `get` or `put`, which the borrow rules out.
         read(unsafe {
-            Value::from_raw((self.raw.get)(self.raw.context, topic, Str::new(name), index).as_ref()?)
+            Value::from_raw(
+                (self.raw.get)(self.raw.context, topic, Str::new(name), index).as_ref()?,
+            )
         })
     }
 
@@ -68,7 +70,9 @@ impl<'a> Call<'a> {
     }
 
     pub fn texts_at(&self, topic: u32, name: &str, index: u64) -> Option<Vec<String>> {
-        self.get(topic, name, index, |value| Some(value.texts?.into_iter().map(Into::into).collect()))
+        self.get(topic, name, index, |value| {
+            Some(value.texts?.into_iter().map(Into::into).collect())
+        })
     }
 
     pub fn names(&self, topic: u32) -> Vec<String> {

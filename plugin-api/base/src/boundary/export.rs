@@ -59,7 +59,8 @@ pub fn construct<P: DeserializeOwned, T>(
     call: &Call,
     new: impl FnOnce(P, &mut Setup) -> Result<T>,
 ) -> Result<T> {
-    let json = |name| call.text(topic::SETUP, name).with_context(|| format!("the host sent no {name}"));
+    let json =
+        |name| call.text(topic::SETUP, name).with_context(|| format!("the host sent no {name}"));
     let mut setup = Setup {
         surroundings: serde_json::from_str(&json("surroundings")?)?,
         variables: serde_json::from_str(&json("variables")?)?,
@@ -99,7 +100,8 @@ pub const fn describe<H: Hooks>(name: &'static str) -> abi::Plugin {
 unsafe extern "C" fn create<H: Hooks>(call: *const abi::Call) -> *mut c_void {
     // SAFETY: the host's argument to this hook.
     let call = unsafe { Call::new(call) };
-    guard(&call, || H::create(&call)).map_or(ptr::null_mut(), |hooks| Box::into_raw(Box::new(hooks)).cast())
+    guard(&call, || H::create(&call))
+        .map_or(ptr::null_mut(), |hooks| Box::into_raw(Box::new(hooks)).cast())
 }
 
 unsafe extern "C" fn destroy<H: Hooks>(instance: *mut c_void, call: *const abi::Call) {

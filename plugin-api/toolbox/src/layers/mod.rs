@@ -6,6 +6,7 @@
 mod conv;
 mod linear;
 mod norm;
+mod perceptron;
 
 use tch::Tensor;
 use tch::nn::{Init, Path};
@@ -13,6 +14,7 @@ use tch::nn::{Init, Path};
 pub use conv::{Conv, ConvOptions, ConvTranspose};
 pub use linear::{Embedding, Linear};
 pub use norm::{BatchNorm, GroupNorm, LayerNorm};
+pub use perceptron::Perceptron;
 
 /// A weight and then a bias, both uniform within 1 / √fan-in. PyTorch takes the fan-in from all
 /// dimensions but the first, even in a transposed convolution.

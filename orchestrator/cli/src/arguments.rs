@@ -1,0 +1,98 @@
+//! What people type.
+
+use std::path::PathBuf;
+
+use clap::{Args, Parser, Subcommand};
+use orchestrator_core::experiment::{Refusal, Source};
+use orchestrator_supervisor::Which;
+
+/// Runs deep-learning experiments on several processes, and loses no work to a crash.
+///
+/// Every command prints one JSON object on standard output; text for people goes to standard error.
+#[derive(Parser)]
+#[command(name = "orchestrator", version)]
+pub struct Arguments {
+    #[command(subcommand)]
+    pub command: Command,
+    /// Say nothing but warnings and errors
+    #[arg(long, short, global = true)]
+    pub quiet: bool,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Train, validate and test
+    Run {
+        experiment: PathBuf,
+        /// Where the run's files go [default: a new folder under runs/]
+        #[arg(long, value_name = "DIR")]
+        run_dir: Option<PathBuf>,
+        /// Continue the run in --run-dir, or start one if there is none
+        #[arg(long, requires = "run_dir")]
+        resume: bool,
+        /// Do two batches of every phase
+        #[arg(long)]
+        quick: bool,
+        #[command(flatten)]
+        overrides: Overrides,
+    },
+    /// Continue a run from its newest sound checkpoint
+    Resume {
+        run_dir: PathBuf,
+        #[command(flatten)]
+        overrides: Overrides,
+    },
+    /// Score one split, without training
+    Evaluate {
+        #[arg(value_name = "RUN_DIR|EXPERIMENT")]
+        subject: PathBuf,
+        #[arg(long, default_value = "test")]
+        split: String,
+        /// Which weights [default: those that the run is tested with]
+        #[arg(long, value_name = "best|last|PATH", value_parser = which)]
+        checkpoint: Option<Which>,
+        /// Where this evaluation's files go [default: a new folder under evaluations/ in the run's]
+        #[arg(long, value_name = "DIR")]
+        run_dir: Option<PathBuf>,
+        #[command(flatten)]
+        overrides: Overrides,
+    },
+    /// Validate the file, its plugins and its data, and print the plan
+    Check {
+        experiment: PathBuf,
+        #[command(flatten)]
+        overrides: Overrides,
+    },
+}
+
+#[derive(Args)]
+pub struct Overrides {
+    /// Change a key of the experiment, as in optimizers.adam.lr=0.01
+    #[arg(long = "set", value_name = "KEY=VALUE")]
+    assignments: Vec<String>,
+    /// How many worker processes to start
+    #[arg(long, value_name = "N")]
+    processes: Option<u32>,
+}
+
+impl Overrides {
+    pub fn apply(&self, mut source: Source) -> Result<Source, Refusal> {
+        self.assignments.iter().try_for_each(|assignment| source.set(assignment))?;
+        if let Some(count) = self.processes {
+            source.set_value(
+                "launch.processes",
+                i64::from(count).into(),
+                format!("--processes {count}"),
+            )?;
+        }
+        Ok(source)
+    }
+}
+
+fn which(text: &str) -> Result<Which, String> {
+    Ok(match text {
+        "best" => Which::Best,
+        "last" => Which::Last,
+        path => Which::Path(path.into()),
+    })
+}

@@ -1,0 +1,74 @@
+//! The failure report: what happened, where, what was saved, and what to do next.
+
+use std::path::Path;
+
+use orchestrator_supervisor::Report;
+use orchestrator_vocabulary::FailureKind;
+
+const MOST_IDS: usize = 12;
+
+pub fn describe(report: &Report) -> String {
+    let failure = &report.failure;
+    let is_interrupt = failure.kind == FailureKind::Interrupt;
+    let mut lines = vec![if is_interrupt {
+        failure.message.clone()
+    } else {
+        format!("error: {}", failure.message)
+    }];
+    let place = [
+        failure.rank.map(|rank| format!("rank {rank}")),
+        failure.step.map(|step| format!("step {step}")),
+        failure.phase.map(|phase| format!("in {phase}")),
+    ];
+    let place: Vec<_> = place.into_iter().flatten().collect();
+    if !place.is_empty() {
+        lines.push(format!("  where:   {}", place.join(", ")));
+    }
+    if !failure.sample_ids.is_empty() {
+        let ids: Vec<_> =
+            failure.sample_ids.iter().take(MOST_IDS).map(ToString::to_string).collect();
+        let more = failure.sample_ids.len() - ids.len();
+        lines.push(format!(
+            "  samples: {}{}",
+            ids.join(", "),
+            if more > 0 { format!(" and {more} more") } else { String::new() }
+        ));
+    }
+    if let Some(log) = report.log.as_ref().filter(|_| !is_interrupt) {
+        lines.push(format!("  log:     {}", log.display()));
+        let excerpt = if report.backtrace.is_empty() {
+            report.log_tail.lines().collect()
+        } else {
+            own_frames(&report.backtrace)
+        };
+        lines.extend(excerpt.iter().map(|line| format!("    | {line}")));
+    }
+    lines.extend(report.save_error.iter().map(|error| format!("  the last save failed: {error}")));
+    if let Some(run_dir) = &report.run_dir {
+        lines.push(format!(
+            "  saved:   {}",
+            failure.saved_step.map_or("nothing yet".into(), |step| format!("step {step}"))
+        ));
+        lines.push(format!("  resume:  orchestrator resume {}", shell_word(run_dir)));
+    }
+    lines.join("\n")
+}
+
+/// The plugin's part of a backtrace: below the panic's machinery, above the boundary's.
+fn own_frames(backtrace: &str) -> Vec<&str> {
+    let lines: Vec<_> = backtrace.lines().collect();
+    let start = lines.iter().position(|line| line.contains("core::panicking::panic")).unwrap_or(0);
+    lines[start..]
+        .iter()
+        .copied()
+        .take_while(|line| !line.contains("orchestrator_plugin_base::boundary"))
+        .take(30)
+        .collect()
+}
+
+/// Quoted so that it can be pasted, whatever is in it.
+fn shell_word(path: &Path) -> String {
+    let text = path.display().to_string();
+    let is_plain = text.chars().all(|c| c.is_ascii_alphanumeric() || "/._-+".contains(c));
+    if is_plain { text } else { format!("'{}'", text.replace('\'', r"'\''")) }
+}

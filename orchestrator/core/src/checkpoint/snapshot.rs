@@ -1,0 +1,146 @@
+//! The state copied into memory that the supervisor owns, so that it outlives every worker.
+//!
+//! Two regions take turns, so one is whole while the other is being written. A region is a header
+//! (commit + 1, or 0 while it is torn; where the index starts; its length), the files, and the index.
+
+use std::fs::File;
+use std::io::{self, BufWriter, Write};
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+
+use super::{Contents, Manifest};
+
+const HEADER_BYTES: u64 = 24;
+
+type Index = (Manifest, Vec<(String, Range<u64>)>);
+
+pub struct Snapshots(pub [File; 2]);
+
+/// The newest whole snapshot.
+pub struct Snapshot<'a> {
+    region: &'a File,
+    index: Index,
+}
+
+impl Snapshots {
+    pub fn write(&self, contents: &dyn Contents) -> io::Result<()> {
+        let [first, second] = &self.0;
+        let region = if header(first)[0] <= header(second)[0] { first } else { second };
+        region.write_all_at(&[0; 8], 0)?;
+        let mut out = BufWriter::with_capacity(1 << 16, Appender { region, end: HEADER_BYTES });
+        let end = |out: &BufWriter<Appender>| out.get_ref().end + out.buffer().len() as u64;
+        let mut index: Index = (contents.manifest(), Vec::new());
+        for name in contents.file_names() {
+            let start = end(&out);
+            contents.write_file(&name, &mut out)?;
+            index.1.push((name, start..end(&out)));
+        }
+        let start = end(&out);
+        serde_json::to_writer(&mut out, &index)?;
+        out.flush()?;
+        region.write_all_at([start, end(&out) - start].map(u64::to_le_bytes).as_flattened(), 8)?;
+        region.write_all_at(&(index.0.progress.commit + 1).to_le_bytes(), 0)
+    }
+
+    pub fn newest_commit(&self) -> Option<u64> {
+        self.0.iter().map(|region| header(region)[0]).max()?.checked_sub(1)
+    }
+
+    pub fn newest(&self) -> io::Result<Option<Snapshot<'_>>> {
+        let whole = self
+            .0
+            .iter()
+            .map(|region| (header(region), region))
+            .filter(|([mark, ..], _)| *mark > 0);
+        let Some(([_, start, length], region)) = whole.max_by_key(|([mark, ..], _)| *mark) else {
+            return Ok(None);
+        };
+        let mut index = vec![0; length as usize];
+        region.read_exact_at(&mut index, start)?;
+        Ok(Some(Snapshot { region, index: serde_json::from_slice(&index)? }))
+    }
+}
+
+fn header(region: &File) -> [u64; 3] {
+    let mut words = [[0; 8]; 3];
+    region
+        .read_exact_at(words.as_flattened_mut(), 0)
+        .map_or([0; 3], |()| words.map(u64::from_le_bytes))
+}
+
+/// Writes at its own offset: every process shares the descriptor's.
+struct Appender<'a> {
+    region: &'a File,
+    end: u64,
+}
+
+impl Write for Appender<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let written = self.region.write_at(bytes, self.end)?;
+        self.end += written as u64;
+        Ok(written)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl Contents for Snapshot<'_> {
+    fn manifest(&self) -> Manifest {
+        self.index.0.clone()
+    }
+
+    fn file_names(&self) -> Vec<String> {
+        self.index.1.iter().map(|(name, _)| name.clone()).collect()
+    }
+
+    fn write_file(&self, name: &str, out: &mut dyn Write) -> io::Result<()> {
+        let place =
+            self.index.1.iter().find(|(each, _)| each == name).ok_or(io::ErrorKind::NotFound)?;
+        crate::rows::copy_range(self.region, place.1.clone(), out)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::checkpoint::Origin;
+    use crate::progress::Progress;
+
+    struct Fake {
+        commit: u64,
+        dies: bool,
+    }
+
+    impl Contents for Fake {
+        fn manifest(&self) -> Manifest {
+            Manifest::new(
+                Progress { commit: self.commit, ..Progress::default() },
+                Origin::default(),
+            )
+        }
+
+        fn file_names(&self) -> Vec<String> {
+            vec!["weights".into()]
+        }
+
+        fn write_file(&self, _: &str, out: &mut dyn Write) -> io::Result<()> {
+            out.write_all(&[self.commit as u8; 100_000])?;
+            if self.dies { Err(io::ErrorKind::Other.into()) } else { Ok(()) }
+        }
+    }
+
+    #[test]
+    fn a_torn_snapshot_leaves_the_one_before_whole() {
+        let snapshots = Snapshots([(); 2].map(|()| tempfile::tempfile().unwrap()));
+        assert_eq!(snapshots.newest_commit(), None);
+        for commit in 0..3 {
+            snapshots.write(&Fake { commit, dies: false }).unwrap();
+        }
+        snapshots.write(&Fake { commit: 3, dies: true }).unwrap_err();
+        let (newest, mut bytes) = (snapshots.newest().unwrap().unwrap(), Vec::new());
+        newest.write_file("weights", &mut bytes).unwrap();
+        assert_eq!((newest.manifest().progress.commit, bytes), (2, vec![2; 100_000]));
+    }
+}

@@ -1,0 +1,199 @@
+//! A run's `checkpoints/` folder. A save is a transaction: write beside, sync, rename, then prune.
+
+use std::fs::{self, File};
+use std::io::{self, BufWriter, Write};
+use std::path::{Path, PathBuf};
+
+use nix::errno::Errno;
+use nix::fcntl::{AT_FDCWD, RenameFlags, renameat2};
+
+use super::manifest::Hashed;
+use super::{Checkpoint, Contents, Manifest, OpenError, STATE_FILE};
+use crate::options::units::Keep;
+use crate::run_dir::naming;
+
+/// Holds a checkpoint that is being written or deleted, and so never looks like one.
+const SCRATCH: &str = ".unfinished";
+
+#[derive(Clone, Debug)]
+pub struct Store(PathBuf);
+
+impl Store {
+    pub fn new(folder: PathBuf) -> Self {
+        Self(folder)
+    }
+
+    pub fn path_of(&self, step: u64) -> PathBuf {
+        self.0.join(format!("step-{step:08}"))
+    }
+
+    /// In ascending order, sound or not.
+    pub fn steps(&self) -> Vec<u64> {
+        let step =
+            |entry: fs::DirEntry| entry.file_name().to_str()?.strip_prefix("step-")?.parse().ok();
+        let mut steps: Vec<u64> =
+            fs::read_dir(&self.0).into_iter().flatten().flatten().filter_map(step).collect();
+        steps.sort_unstable();
+        steps
+    }
+
+    /// The newest checkpoint's manifest, without verifying its other files.
+    pub fn newest_manifest(&self) -> Option<Manifest> {
+        self.steps().into_iter().rev().find_map(|step| Manifest::read(&self.path_of(step)).ok())
+    }
+
+    /// The newest sound checkpoint, and the step and fault of each newer one.
+    pub fn newest_sound(&self) -> Result<(Option<Checkpoint>, Vec<(u64, OpenError)>), OpenError> {
+        let mut damaged = Vec::new();
+        for step in self.steps().into_iter().rev() {
+            match Checkpoint::open(&self.path_of(step)) {
+                Ok(checkpoint) => return Ok((Some(checkpoint), damaged)),
+                Err(error @ OpenError::Damaged { .. }) => damaged.push((step, error)),
+                Err(error) => return Err(error),
+            }
+        }
+        Ok((None, damaged))
+    }
+
+    /// Renames a damaged checkpoint, so that it is neither loaded nor lost.
+    pub fn set_aside(&self, step: u64) -> io::Result<PathBuf> {
+        let names = (1..).map(|attempt| self.0.join(format!("damaged-{attempt}-step-{step:08}")));
+        let aside = names.into_iter().find(|path| !path.exists()).unwrap_or_default();
+        fs::rename(self.path_of(step), &aside).map_err(naming(&aside))?;
+        Ok(aside)
+    }
+
+    /// Clears up after a save that was cut short. Only for whoever may save.
+    pub fn tidy(&self) {
+        for entry in fs::read_dir(&self.0).into_iter().flatten().flatten() {
+            let name = entry.file_name();
+            let replaced =
+                name.to_str().and_then(|name| name.strip_prefix(".replaced-")?.parse().ok());
+            match replaced.map(|step| self.path_of(step)) {
+                Some(original) if !original.exists() => drop(fs::rename(entry.path(), original)),
+                Some(_) => drop(fs::remove_dir_all(entry.path())),
+                None => {}
+            }
+        }
+        let _ = fs::remove_dir_all(self.0.join(SCRATCH));
+    }
+
+    /// Gives the newest checkpoint's step, which is a later one if `contents` were already outdated.
+    /// `advance` is called as bytes are written.
+    pub fn save(&self, contents: &dyn Contents, keep: Keep, advance: &dyn Fn()) -> io::Result<u64> {
+        self.tidy();
+        let manifest = contents.manifest();
+        if let Some(newer) = self
+            .newest_manifest()
+            .filter(|newest| newest.progress.commit > manifest.progress.commit)
+        {
+            return Ok(newer.progress.position.step);
+        }
+        let (step, best) = (
+            manifest.progress.position.step,
+            manifest.progress.best.as_ref().map(|best| best.step),
+        );
+        let scratch = self.0.join(SCRATCH);
+        let written = write_folder(&scratch, manifest, contents, advance)
+            .and_then(|()| self.publish(&scratch, step));
+        self.tidy();
+        written.map_err(|error| {
+            io::Error::new(
+                error.kind(),
+                format!("can't save {}: {error}", self.path_of(step).display()),
+            )
+        })?;
+        for step in prunable(&self.steps(), keep, best) {
+            let _ = fs::rename(self.path_of(step), &scratch)
+                .and_then(|()| fs::remove_dir_all(&scratch));
+        }
+        Ok(step)
+    }
+
+    fn publish(&self, scratch: &Path, step: u64) -> io::Result<()> {
+        let target = self.path_of(step);
+        match renameat2(AT_FDCWD, scratch, AT_FDCWD, &target, RenameFlags::RENAME_EXCHANGE) {
+            Ok(()) => {}
+            Err(_) if !target.exists() => fs::rename(scratch, &target)?,
+            // NFS can't swap. `tidy` brings the old one back if we die between the two renames.
+            Err(Errno::EINVAL | Errno::ENOSYS | Errno::EOPNOTSUPP) => {
+                fs::rename(&target, self.0.join(format!(".replaced-{step}")))?;
+                fs::rename(scratch, &target)?;
+            }
+            Err(error) => return Err(error.into()),
+        }
+        File::open(&self.0)?.sync_all()
+    }
+}
+
+fn write_folder(
+    folder: &Path,
+    mut manifest: Manifest,
+    contents: &dyn Contents,
+    advance: &dyn Fn(),
+) -> io::Result<()> {
+    fs::create_dir_all(folder)?;
+    for name in contents.file_names() {
+        let mut out =
+            BufWriter::new(Hashed::new(Paced { file: File::create(folder.join(&name))?, advance }));
+        contents.write_file(&name, &mut out).map_err(naming(Path::new(&name)))?;
+        let hashed =
+            out.into_inner().map_err(|error| naming(Path::new(&name))(error.into_error()))?;
+        hashed.inner.file.sync_all()?;
+        manifest.files.insert(name, hashed.digest());
+    }
+    let mut state = File::create(folder.join(STATE_FILE))?;
+    state.write_all(manifest.to_sealed_json()?.as_bytes())?;
+    state.sync_all()?;
+    File::open(folder)?.sync_all()
+}
+
+/// Writes in pieces, so that a slow disk can be told from a hung one.
+struct Paced<'a> {
+    file: File,
+    advance: &'a dyn Fn(),
+}
+
+impl Write for Paced<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        (self.advance)();
+        self.file.write(&bytes[..bytes.len().min(4 << 20)])
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// All but the newest `keep` and the best.
+fn prunable(steps: &[u64], keep: Keep, best: Option<u64>) -> Vec<u64> {
+    let kept = keep.0.map_or(steps.len(), |keep| keep.get() as usize);
+    steps.iter().rev().skip(kept).copied().filter(|step| Some(*step) != best).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::num::NonZeroU32;
+
+    use super::*;
+
+    #[test]
+    fn pruning_spares_the_newest_and_the_best() {
+        let steps = [10, 20, 30, 40, 50];
+        assert_eq!(prunable(&steps, Keep(NonZeroU32::new(2)), Some(20)), [30, 10]);
+        assert_eq!(prunable(&steps, Keep(NonZeroU32::new(1)), Some(50)), [40, 30, 20, 10]);
+        assert_eq!(prunable(&steps, Keep(None), None), [0; 0]);
+    }
+
+    #[test]
+    fn a_checkpoint_caught_between_two_renames_comes_back() {
+        let folder = tempfile::tempdir().unwrap();
+        for name in [".replaced-7", SCRATCH] {
+            fs::create_dir(folder.path().join(name)).unwrap();
+        }
+        let store = Store::new(folder.path().to_owned());
+        store.tidy();
+        assert_eq!(store.steps(), [7]);
+        assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 1);
+    }
+}

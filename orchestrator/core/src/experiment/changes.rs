@@ -1,0 +1,157 @@
+//! What may change when a run is resumed, and how it then takes effect.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+
+use orchestrator_vocabulary::Invalid;
+use serde::{Deserialize, Serialize};
+use toml::{Table, Value};
+
+use super::Experiment;
+use super::write::split_table;
+use crate::options::parts::UpdateRule;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Change {
+    pub key: String,
+    before: String,
+    after: String,
+    effect: String,
+}
+
+impl fmt::Display for Change {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {} → {}; {}", self.key, self.before, self.after, self.effect)
+    }
+}
+
+/// Every difference with its effect, or the first that can't be honoured. The workers check the rest:
+/// that the model keeps its shapes, and the data its contents.
+pub fn compare(saved: &Experiment, wanted: &Experiment) -> Result<Vec<Change>, Invalid> {
+    let (before, after) = (flatten(saved), flatten(wanted));
+    let mut changes = Vec::new();
+    for path in before.keys().chain(after.keys()).collect::<BTreeSet<_>>() {
+        let (old, new) = (before.get(path), after.get(path));
+        let parts: Vec<_> = path.iter().map(String::as_str).collect();
+        // A table that comes or goes is one change, not one per key.
+        let is_in = |tree: &Flat| tree.contains_key(&path[..2.min(path.len())]);
+        let is_inner = parts.len() > 2 && (!is_in(&before) || !is_in(&after));
+        if old == new || is_inner {
+            continue;
+        }
+        let show = |value: Option<&Value>| match value {
+            None => "unset".to_owned(),
+            Some(Value::Table(_)) => "set".to_owned(),
+            Some(value) => value.to_string(),
+        };
+        let (key, before, after) = (path.join("."), show(old), show(new));
+        match effect(&parts, saved, wanted) {
+            Ok(effect) => changes.push(Change { key, before, after, effect }),
+            Err(why) => {
+                return Err(Invalid::new(
+                    key,
+                    format!("can't change from {before} to {after} in a resumed run: {why}"),
+                ));
+            }
+        }
+    }
+    Ok(changes)
+}
+
+fn effect(key: &[&str], saved: &Experiment, wanted: &Experiment) -> Result<String, &'static str> {
+    const FROM_NOW: &str = "applies from the next step";
+    let scheduler =
+        |name: &str| wanted.optimizers.get(name).and_then(|each| each.scheduler.as_ref());
+    let effect = match key {
+        ["seed"] | ["training", "shuffle" | "drop_last" | "max_batches"] => {
+            return Err("it decides the order of the data");
+        }
+        ["training", "batch_size" | "accumulate"] => {
+            if saved.training.samples_per_step() != wanted.training.samples_per_step() {
+                return Err(
+                    "`batch_size` × `accumulate` must stay the same, or steps would mean something else",
+                );
+            }
+            "a step keeps its samples"
+        }
+        ["training", "epochs" | "max_steps"] => {
+            let follows =
+                |name: &&String| scheduler(name).is_some_and(|each| each.follows_run_length());
+            return Ok(match wanted.optimizers.keys().find(follows) {
+                Some(name) => format!(
+                    "the schedule of `{name}` is fitted to the new length, and continues from this step"
+                ),
+                None => "the run continues to the new length".into(),
+            });
+        }
+        ["training", "stages"] if saved.training.stage_names() != wanted.training.stage_names() => {
+            return Err("the saved state belongs to the old stages");
+        }
+        ["training", "ema"] if saved.training.ema.is_some() != wanted.training.ema.is_some() => {
+            return Err("the best score so far would no longer be comparable");
+        }
+        ["objective", ..] => return Err("the best checkpoint was chosen by the old objective"),
+        ["model", "weights", ..] => {
+            return Err("the checkpoint's weights are the ones that continue");
+        }
+        ["model", ..] => "applies from the next step, if the model keeps its shapes",
+        ["data", "train" | "valid"] => return Err("it would be other data"),
+        ["data", ..] => "accepted if train and valid keep their samples",
+        ["optimizers", _] | ["optimizers", _, "type" | "match" | "stage"] => {
+            return Err("the saved optimizer state belongs to the old one");
+        }
+        ["optimizers", name, "lr"] if reads_lr_once(&wanted.optimizers[*name].rule) => {
+            return Err("this optimizer uses `lr` for its first step only");
+        }
+        ["optimizers", name, "lr"] => match scheduler(name) {
+            Some(each) if each.ignores_base_lr() => {
+                return Err("its scheduler ignores `lr`; change the scheduler's own rates");
+            }
+            Some(_) => "its schedule continues from this step, on the new rate",
+            None => FROM_NOW,
+        },
+        ["optimizers", _, "scheduler", ..] => "the new schedule continues from this step",
+        ["metrics", _] | ["losses", _] => {
+            "this epoch's training value covers only the steps that had it"
+        }
+        ["metrics", ..] => {
+            return Err("this epoch's sums were made the old way; add it under another name");
+        }
+        ["handlers", name] if !saved.handlers.contains_key(*name) => "it starts with a fresh state",
+        ["handlers", name] if !wanted.handlers.contains_key(*name) => "its state is dropped",
+        ["launch", "processes" | "threads"] => "results may differ by rounding",
+        _ => FROM_NOW,
+    };
+    Ok(effect.into())
+}
+
+fn reads_lr_once(rule: &UpdateRule) -> bool {
+    matches!(rule, UpdateRule::BuiltIn(kind) if kind.reads_lr_once())
+}
+
+type Flat = BTreeMap<Vec<String>, Value>;
+
+/// Every value by its path. A named table stands there too, emptied.
+fn flatten(experiment: &Experiment) -> Flat {
+    fn walk(path: &[String], table: Table, flat: &mut Flat) {
+        for (key, value) in table {
+            let path = [path, &[key]].concat();
+            match value {
+                Value::Table(inner) => {
+                    if path.len() == 2 {
+                        flat.insert(path.clone(), Table::new().into());
+                    }
+                    walk(&path, inner, flat);
+                }
+                other => drop(flat.insert(path, other)),
+            }
+        }
+    }
+    let mut tree = experiment.to_table();
+    let splits =
+        experiment.data.iter().map(|(name, split)| (name.clone(), split_table(split).into()));
+    tree.insert("data".into(), Value::Table(splits.collect()));
+    let mut flat = Flat::new();
+    walk(&[], tree, &mut flat);
+    flat
+}

@@ -1,0 +1,160 @@
+//! Reading a table key by key, so that every refusal knows its dotted key.
+
+use orchestrator_vocabulary::{Invalid, unknown_name};
+use serde::de::DeserializeOwned;
+use toml::{Table, Value};
+
+pub struct Section {
+    path: String,
+    pub table: Table,
+    /// The keys that were asked for, to suggest one in place of a misspelling.
+    known: Vec<String>,
+}
+
+impl Section {
+    pub fn new(path: impl Into<String>, table: Table) -> Self {
+        Self { path: path.into(), table, known: Vec::new() }
+    }
+
+    pub fn refuse(&self, key: &str, message: impl Into<String>) -> Invalid {
+        self.locate(Invalid::new(key, message))
+    }
+
+    pub fn locate(&self, invalid: Invalid) -> Invalid {
+        invalid.within(&self.path)
+    }
+
+    pub fn take<T: DeserializeOwned>(&mut self, key: &str) -> Result<Option<T>, Invalid> {
+        self.known.push(key.to_owned());
+        let value = self.table.remove(key).map(|value| deserialize(value, &[]));
+        value.transpose().map_err(|invalid| self.locate(invalid.within(key)))
+    }
+
+    /// Reads these keys, together, as one struct.
+    pub fn take_group<T: DeserializeOwned>(&mut self, keys: &[&str]) -> Result<T, Invalid> {
+        self.known.extend(keys.iter().map(|key| key.to_string()));
+        let group = keys.iter().filter_map(|key| self.table.remove_entry(*key)).collect();
+        deserialize(Value::Table(group), &[]).map_err(|invalid| self.locate(invalid))
+    }
+
+    pub fn take_section(&mut self, key: &str) -> Result<Option<Self>, Invalid> {
+        self.known.push(key.to_owned());
+        match self.table.remove(key) {
+            None => Ok(None),
+            Some(Value::Table(table)) => Ok(Some(Self::new(self.refuse(key, "").key, table))),
+            Some(other) => {
+                Err(self.refuse(key, format!("expected a table, not {}", describe(&other))))
+            }
+        }
+    }
+
+    /// Reads each `[key.NAME]`.
+    pub fn take_named<T>(
+        &mut self,
+        key: &str,
+        mut read: impl FnMut(&str, Self) -> Result<T, Invalid>,
+    ) -> Result<std::collections::BTreeMap<String, T>, Invalid> {
+        let mut all = std::collections::BTreeMap::new();
+        if let Some(mut outer) = self.take_section(key)? {
+            for name in outer.table.keys().cloned().collect::<Vec<_>>() {
+                let hint = |invalid: Invalid| Invalid {
+                    message: format!(
+                        "{}; each goes in a table of its own, as in [{key}.NAME]",
+                        invalid.message
+                    ),
+                    ..invalid
+                };
+                if let Some(inner) = outer.take_section(&name).map_err(hint)? {
+                    all.insert(name.clone(), read(&name, inner)?);
+                }
+            }
+        }
+        Ok(all)
+    }
+
+    /// Reads all the keys that are left as one struct.
+    pub fn rest<T: DeserializeOwned>(&mut self) -> Result<T, Invalid> {
+        let rest = Value::Table(std::mem::take(&mut self.table));
+        deserialize(rest, &self.known).map_err(|invalid| self.locate(invalid))
+    }
+
+    /// Reads all the keys that are left as the variant `name` of an enum.
+    pub fn rest_as<T: DeserializeOwned>(&mut self, what: &str, name: &str) -> Result<T, Invalid> {
+        let names = type_names::<T>();
+        if !names.iter().any(|each| each == name) {
+            return Err(self.refuse("type", unknown_name(what, name, &names)));
+        }
+        let tagged =
+            Table::from_iter([(name.to_owned(), Value::Table(std::mem::take(&mut self.table)))]);
+        deserialize(Value::Table(tagged), &self.known).map_err(|invalid| {
+            let key = invalid.key.split_once('.').map_or("", |(_variant, key)| key);
+            self.refuse(key, invalid.message)
+        })
+    }
+
+    /// Refuses any key that is left.
+    pub fn finish(self) -> Result<(), Invalid> {
+        match self.table.keys().next() {
+            Some(key) => Err(self.refuse(key, unknown_name("key", key, &self.known))),
+            None => Ok(()),
+        }
+    }
+}
+
+/// The names of an enum's variants, which serde lists when it meets another.
+pub fn type_names<T: DeserializeOwned>() -> Vec<String> {
+    let refusal = T::deserialize(Value::String("?".into())).err();
+    refusal.map_or_else(Vec::new, |error| quoted(error.message()).skip(1).collect())
+}
+
+fn quoted(message: &str) -> impl Iterator<Item = String> {
+    message.split('`').skip(1).step_by(2).map(str::to_owned)
+}
+
+fn describe(value: &Value) -> String {
+    match value {
+        Value::Array(_) => "a list".into(),
+        other => format!("`{other}`"),
+    }
+}
+
+fn deserialize<T: DeserializeOwned>(value: Value, also_known: &[String]) -> Result<T, Invalid> {
+    serde_path_to_error::deserialize(value).map_err(|error| {
+        let key = error.path().to_string().trim_start_matches('.').to_owned();
+        let message = error.inner().message();
+        let mut names = quoted(message);
+        let message = if message.starts_with("unknown field") {
+            let word = names.next().unwrap_or_default();
+            unknown_name("key", &word, &names.chain(also_known.iter().cloned()).collect::<Vec<_>>())
+        } else if message.starts_with("unknown variant") {
+            unknown_name("value", &names.next().unwrap_or_default(), &names.collect::<Vec<_>>())
+        } else {
+            in_plain_words(message)
+        };
+        Invalid::new(key, message)
+    })
+}
+
+fn in_plain_words(message: &str) -> String {
+    const WORDS: [(&str, &str); 12] = [
+        ("expected u8", "expected a whole number from 0 to 255"),
+        ("expected u32", "expected a whole number that is not negative"),
+        ("expected u64", "expected a whole number that is not negative"),
+        ("expected usize", "expected a whole number that is not negative"),
+        ("expected i64", "expected a whole number"),
+        ("expected f64", "expected a number"),
+        ("expected a boolean", "expected true or false"),
+        ("expected a sequence", "expected a list"),
+        ("invalid type: sequence", "invalid type: list"),
+        ("invalid type: map", "invalid type: table"),
+        ("invalid type: unit variant", "invalid type"),
+        ("missing field", "missing key"),
+    ];
+    let plain = WORDS
+        .iter()
+        .fold(message.to_owned(), |message, (serde, ours)| message.replace(serde, ours));
+    match plain.split_once("expected struct ") {
+        Some((found, _)) => format!("{found}expected a table"),
+        None => plain,
+    }
+}

@@ -1,0 +1,236 @@
+//! An experiment's text and overrides, kept so that a refusal can point at its line.
+
+use std::fs::File;
+use std::io::Read;
+use std::ops::Range;
+use std::path::{self, Path, PathBuf};
+use std::sync::Arc;
+
+use miette::{Diagnostic, NamedSource, SourceSpan};
+use orchestrator_vocabulary::{FailureKind, Invalid};
+use toml::de::{DeTable, DeValue};
+use toml::{Table, Value};
+
+use super::Experiment;
+use super::read::{expand, whole_floats_to_integers};
+use crate::options::data::SplitOptions;
+
+const MOST_BYTES: u64 = 4 << 20;
+
+/// Why a command was refused before any training, with the line at fault where there is one.
+#[derive(Debug, thiserror::Error, Diagnostic)]
+#[error("{message}")]
+pub struct Refusal {
+    pub message: String,
+    pub kind: FailureKind,
+    #[source_code]
+    text: Option<Arc<NamedSource<String>>>,
+    #[label]
+    place: Option<SourceSpan>,
+}
+
+impl Refusal {
+    pub fn new(message: impl Into<String>) -> Self {
+        Self { message: message.into(), kind: FailureKind::Error, text: None, place: None }
+    }
+
+    pub fn because(error: impl std::error::Error) -> Self {
+        Self::new(error.to_string())
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Source {
+    path: PathBuf,
+    text: String,
+    tree: Table,
+    /// Each override's dotted key, and how it was given.
+    overrides: Vec<(String, String)>,
+}
+
+impl Source {
+    pub fn open(path: &Path) -> Result<Self, Refusal> {
+        let unreadable =
+            |cause: String| Refusal::new(format!("can't read {}: {cause}", path.display()));
+        let mut bytes = Vec::new();
+        let read =
+            File::open(path).and_then(|file| file.take(MOST_BYTES + 1).read_to_end(&mut bytes));
+        if read.map_err(|error| unreadable(error.to_string()))? as u64 > MOST_BYTES {
+            return Err(unreadable("an experiment file may have 4 MiB at most".into()));
+        }
+        // Windows editors save UTF-16 with a byte-order mark, or else their own code page.
+        let is_utf8 = std::str::from_utf8(&bytes).is_ok();
+        let encoding = if is_utf8 { encoding_rs::UTF_8 } else { encoding_rs::WINDOWS_1252 };
+        Self::from_text(path, encoding.decode(&bytes).0.into_owned())
+    }
+
+    /// `path` is where the text counts as lying.
+    pub fn from_text(path: &Path, text: String) -> Result<Self, Refusal> {
+        let mut source =
+            Self { path: path.to_owned(), text, tree: Table::new(), overrides: Vec::new() };
+        source.tree = match source.text.parse() {
+            Ok(tree) => tree,
+            Err(error) => {
+                let error: toml::de::Error = error;
+                return Err(source.refusal(error.message(), error.span()));
+            }
+        };
+        let file = path::absolute(path).map_err(|error| Refusal::new(error.to_string()))?;
+        let folder = file.parent().unwrap_or(&file);
+        let given = source.tree.get("base_dir").and_then(Value::as_str);
+        let base_dir = given.map_or(folder.to_owned(), |given| folder.join(given));
+        if base_dir.to_str().is_none() {
+            return Err(Refusal::new(format!(
+                "the path {} is not valid UTF-8",
+                base_dir.display()
+            )));
+        }
+        anchor_paths(&mut source.tree, &base_dir);
+        source.tree.insert("base_dir".into(), text_of(&base_dir));
+        source
+            .tree
+            .entry("name")
+            .or_insert_with(|| text_of(Path::new(path.file_stem().unwrap_or_default())));
+        Ok(source)
+    }
+
+    /// Applies `KEY=VALUE`: a dotted key and a TOML value, a bare word being a string.
+    pub fn set(&mut self, assignment: &str) -> Result<(), Refusal> {
+        let refuse = |why: &str| Refusal::new(format!("--set {assignment}: {why}"));
+        let (key, text) = assignment.split_once('=').ok_or_else(|| refuse("expected KEY=VALUE"))?;
+        let text = text.trim();
+        let value = match text.parse::<Value>() {
+            Ok(Value::Datetime(_)) => Value::String(text.into()),
+            Ok(value) => value,
+            Err(error) if text.starts_with(['[', '{', '"']) => return Err(refuse(error.message())),
+            // As Python prints them.
+            Err(_) if text == "True" || text == "False" => Value::Boolean(text == "True"),
+            // `.5` and `1.` aren't TOML, but are surely meant as numbers.
+            Err(_) if text.contains('.') && text.parse::<f64>().is_ok() => {
+                Value::Float(text.parse().unwrap_or_default())
+            }
+            Err(_) => Value::String(text.into()),
+        };
+        self.set_value(key, value, format!("--set {assignment}"))
+    }
+
+    /// `origin` is how a refusal will refer to it.
+    pub fn set_value(&mut self, key: &str, value: Value, origin: String) -> Result<(), Refusal> {
+        let refuse = |why: String| Refusal::new(format!("{origin}: {why}"));
+        let parts = key_parts(key).ok_or_else(|| refuse(format!("`{key}` is not a dotted key")))?;
+        let (last, tables) = parts.split_last().ok_or_else(|| refuse("the key is empty".into()))?;
+        let mut table = &mut self.tree;
+        for part in tables {
+            let inner = table.entry(part).or_insert_with(|| Table::new().into());
+            match part.as_str() {
+                "weights" => expand(inner, "path"),
+                "scheduler" => expand(inner, "type"),
+                _ => {}
+            }
+            table =
+                inner.as_table_mut().ok_or_else(|| refuse(format!("`{part}` is not a table")))?;
+        }
+        table.insert(last.clone(), value);
+        anchor_paths(&mut self.tree, &std::env::current_dir().unwrap_or_default());
+        self.overrides.push((parts.join("."), origin));
+        Ok(())
+    }
+
+    pub fn experiment(&self) -> Result<Experiment, Refusal> {
+        let mut tree = self.tree.clone();
+        tree.iter_mut().for_each(|(_, value)| whole_floats_to_integers(value));
+        Experiment::from_table(tree).map_err(|invalid| self.explain(&invalid))
+    }
+
+    /// Points at the override or the line that set the key, or else at the nearest table above it.
+    pub fn explain(&self, invalid: &Invalid) -> Refusal {
+        let is_under = |key: &str, table: &str| {
+            key.strip_prefix(table)
+                .is_some_and(|rest| rest.is_empty() || rest.starts_with(['.', '[']))
+        };
+        let document = DeTable::parse(&self.text).ok();
+        let place = document.and_then(|document| find(document.get_ref(), &invalid.key));
+        let is_in_file = place.as_ref().is_some_and(|(_, is_exact)| *is_exact);
+        let blamed = |(key, _): &&(String, String)| {
+            let table = invalid.key.strip_suffix(".type").unwrap_or(&invalid.key);
+            is_under(&invalid.key, key)
+                || (!is_in_file && !table.is_empty() && is_under(key, table))
+        };
+        match self.overrides.iter().rfind(blamed) {
+            Some((_, origin)) => Refusal::new(format!("{origin}: {invalid}")),
+            None => self.refusal(&invalid.to_string(), place.map(|(span, _)| span)),
+        }
+    }
+
+    fn refusal(&self, message: &str, span: Option<Range<usize>>) -> Refusal {
+        let path = self.path.display().to_string();
+        let Some(span) = span else { return Refusal::new(format!("{path}: {message}")) };
+        let line = self.text.bytes().take(span.start).filter(|byte| *byte == b'\n').count() + 1;
+        Refusal {
+            message: format!("{path}:{line}: {message}"),
+            text: Some(Arc::new(NamedSource::new(path, self.text.clone()))),
+            place: Some(span.into()),
+            kind: FailureKind::Error,
+        }
+    }
+}
+
+/// The span of the deepest key on the way to `dotted`, and whether it is that very key.
+fn find(table: &DeTable, dotted: &str) -> Option<(Range<usize>, bool)> {
+    let matches = table.iter().filter_map(|(key, value)| {
+        let rest = dotted.strip_prefix(key.get_ref().as_ref())?;
+        (rest.is_empty() || rest.starts_with(['.', '['])).then_some((key, value, rest))
+    });
+    let (key, value, rest) = matches.min_by_key(|(_, _, rest)| rest.len())?;
+    let deeper = match (value.get_ref(), rest.strip_prefix('.')) {
+        (DeValue::Table(inner), Some(rest)) => find(inner, rest),
+        _ => None,
+    };
+    deeper.or(Some((key.span(), !rest.starts_with('.'))))
+}
+
+/// TOML's own reading of a dotted key, quotes included.
+fn key_parts(key: &str) -> Option<Vec<String>> {
+    let mut value = Value::Table(format!("{key} = 0").parse().ok()?);
+    let mut parts = Vec::new();
+    while let Value::Table(table) = value {
+        let (part, inner) = table.into_iter().next()?;
+        parts.push(part);
+        value = inner;
+    }
+    Some(parts)
+}
+
+fn text_of(path: &Path) -> Value {
+    Value::String(path.to_string_lossy().into_owned())
+}
+
+/// Makes the orchestrator's own paths absolute. Those that already are stay as they are.
+fn anchor_paths(tree: &mut Table, base: &Path) {
+    let anchor = |value: &mut Value| {
+        if let Some(text) = value.as_str() {
+            let home = text.strip_prefix("~/").zip(std::env::home_dir());
+            let path = home.map_or_else(|| base.join(text), |(rest, home)| home.join(rest));
+            *value = text_of(&path.components().collect::<PathBuf>());
+        }
+    };
+    let anchor_keys = |table: &mut Value, keys: &[&str]| {
+        keys.iter().for_each(|key| table.get_mut(key).into_iter().for_each(anchor));
+    };
+    for (name, table) in tree.iter_mut() {
+        let keys = match name.as_str() {
+            "model" => vec!["plugin", "weights"],
+            "data" => [SplitOptions::PATH_KEYS, &["plugin"]].concat(),
+            "handlers" | "optimizers" => vec!["plugin"],
+            _ => continue,
+        };
+        anchor_keys(table, &keys);
+        for (key, inner) in table.as_table_mut().into_iter().flatten() {
+            match (name.as_str(), key.as_str()) {
+                ("model", "weights") => anchor_keys(inner, &["path"]),
+                ("model", _) => {}
+                _ => anchor_keys(inner, &keys),
+            }
+        }
+    }
+}

@@ -1,0 +1,140 @@
+//! `metrics.jsonl`, kept free of gaps and repeats through any crash.
+//!
+//! Records are numbered, every rank sends each, and the supervisor writes the first copy. A
+//! checkpoint knows how many there were, and holds those not yet known to be written.
+
+use std::collections::VecDeque;
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Write};
+use std::path::Path;
+use std::sync::Arc;
+
+use orchestrator_vocabulary::Phase;
+use serde::{Deserialize, Serialize};
+
+use crate::number::Metrics;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Record {
+    pub phase: Phase,
+    pub epoch: u64,
+    pub step: u64,
+    pub scope: Scope,
+    /// Seconds since 1970.
+    pub time: f64,
+    pub metrics: Metrics,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Scope {
+    Step,
+    Epoch,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Journal {
+    pub count: u64,
+    /// The last of those records.
+    pub unwritten: VecDeque<Arc<Record>>,
+}
+
+impl Journal {
+    /// Gives the record's number, from 0. `written` is how many the file is known to hold.
+    pub fn add(&mut self, record: Arc<Record>, written: u64) -> u64 {
+        let keep = self.count.saturating_sub(written) as usize;
+        self.unwritten.drain(..self.unwritten.len().saturating_sub(keep));
+        self.unwritten.push_back(record);
+        self.count += 1;
+        self.count - 1
+    }
+}
+
+pub struct JournalFile {
+    file: File,
+    count: u64,
+}
+
+impl JournalFile {
+    /// Opens the file as it stood at `journal`: later lines are cut off, and missing ones added.
+    /// Also gives the number of lines that are gone for good; blank lines hold their places.
+    pub fn open(path: &Path, journal: &Journal) -> io::Result<(Self, u64)> {
+        let file = File::options().read(true).append(true).create(true).open(path)?;
+        let (mut lines, mut bytes, mut line) = (0, 0, Vec::new());
+        let mut reader = BufReader::new(&file);
+        while lines < journal.count
+            && reader.read_until(b'\n', &mut line)? > 0
+            && line.ends_with(b"\n")
+        {
+            lines += 1;
+            bytes += line.len() as u64;
+            line.clear();
+        }
+        file.set_len(bytes)?;
+        let first_held = journal.count - journal.unwritten.len() as u64;
+        let lost = first_held.saturating_sub(lines);
+        (&file).write_all(&b"\n".repeat(lost as usize))?;
+        let mut opened = Self { file, count: lines + lost };
+        for (number, record) in (first_held..).zip(&journal.unwritten) {
+            opened.write(number, record)?;
+        }
+        Ok((opened, lost))
+    }
+
+    pub fn count(&self) -> u64 {
+        self.count
+    }
+
+    /// Whether the record was new.
+    pub fn write(&mut self, number: u64, record: &Record) -> io::Result<bool> {
+        if number != self.count {
+            return Ok(false);
+        }
+        let mut line = serde_json::to_vec(record)?;
+        line.push(b'\n');
+        self.file.write_all(&line)?;
+        self.count += 1;
+        Ok(true)
+    }
+
+    pub fn sync(&self) -> io::Result<()> {
+        self.file.sync_data()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn record(step: u64) -> Arc<Record> {
+        Arc::new(Record {
+            phase: Phase::Train,
+            epoch: 1,
+            step,
+            scope: Scope::Step,
+            time: 0.0,
+            metrics: Metrics::new(),
+        })
+    }
+
+    /// The steps in a file that held `lines` whole lines and a torn one, once it is opened at a
+    /// checkpoint of 5 records, 3 of them known to be written.
+    fn reopened(lines: u64) -> Vec<u64> {
+        let mut journal = Journal::default();
+        (0..5).for_each(|step| drop(journal.add(record(step), 3)));
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let text: String =
+            (0..lines).map(|step| serde_json::to_string(&record(step)).unwrap() + "\n").collect();
+        std::fs::write(&file, text + "{\"pha").unwrap();
+        JournalFile::open(file.path(), &journal).unwrap();
+        let text = std::fs::read_to_string(&file).unwrap();
+        text.lines().map(|line| serde_json::from_str::<Record>(line).unwrap().step).collect()
+    }
+
+    #[test]
+    fn reopening_leaves_no_gap_and_no_repeat() {
+        for lines in 3..8 {
+            assert_eq!(reopened(lines), [0, 1, 2, 3, 4], "{lines} lines");
+        }
+    }
+}

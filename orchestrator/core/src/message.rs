@@ -1,0 +1,241 @@
+//! What the supervisor and its children say to each other: one JSON value a line, over a socket.
+
+use std::collections::BTreeMap;
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::os::fd::RawFd;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use orchestrator_vocabulary::{
+    EventKind, Failure, FailureKind, Goal, Invalid, Phase, SampleId, Subscription, Surroundings,
+};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::experiment::Change;
+use crate::journal::Record;
+use crate::number::Metrics;
+use crate::result::StopReason;
+
+pub fn send(mut channel: impl Write, message: &impl Serialize) -> io::Result<()> {
+    let mut line = serde_json::to_vec(message)?;
+    line.push(b'\n');
+    channel.write_all(&line)
+}
+
+/// Ends when the sender is gone, even in the middle of a line.
+pub fn receive<T: DeserializeOwned>(channel: impl Read) -> impl Iterator<Item = T> {
+    BufReader::new(channel).lines().map_while(|line| serde_json::from_str(&line.ok()?).ok())
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum ToChild {
+    /// The first message.
+    Assign(Box<Assignment>),
+    /// Everyone is ready. Rank 0 is to send a [`Notice`] of the events that these ask for.
+    Go { watched: Vec<Subscription> },
+    /// `metrics.jsonl` holds this many records.
+    Written(u64),
+    /// Agree on a step, and stop there.
+    Interrupt,
+    /// Freeze your state, at this commit if you can still reach it.
+    Halt { at: u64 },
+    /// Save your state, or the snapshot; then fire `exception` and `run_end`, and exit.
+    Save { failure: Failure, from_snapshot: bool },
+    /// Fire `run_end` if you haven't, and exit.
+    Leave { failure: Option<Failure> },
+    /// To an observer.
+    Notice(Arc<Notice>),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum FromChild {
+    Ready(Box<Plan>),
+    /// An observer's handler is constructed.
+    Watching(Vec<Subscription>),
+    Record {
+        number: u64,
+        record: Arc<Record>,
+    },
+    Notice(Arc<Notice>),
+    Log {
+        level: u32,
+        text: String,
+    },
+    /// A checkpoint was saved in the ordinary course of things.
+    Checkpointed,
+    Signalled(i32),
+    /// The loop has stopped, as [`ToChild::Interrupt`] asked.
+    Stopped,
+    Failed(Cause),
+    /// The commit that it can save, if any.
+    Halted(Option<u64>),
+    /// The answer to [`ToChild::Save`].
+    Saved(Result<(), String>),
+    Finished(Box<Summary>),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Assignment {
+    pub job: Job,
+    /// Resolved, as TOML.
+    pub experiment: String,
+    pub run_dir: PathBuf,
+    /// Each plugin's library, by the dotted key of its table.
+    pub libraries: BTreeMap<String, PathBuf>,
+    pub threads: u32,
+    pub inherited: Inherited,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Job {
+    /// `spent` is how much of `max_time` earlier attempts have used.
+    Train {
+        resume: Option<Resume>,
+        spent: Duration,
+    },
+    Check,
+    Evaluate {
+        split: String,
+        checkpoint: Option<PathBuf>,
+    },
+    /// Wait to be told to save the snapshot.
+    Rescue(Box<Surroundings>),
+    /// Host the background handler with this dotted key.
+    Observe {
+        key: String,
+        surroundings: Box<Surroundings>,
+    },
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Resume {
+    /// Already verified.
+    pub checkpoint: PathBuf,
+    pub changes: Vec<Change>,
+}
+
+/// Descriptors that the child finds open.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Inherited {
+    pub board: Option<RawFd>,
+    pub snapshots: Option<[RawFd; 2]>,
+    pub lock: Option<RawFd>,
+    /// For rank 0: the bound socket of the store where the ranks meet.
+    pub listener: Option<RawFd>,
+}
+
+impl Inherited {
+    pub fn all(&self) -> Vec<RawFd> {
+        [self.board, self.lock, self.listener]
+            .into_iter()
+            .flatten()
+            .chain(self.snapshots.into_iter().flatten())
+            .collect()
+    }
+}
+
+/// What a worker found once it had loaded everything.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Plan {
+    pub surroundings: Surroundings,
+    pub goal: Goal,
+    /// Each split's number of samples.
+    pub splits: BTreeMap<String, u64>,
+    pub held_out: BTreeMap<String, Vec<SampleId>>,
+    pub parameters: Vec<ParameterPlan>,
+    pub losses: Vec<String>,
+    /// The dotted keys of the handlers that an observer is to host.
+    pub background: Vec<String>,
+    pub notes: Vec<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ParameterPlan {
+    pub name: String,
+    pub shape: Vec<i64>,
+    /// None means frozen.
+    pub optimizers: Vec<String>,
+}
+
+/// Why a worker can't go on.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Cause {
+    pub kind: FailureKind,
+    pub message: String,
+    /// The experiment's key at fault, if one is.
+    pub key: Option<String>,
+    /// The rank at fault, where that isn't the sender.
+    pub rank: Option<u32>,
+    pub backtrace: String,
+    /// It only follows from what happened to another rank.
+    pub is_echo: bool,
+}
+
+impl Cause {
+    pub fn new(kind: FailureKind, message: impl Into<String>) -> Self {
+        Self {
+            kind,
+            message: message.into(),
+            key: None,
+            rank: None,
+            backtrace: String::new(),
+            is_echo: false,
+        }
+    }
+}
+
+impl From<Invalid> for Cause {
+    fn from(invalid: Invalid) -> Self {
+        Self { key: Some(invalid.key), ..Self::new(FailureKind::Error, invalid.message) }
+    }
+}
+
+/// An event as plain data, for background handlers.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Notice {
+    pub event: EventKind,
+    pub phase: Option<Phase>,
+    pub epoch: u64,
+    pub step: u64,
+    pub count: u64,
+    pub metrics: Metrics,
+    pub learning_rates: BTreeMap<String, f64>,
+    pub checkpoint: Option<PathBuf>,
+    pub failure: Option<Failure>,
+}
+
+/// How many notices may wait for a background handler before some are dropped.
+pub const BACKLOG: usize = 4096;
+
+impl Notice {
+    /// Steps come faster than a slow handler can take them; the events of a run's life never do.
+    pub fn is_droppable(&self) -> bool {
+        self.event == EventKind::StepEnd
+    }
+
+    pub fn bare(event: EventKind, epoch: u64, step: u64) -> Self {
+        Self {
+            event,
+            phase: None,
+            epoch,
+            step,
+            count: 0,
+            metrics: Metrics::new(),
+            learning_rates: BTreeMap::new(),
+            checkpoint: None,
+            failure: None,
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Summary {
+    pub stop_reason: Option<StopReason>,
+    pub epochs: u64,
+    pub steps: u64,
+    pub metrics: BTreeMap<String, Metrics>,
+    /// The best checkpoint's step and value.
+    pub best: Option<(u64, f64)>,
+}

@@ -1,0 +1,124 @@
+//! The tables that pick a part by `type` or `plugin`, and pass their other keys on to it.
+
+use std::path::PathBuf;
+
+use orchestrator_vocabulary::loss::LossKind;
+use orchestrator_vocabulary::metric::MetricKind;
+use orchestrator_vocabulary::{Invalid, Phase};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::data::SplitOptions;
+use super::optimizer::OptimizerKind;
+use super::scheduler::SchedulerOptions;
+
+/// The first-party plugins. Each is a library `liborchestrator_NAME.so` beside the program.
+pub const FIRST_PARTY_MODELS: &[&str] = &["mlp", "convnet"];
+pub const FIRST_PARTY_HANDLERS: &[&str] = &["early_stopping"];
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct PluginOptions {
+    /// `type`: a first-party plugin, or one of several in `path`.
+    pub name: Option<String>,
+    /// `plugin`: a library or a crate.
+    pub path: Option<PathBuf>,
+    pub parameters: toml::Table,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct ModelOptions {
+    pub plugin: PluginOptions,
+    pub weights: Option<Weights>,
+}
+
+/// In the file, a bare path is one with nothing skipped or missing.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Weights {
+    pub path: PathBuf,
+    /// Globs over the names that aren't loaded.
+    #[serde(default)]
+    pub skip: Vec<String>,
+    #[serde(default)]
+    pub allow_missing: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum SplitSource {
+    Files(Box<SplitOptions>),
+    Plugin { plugin: PluginOptions, limit: Option<u64> },
+    ShareOfPlugin(Share),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Share {
+    pub fraction: f64,
+    #[serde(default)]
+    pub split_seed: u64,
+    pub limit: Option<u64>,
+}
+
+/// What a loss or metric reads.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Binding {
+    /// Default: the model's only output, or the one called `output`.
+    pub output: Option<String>,
+    /// An output, or else a field of the batch.
+    pub target: String,
+    pub class_dim: i64,
+}
+
+impl Default for Binding {
+    fn default() -> Self {
+        Self { output: None, target: orchestrator_vocabulary::TARGET.into(), class_dim: 1 }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct LossOptions {
+    /// `None` where the table only scales a loss that the model returns.
+    pub kind: Option<LossKind>,
+    pub binding: Binding,
+    pub scale: f64,
+    pub stage: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct MetricOptions {
+    pub kind: MetricKind,
+    pub binding: Binding,
+    /// Default: every phase in which the model gives its output.
+    pub phases: Option<Vec<Phase>>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct OptimizerOptions {
+    pub rule: UpdateRule,
+    /// `match`: globs over parameter names.
+    pub patterns: Vec<String>,
+    pub stage: Option<String>,
+    pub scheduler: Option<SchedulerOptions>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum UpdateRule {
+    BuiltIn(OptimizerKind),
+    Plugin { plugin: PluginOptions, lr: f64 },
+}
+
+impl UpdateRule {
+    pub fn lr(&self) -> f64 {
+        match self {
+            Self::BuiltIn(kind) => kind.lr(),
+            Self::Plugin { lr, .. } => *lr,
+        }
+    }
+}
+
+/// Compiles a pattern over parameter names.
+pub fn glob(key: &str, pattern: &str) -> Result<globset::GlobMatcher, Invalid> {
+    let glob = globset::Glob::new(pattern).map_err(|error| Invalid::new(key, error.to_string()))?;
+    Ok(glob.compile_matcher())
+}

@@ -1,0 +1,141 @@
+//! All of a run's state that isn't a tensor. It is the same on every rank at every commit.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::sync::Arc;
+
+use orchestrator_vocabulary::{EventKind, Phase};
+use serde::{Deserialize, Serialize};
+
+use crate::journal::Journal;
+use crate::number::Metrics;
+use crate::result::StopReason;
+use crate::schedule::Plateau;
+use crate::tally::Tallies;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Progress {
+    /// Counts commits, and so tells which of two states is newer.
+    pub commit: u64,
+    pub position: Position,
+    /// What comes before the loop plans anything further.
+    pub agenda: VecDeque<Task>,
+    /// The metrics of the step or phase that the agenda's events are about.
+    pub current: Arc<Metrics>,
+    /// This epoch's training so far.
+    pub running: Arc<Tallies>,
+    /// Each phase's latest metrics.
+    pub scores: Arc<BTreeMap<Phase, Metrics>>,
+    pub best: Option<Arc<Best>>,
+    pub save_due: bool,
+    pub stop: Option<StopReason>,
+    pub frozen_stages: BTreeSet<String>,
+    pub schedules: BTreeMap<String, Steering>,
+    pub loss_scale: LossScale,
+    /// The model's and each handler's own state, by the dotted key of its table.
+    pub plugins: BTreeMap<String, Arc<str>>,
+    pub journal: Journal,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Position {
+    /// The steps completed.
+    pub step: u64,
+    /// The epoch last begun.
+    pub epoch: u64,
+    /// How far into this epoch's order training has come.
+    pub samples: u64,
+    /// Whether this epoch's training phase has started and not ended.
+    pub training: bool,
+    /// The step that was last validated.
+    pub validated: Option<u64>,
+}
+
+/// A unit of the loop: it is committed whole, or redone.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Task {
+    OpenEpoch,
+    Step,
+    LogStep,
+    CloseTraining,
+    Validate,
+    /// Gives an event to the model, and then to the handlers.
+    Announce {
+        event: EventKind,
+        phase: Option<Phase>,
+    },
+    /// Gives an event to the handlers: all that want it, or only those that failed at it.
+    Tell {
+        event: EventKind,
+        phase: Option<Phase>,
+        only: Option<Vec<String>>,
+    },
+    /// Takes a phase's final metrics into the log, the best checkpoint and the schedules.
+    Score(Phase),
+    Save,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Best {
+    pub step: u64,
+    pub value: f64,
+    /// The valid metrics of the same weights, if they were validated.
+    pub valid: Option<Metrics>,
+}
+
+/// What an optimizer's rate depends on beside the step.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Steering {
+    pub plateau: Plateau,
+    /// Set by a handler, in place of the schedule.
+    pub rate: Option<f64>,
+    /// Steps whose update was skipped; they don't move the schedule.
+    pub skipped: u64,
+}
+
+/// fp16's dynamic loss scale, with the constants of PyTorch's `GradScaler`.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct LossScale {
+    pub scale: f64,
+    pub good_steps: u64,
+}
+
+impl Default for LossScale {
+    fn default() -> Self {
+        Self { scale: 65536.0, good_steps: 0 }
+    }
+}
+
+impl LossScale {
+    const GROWTH_INTERVAL: u64 = 2000;
+
+    #[must_use]
+    pub fn after(self, overflowed: bool) -> Self {
+        let grown = self.scale * 2.0;
+        match (overflowed, self.good_steps + 1) {
+            (true, _) => Self { scale: self.scale / 2.0, good_steps: 0 },
+            (false, Self::GROWTH_INTERVAL) if grown <= f32::MAX.into() => {
+                Self { scale: grown, good_steps: 0 }
+            }
+            (false, good_steps) => Self { good_steps: good_steps % Self::GROWTH_INTERVAL, ..self },
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_loss_scale_halves_on_overflow_and_doubles_after_2000_good_steps() {
+        let halved = LossScale::default().after(false).after(true);
+        let after = |steps| (0..steps).fold(halved, |scale, _| scale.after(false)).scale;
+        assert_eq!(
+            [after(0), after(1999), after(2000), after(4000)],
+            [32768.0, 32768.0, 65536.0, 131072.0]
+        );
+    }
+}

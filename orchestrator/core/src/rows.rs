@@ -1,0 +1,109 @@
+//! Per-sample rows, for the metrics and handlers that need every sample. They are appended to a file
+//! with no name, so memory stays flat however many there are.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{self, Write};
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::array::Column;
+
+/// One rank's share of one batch.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Block {
+    /// Where its first sample stands in the phase's order.
+    pub position: u64,
+    pub ids: Vec<String>,
+    pub fields: BTreeMap<String, Column>,
+}
+
+/// A clone is the log as it stands: appending to the original doesn't change it.
+/// Each entry is its block's position and length, as two u64, and the block in postcard's format.
+#[derive(Clone, Debug)]
+pub struct RowLog {
+    folder: Arc<PathBuf>,
+    file: Option<Arc<File>>,
+    length: u64,
+}
+
+impl RowLog {
+    /// The file is made in `folder`, once there is a row.
+    pub fn new(folder: &Path) -> Self {
+        Self { folder: Arc::new(folder.to_owned()), file: None, length: 0 }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.length == 0
+    }
+
+    pub fn append(&mut self, block: &Block) -> io::Result<()> {
+        let body = postcard::to_stdvec(block).map_err(io::Error::other)?;
+        let head = [block.position, body.len() as u64].map(u64::to_le_bytes);
+        self.write_all(&[head.as_flattened(), &body].concat())
+    }
+
+    pub fn write_to(&self, out: &mut dyn Write) -> io::Result<()> {
+        self.file.as_ref().map_or(Ok(()), |file| copy_range(file, 0..self.length, out))
+    }
+
+    /// Where each block lies, in the phase's order.
+    pub fn index(&self) -> io::Result<Vec<Range<u64>>> {
+        let (mut found, mut start) = (Vec::new(), 0);
+        while let Some(file) = self.file.as_ref().filter(|_| start < self.length) {
+            let mut head = [[0; 8]; 2];
+            file.read_exact_at(head.as_flattened_mut(), start)?;
+            let [position, length] = head.map(u64::from_le_bytes);
+            found.push((position, start + 16..start + 16 + length));
+            start += 16 + length;
+        }
+        found.sort_by_key(|(position, _)| *position);
+        Ok(found.into_iter().map(|(_, place)| place).collect())
+    }
+
+    pub fn read(&self, place: &Range<u64>) -> io::Result<Block> {
+        let mut body = vec![0; (place.end - place.start) as usize];
+        self.file.as_ref().ok_or(io::ErrorKind::NotFound)?.read_exact_at(&mut body, place.start)?;
+        postcard::from_bytes(&body).map_err(io::Error::other)
+    }
+}
+
+/// Takes whole entries, as [`RowLog::write_to`] gave them.
+impl Write for RowLog {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let failed = |error: io::Error| {
+            io::Error::new(
+                error.kind(),
+                format!("can't keep per-sample rows in {}: {error}", self.folder.display()),
+            )
+        };
+        let file = match &self.file {
+            Some(file) => file,
+            None => {
+                self.file.insert(Arc::new(tempfile::tempfile_in(&*self.folder).map_err(failed)?))
+            }
+        };
+        let written = file.write_at(bytes, self.length).map_err(failed)?;
+        self.length += written as u64;
+        Ok(written)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+pub(crate) fn copy_range(file: &File, range: Range<u64>, out: &mut dyn Write) -> io::Result<()> {
+    const PIECE: u64 = 1 << 20;
+    let mut buffer = vec![0; PIECE.min(range.end - range.start) as usize];
+    for start in range.clone().step_by(PIECE as usize) {
+        let piece = &mut buffer[..PIECE.min(range.end - start) as usize];
+        file.read_exact_at(piece, start)?;
+        out.write_all(piece)?;
+    }
+    Ok(())
+}

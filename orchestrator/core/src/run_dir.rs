@@ -1,0 +1,154 @@
+//! The run folder: where things lie in it, and who may write there.
+
+use std::fs::{self, File, TryLockError};
+use std::hash::{BuildHasher, RandomState};
+use std::io::{self, Write};
+use std::path::{self, Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use crate::checkpoint::Store;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct RunDir(PathBuf);
+
+/// Held while a command writes in a run folder. The kernel lets go of a dead holder's.
+pub struct Lock {
+    _supervisor: File,
+    /// Workers inherit this one, so it outlives a killed supervisor while they save.
+    pub workers: File,
+}
+
+/// Adds the path to an error, which the standard library leaves out.
+pub fn naming(path: &Path) -> impl Fn(io::Error) -> io::Error {
+    move |error| io::Error::new(error.kind(), format!("{}: {error}", path.display()))
+}
+
+/// Replaces a file whole or not at all.
+pub fn replace_file(path: &Path, contents: &str) -> io::Result<()> {
+    let beside =
+        path.with_file_name(format!(".{}.new", path.file_name().unwrap_or_default().display()));
+    let write = || {
+        let mut file = File::create(&beside)?;
+        file.write_all(contents.as_bytes())?;
+        file.sync_data()?;
+        fs::rename(&beside, path)
+    };
+    write().inspect_err(|_| drop(fs::remove_file(&beside))).map_err(naming(path))
+}
+
+impl RunDir {
+    pub fn at(path: &Path) -> io::Result<Self> {
+        let path: PathBuf = path::absolute(path).map_err(naming(path))?.components().collect();
+        match path.to_str() {
+            Some(_) => Ok(Self(path)),
+            None => Err(naming(&path)(io::Error::other("the path is not valid UTF-8"))),
+        }
+    }
+
+    /// Makes a folder in `parent` that no other run has, named by the time.
+    pub fn fresh(parent: &Path) -> io::Result<Self> {
+        fs::create_dir_all(parent).map_err(naming(parent))?;
+        loop {
+            let random = RandomState::new().hash_one(std::process::id());
+            let tag: String = (0..4)
+                .filter_map(|i| char::from_digit((random >> (16 * i)) as u16 as u32 % 36, 36))
+                .collect();
+            let path = parent
+                .join(format!("{}-{tag}", jiff::ZonedDateTime::now().strftime("%Y%m%d-%H%M%S")));
+            match fs::create_dir(&path) {
+                Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
+                made => return made.map_err(naming(&path)).and_then(|()| Self::at(&path)),
+            }
+        }
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+
+    pub fn experiment(&self) -> PathBuf {
+        self.0.join("experiment.toml")
+    }
+
+    pub fn result(&self) -> PathBuf {
+        self.0.join("result.json")
+    }
+
+    pub fn metrics(&self) -> PathBuf {
+        self.0.join("metrics.jsonl")
+    }
+
+    pub fn splits(&self) -> PathBuf {
+        self.0.join("splits.json")
+    }
+
+    pub fn logs(&self) -> PathBuf {
+        self.0.join("logs")
+    }
+
+    pub fn checkpoints(&self) -> Store {
+        Store::new(self.0.join("checkpoints"))
+    }
+
+    /// A command that was refused before it started leaves no run behind.
+    pub fn holds_run(&self) -> bool {
+        (self.metrics().exists() && self.experiment().exists())
+            || !self.checkpoints().steps().is_empty()
+    }
+
+    /// Refuses a folder that another command is using. The workers of a killed one are waited for,
+    /// up to `patience`, after a call of `on_wait`.
+    pub fn lock(&self, patience: Duration, on_wait: impl FnOnce()) -> io::Result<Lock> {
+        let try_lock = |name: &str| {
+            let path = self.0.join(name);
+            let file =
+                File::options().create(true).append(true).open(&path).map_err(naming(&path))?;
+            match file.try_lock() {
+                Ok(()) => Ok(Some(file)),
+                Err(TryLockError::WouldBlock) => Ok(None),
+                // Some cluster file systems are mounted without locks; a run must still be possible.
+                Err(TryLockError::Error(error)) if error.kind() == io::ErrorKind::Unsupported => {
+                    Ok(Some(file))
+                }
+                Err(TryLockError::Error(error)) => Err(naming(&path)(error)),
+            }
+        };
+        let busy = |who| io::Error::other(format!("{} is in use by {who}", self.0.display()));
+        fs::create_dir_all(&self.0).map_err(naming(&self.0))?;
+        let supervisor = try_lock(".lock")?.ok_or_else(|| busy("another command"))?;
+        let (start, mut on_wait) = (Instant::now(), Some(on_wait));
+        loop {
+            match try_lock(".workers.lock")? {
+                Some(workers) => return Ok(Lock { _supervisor: supervisor, workers }),
+                None if start.elapsed() > patience => {
+                    return Err(busy("the workers of a command that was killed"));
+                }
+                None => on_wait.take().into_iter().for_each(|tell| tell()),
+            }
+            std::thread::sleep(Duration::from_millis(20));
+        }
+    }
+
+    /// Takes away what a refused command made; whatever else is there stays.
+    pub fn remove_unused(&self, keep_folder: bool) {
+        let is_log = |entry: &fs::DirEntry| {
+            entry
+                .file_name()
+                .to_str()
+                .is_some_and(|name| name.starts_with("rank-") || name == "observer.log")
+        };
+        let logs = fs::read_dir(self.logs())
+            .into_iter()
+            .flatten()
+            .flatten()
+            .filter(is_log)
+            .map(|entry| entry.path());
+        let own =
+            [self.experiment(), self.metrics(), self.0.join(".lock"), self.0.join(".workers.lock")];
+        logs.chain(own).for_each(|path| drop(fs::remove_file(path)));
+        let _ = fs::remove_dir(self.logs());
+        if !keep_folder {
+            let _ = fs::remove_dir(&self.0);
+        }
+    }
+}

@@ -1,0 +1,79 @@
+//! Sums and weights, which add up to the same totals however samples are shared out.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::number::Exact;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Mean {
+    pub sum: Exact,
+    pub weight: Exact,
+}
+
+impl Mean {
+    pub fn new(sum: f64, weight: f64) -> Self {
+        Self { sum: Exact(sum), weight: Exact(weight) }
+    }
+
+    /// `None` if nothing counted.
+    pub fn value(self) -> Option<f64> {
+        (self.weight.0 != 0.0).then(|| self.sum.0 / self.weight.0)
+    }
+
+    pub fn is_finite(self) -> bool {
+        self.sum.0.is_finite() && self.weight.0.is_finite()
+    }
+}
+
+pub type Means = BTreeMap<String, Mean>;
+
+pub fn add_mean(means: &mut Means, name: &str, more: Mean) {
+    match means.get_mut(name) {
+        Some(mean) => *mean = Mean::new(mean.sum.0 + more.sum.0, mean.weight.0 + more.weight.0),
+        None => drop(means.insert(name.to_owned(), more)),
+    }
+}
+
+pub fn add_means(means: &mut Means, more: &Means) {
+    more.iter().for_each(|(name, mean)| add_mean(means, name, *mean));
+}
+
+/// All that a batch, a step or a phase has counted.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Tallies {
+    pub losses: Means,
+    /// What plugins recorded.
+    pub scalars: Means,
+    /// Each built-in metric's own counts.
+    pub sums: BTreeMap<String, Vec<Exact>>,
+}
+
+impl Tallies {
+    pub fn add_sums(
+        &mut self,
+        name: &str,
+        more: impl ExactSizeIterator<Item = f64>,
+    ) -> Result<(), String> {
+        let sums = match self.sums.get_mut(name) {
+            Some(sums) => sums,
+            None => self.sums.entry(name.to_owned()).or_insert(vec![Exact(0.0); more.len()]),
+        };
+        if sums.len() != more.len() {
+            return Err(format!(
+                "the metric `{name}` met outputs with different numbers of classes"
+            ));
+        }
+        sums.iter_mut().zip(more).for_each(|(sum, more)| sum.0 += more);
+        Ok(())
+    }
+
+    pub fn add(&mut self, more: &Self) -> Result<(), String> {
+        add_means(&mut self.losses, &more.losses);
+        add_means(&mut self.scalars, &more.scalars);
+        more.sums
+            .iter()
+            .try_for_each(|(name, sums)| self.add_sums(name, sums.iter().map(|sum| sum.0)))
+    }
+}

@@ -1,0 +1,193 @@
+//! Every split that a job needs, behind one way of fetching a batch.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use orchestrator_core::board::Activity;
+use orchestrator_core::checkpoint::Origin;
+use orchestrator_core::options::parts::SplitSource;
+use orchestrator_data::{Augment, Data, Fitted, ReadAhead, Request};
+use orchestrator_vocabulary::{DataDescription, Phase, SampleId, Surroundings};
+
+use super::dataset::{self, PluginSplit};
+use super::{Batch, Field};
+use crate::process::Worker;
+use crate::stop::Result;
+
+/// What a sample may depend on beside its index.
+#[derive(Clone, Copy)]
+pub struct Draw {
+    pub phase: Phase,
+    pub epoch: u64,
+    pub seed: u64,
+}
+
+impl Draw {
+    fn augment(self) -> Option<Augment> {
+        (self.phase == Phase::Train).then_some(Augment { seed: self.seed, epoch: self.epoch })
+    }
+}
+
+enum Split {
+    Files(Arc<orchestrator_data::Split>, Option<ReadAhead>),
+    Plugin(PluginSplit),
+}
+
+pub struct Feed {
+    worker: &'static Worker,
+    splits: BTreeMap<String, Split>,
+    pub description: DataDescription,
+    pub fitted: Option<Fitted>,
+    pub held_out: BTreeMap<String, Vec<SampleId>>,
+    pub notes: Vec<String>,
+}
+
+impl Feed {
+    /// How many batches ahead costly samples are decoded, each on a thread.
+    pub const AHEAD: u64 = 2;
+
+    /// With `learnt`, files are read as the run that made that checkpoint read them.
+    pub fn open(
+        worker: &'static Worker,
+        wanted: &[String],
+        learnt: Option<&Origin>,
+        surroundings: &Surroundings,
+    ) -> Result<Self> {
+        let files = worker.experiment.data.iter().filter_map(|(name, source)| match source {
+            SplitSource::Files(options) => Some((name.clone(), (**options).clone())),
+            _ => None,
+        });
+        let files: BTreeMap<_, _> = files.collect();
+        if files.is_empty() {
+            return Self::of_plugins(worker, wanted, learnt, surroundings);
+        }
+        let fitted = learnt
+            .map(|origin| serde_json::from_value(origin.fitted.clone()))
+            .transpose()?
+            .flatten();
+        let mut losses = worker
+            .experiment
+            .losses
+            .values()
+            .filter(|loss| loss.binding.target == orchestrator_vocabulary::TARGET);
+        let request = Request {
+            splits: &files,
+            wanted,
+            implied_task: losses.find_map(|loss| loss.kind.as_ref()?.implied_task()),
+            fitted: fitted.as_ref(),
+            targets_optional: false,
+            progress: &|| worker.slot().beat(),
+        };
+        let Data { splits, description, fitted, held_out, notes } =
+            worker.slot().during(Activity::Loading, || Data::open(&request))?;
+        let splits = splits.into_iter().map(|(name, split)| {
+            let ahead =
+                split.is_costly().then(|| ReadAhead::new(split.clone(), Self::AHEAD as usize));
+            (name, Split::Files(split, ahead))
+        });
+        Ok(Self {
+            worker,
+            splits: splits.collect(),
+            description,
+            fitted: Some(fitted),
+            held_out,
+            notes,
+        })
+    }
+
+    fn of_plugins(
+        worker: &'static Worker,
+        wanted: &[String],
+        learnt: Option<&Origin>,
+        surroundings: &Surroundings,
+    ) -> Result<Self> {
+        let splits = dataset::open(worker, wanted, surroundings)?;
+        let description = match (learnt, splits.get("train").or(splits.values().next())) {
+            (None, Some(first)) => first.describe(surroundings.seed)?,
+            _ => learnt.map(|origin| origin.data.clone()).unwrap_or_default(),
+        };
+        let shares = splits.iter().filter(|(name, _)| {
+            matches!(worker.experiment.data[*name], SplitSource::ShareOfPlugin(_))
+        });
+        let rows = |split: &PluginSplit| {
+            (0..split.len).map(|index| SampleId::Row(split.row(index))).collect()
+        };
+        let held_out = shares.map(|(name, split)| (name.clone(), rows(split))).collect();
+        let splits = splits.into_iter().map(|(name, split)| (name, Split::Plugin(split))).collect();
+        Ok(Self { worker, splits, description, fitted: None, held_out, notes: Vec::new() })
+    }
+
+    pub fn lengths(&self) -> BTreeMap<String, u64> {
+        self.splits.keys().map(|name| (name.clone(), self.len(name))).collect()
+    }
+
+    /// 0 for a split that isn't there.
+    pub fn len(&self, split: &str) -> u64 {
+        match self.splits.get(split) {
+            Some(Split::Files(split, _)) => split.len(),
+            Some(Split::Plugin(split)) => split.len,
+            None => 0,
+        }
+    }
+
+    pub fn fingerprints(&self) -> BTreeMap<String, String> {
+        let of = |split: &Split| match split {
+            Split::Files(split, _) => split.fingerprint(),
+            Split::Plugin(split) => split.fingerprint(),
+        };
+        self.splits
+            .iter()
+            .map(|(name, split)| (name.clone(), format!("{:016x}", of(split))))
+            .collect()
+    }
+
+    /// Posts the samples' ids before it reads them, so that a crash in a reader names them too.
+    /// `upcoming` gives the indices of the batch that is [`AHEAD`](Self::AHEAD) of this one.
+    pub fn fetch(
+        &mut self,
+        split: &str,
+        indices: &[u64],
+        draw: Draw,
+        upcoming: impl FnOnce() -> Vec<u64>,
+    ) -> Result<Batch> {
+        let slot = self.worker.slot();
+        match self.splits.get_mut(split).filter(|_| !indices.is_empty()) {
+            None => Ok(Batch::default()),
+            Some(Split::Plugin(split)) => {
+                slot.set_ids(
+                    &indices
+                        .iter()
+                        .map(|index| SampleId::Row(split.row(*index)))
+                        .collect::<Vec<_>>(),
+                );
+                split.fetch(indices, draw)
+            }
+            Some(Split::Files(split, ahead)) => {
+                let ids: Vec<_> = indices.iter().map(|index| split.id(*index)).collect();
+                slot.set_ids(&ids);
+                let columns = match ahead {
+                    None => split.fetch(indices, draw.augment())?,
+                    Some(ahead) => {
+                        let columns = ahead.take(indices, draw.augment())?;
+                        Some(upcoming())
+                            .filter(|next| !next.is_empty())
+                            .into_iter()
+                            .for_each(|next| ahead.prepare(next, draw.augment()));
+                        columns
+                    }
+                };
+                let fields = columns
+                    .into_iter()
+                    .map(|(name, column)| Ok((name, Field::from_column(column)?)));
+                Ok(Batch::new(ids, fields.collect::<Result<_>>()?))
+            }
+        }
+    }
+
+    pub fn destroy_plugins(&self) -> Result<()> {
+        self.splits.values().try_for_each(|split| match split {
+            Split::Plugin(split) => split.destroy(),
+            Split::Files(..) => Ok(()),
+        })
+    }
+}

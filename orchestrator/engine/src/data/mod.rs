@@ -1,0 +1,8 @@
+//! From splits, in files or in plugins, to batches of tensors.
+
+mod batch;
+mod dataset;
+mod feed;
+
+pub use batch::{Batch, Field, Fields, shared_field};
+pub use feed::{Draw, Feed};

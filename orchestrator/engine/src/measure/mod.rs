@@ -1,0 +1,194 @@
+//! From a model's outputs to sums and weights, and from those to metrics. Train, valid and test all
+//! come through here.
+
+mod coupled;
+mod losses;
+mod scores;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use orchestrator_core::experiment::Experiment;
+use orchestrator_core::options::parts::{Binding, LossOptions};
+use orchestrator_core::rows::Block;
+use orchestrator_core::tally::Tallies;
+use orchestrator_toolbox::metric::{self, Tally};
+use orchestrator_vocabulary::{LOSS, OUTPUT, Phase, TARGET};
+use tch::{Kind, Tensor};
+
+use crate::data::{Batch, Field, Fields};
+use crate::plugins::Outputs;
+use crate::reduce::Group;
+use crate::stop::{Result, Stop};
+
+/// Starts the name of a field in which a metric keeps its rows.
+const METRIC_ROWS: &str = "metric/";
+
+pub struct Measurer {
+    experiment: &'static Experiment,
+    /// The experiment's or, where neither it nor the model has any, the usual one for the task.
+    pub losses: BTreeMap<String, LossOptions>,
+    /// The fields that plugins want of every sample.
+    pub gather: BTreeMap<Phase, BTreeSet<String>>,
+    /// The mean and deviation that turn normalised targets back into the user's units.
+    target_scale: Option<(Tensor, Tensor)>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Pass<'a> {
+    pub phase: Phase,
+    pub stage: Option<&'a str>,
+    /// Multiplies the sums that are to be differentiated; `None` if none are.
+    pub prescale: Option<f64>,
+    /// The same on every rank.
+    pub seed: u64,
+}
+
+#[derive(Default)]
+pub struct Measured {
+    /// Each weighting's scaled sum of terms, with its weight.
+    pub sums: BTreeMap<String, (Tensor, f64)>,
+    pub tallies: Tallies,
+}
+
+/// What is known of one batch's samples, through all the stages of a step.
+#[derive(Default)]
+pub struct Rows {
+    pub block: Block,
+    /// A metric counts a sample once, in the first stage that gives its output.
+    counted: BTreeSet<&'static str>,
+}
+
+impl Rows {
+    pub fn at(position: u64) -> Self {
+        Self { block: Block { position, ..Block::default() }, counted: BTreeSet::new() }
+    }
+
+    /// `None` if nothing is wanted of them.
+    pub fn into_block(self) -> Option<Block> {
+        Some(self.block).filter(|block| !block.fields.is_empty() || !block.ids.is_empty())
+    }
+}
+
+impl Measurer {
+    pub fn new(experiment: &'static Experiment, target_scale: Option<(&[f64], &[f64])>) -> Self {
+        let target_scale = target_scale
+            .map(|(mean, deviation)| (Tensor::from_slice(mean), Tensor::from_slice(deviation)));
+        Self {
+            experiment,
+            losses: experiment.losses.clone(),
+            gather: BTreeMap::new(),
+            target_scale,
+        }
+    }
+
+    /// Every rank calls it for every batch, with or without samples: a loss may need them all.
+    pub fn measure(
+        &self,
+        group: &Group,
+        pass: Pass,
+        batch: &Batch,
+        outputs: &Outputs,
+        rows: &mut Rows,
+    ) -> Result<Measured> {
+        let mut measured = Measured::default();
+        measured.tallies.scalars.clone_from(&outputs.scalars);
+        let wanted = self.gather.get(&pass.phase).filter(|_| !batch.ids.is_empty());
+        let wants_loss = wanted.is_some_and(|fields| fields.contains(LOSS));
+        let sample_losses =
+            self.apply_losses(group, pass, (batch, outputs), wants_loss, &mut measured)?;
+        self.apply_metrics(pass.phase, batch, &outputs.fields, rows, &mut measured.tallies)?;
+
+        let Some(wanted) = wanted else { return Ok(measured) };
+        rows.block.ids = batch.id_texts().to_vec();
+        for name in wanted {
+            let is_scaled = |field: &&Field| {
+                name == TARGET
+                    || main_output(&outputs.fields).is_some_and(|main| std::ptr::eq(main, *field))
+            };
+            let column = match outputs.fields.get(name).or(batch.fields.get(name)) {
+                _ if name == LOSS => sample_losses
+                    .as_ref()
+                    .map(|losses| Field::Tensor(losses.shallow_clone()).to_column()),
+                Some(field @ Field::Tensor(tensor)) if is_scaled(&field) => {
+                    Some(Field::Tensor(self.in_users_units(tensor)).to_column())
+                }
+                field => field.map(Field::to_column),
+            };
+            if let Some(column) = column.transpose()? {
+                rows.block.fields.entry(name.clone()).or_insert(column);
+            }
+        }
+        Ok(measured)
+    }
+
+    fn apply_metrics(
+        &self,
+        phase: Phase,
+        batch: &Batch,
+        outputs: &Fields,
+        rows: &mut Rows,
+        tallies: &mut Tallies,
+    ) -> Result<()> {
+        let _no_grad = tch::no_grad_guard();
+        for (name, options) in &self.experiment.metrics {
+            let in_phase = options.phases.as_ref().is_none_or(|phases| phases.contains(&phase));
+            let Some((output, target)) =
+                bound(&options.binding, outputs, batch).filter(|_| in_phase)
+            else {
+                continue;
+            };
+            if !rows.counted.insert(name) {
+                continue;
+            }
+            let tally = match options.kind.is_regression() && options.binding.target == TARGET {
+                true => metric::tally(
+                    &options.kind,
+                    &self.in_users_units(output),
+                    &self.in_users_units(target),
+                    options.binding.class_dim,
+                ),
+                false => metric::tally(&options.kind, output, target, options.binding.class_dim),
+            };
+            match tally
+                .map_err(|error| Stop::invalid(format!("metrics.{name}"), error.to_string()))?
+            {
+                Tally::Sums(sums) => tallies.add_sums(name, sums.into_iter())?,
+                Tally::Rows(values) => drop(
+                    rows.block
+                        .fields
+                        .insert(format!("{METRIC_ROWS}{name}"), Field::Tensor(values).to_column()?),
+                ),
+            }
+        }
+        Ok(())
+    }
+
+    /// A tensor that isn't shaped like the targets is left for whatever reads it to refuse.
+    fn in_users_units(&self, values: &Tensor) -> Tensor {
+        let unscale = |(mean, deviation): &(Tensor, Tensor)| {
+            let fits = values.size().last() == Some(&(mean.numel() as i64)) || mean.numel() == 1;
+            fits.then(|| values.detach().to_kind(Kind::Double) * deviation + mean)
+        };
+        self.target_scale.as_ref().and_then(unscale).unwrap_or_else(|| values.shallow_clone())
+    }
+}
+
+/// The one called `output`, or else the only tensor.
+fn main_output(outputs: &Fields) -> Option<&Field> {
+    let mut tensors = outputs.values().filter(|field| field.tensor().is_some());
+    outputs.get(OUTPUT).or_else(|| tensors.next().filter(|_| tensors.next().is_none()))
+}
+
+pub fn bound_output<'a>(binding: &Binding, outputs: &'a Fields) -> Option<&'a Tensor> {
+    binding.output.as_ref().map_or_else(|| main_output(outputs), |name| outputs.get(name))?.tensor()
+}
+
+/// `None` where this stage or phase doesn't give what the binding reads.
+fn bound<'a>(
+    binding: &Binding,
+    outputs: &'a Fields,
+    batch: &'a Batch,
+) -> Option<(&'a Tensor, &'a Tensor)> {
+    let target = outputs.get(&binding.target).or(batch.fields.get(&binding.target))?;
+    Some((bound_output(binding, outputs)?, target.tensor()?))
+}

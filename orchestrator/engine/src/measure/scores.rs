@@ -1,0 +1,88 @@
+//! Metrics from tallies, and from rows.
+
+use std::collections::BTreeMap;
+
+use orchestrator_core::number::{Metrics, Reading};
+use orchestrator_core::tally::Tallies;
+use orchestrator_toolbox::metric::{self, Score, Tally};
+use orchestrator_vocabulary::{LOSS, Phase};
+use tch::Tensor;
+
+use super::{METRIC_ROWS, Measurer};
+use crate::data::Field;
+use crate::plugins::Gathered;
+use crate::stop::Result;
+
+impl Measurer {
+    /// `None` without a loss. One that had no weight adds nothing.
+    pub fn total_loss(&self, tallies: &Tallies) -> Option<f64> {
+        let terms = tallies
+            .losses
+            .iter()
+            .map(|(name, mean)| self.scale(name) * mean.value().unwrap_or(0.0));
+        terms.reduce(|total, term| total + term)
+    }
+
+    pub fn scores(&self, tallies: &Tallies) -> Metrics {
+        let scalars =
+            tallies.scalars.iter().map(|(name, mean)| (name, mean.value().unwrap_or(f64::NAN)));
+        let losses = tallies.losses.iter().map(|(name, mean)| (name, mean.value().unwrap_or(0.0)));
+        let mut metrics: Metrics =
+            scalars.chain(losses).map(|(name, value)| (name.clone(), value.into())).collect();
+        metrics.extend(self.total_loss(tallies).map(|total| (LOSS.to_owned(), total.into())));
+        let sums = tallies
+            .sums
+            .iter()
+            .map(|(name, sums)| (name, Tally::Sums(sums.iter().map(|sum| sum.0).collect())));
+        metrics.extend(sums.filter_map(|(name, tally)| self.score(name, &tally)));
+        metrics
+    }
+
+    /// Whether anything needs this phase's per-sample rows.
+    pub fn needs_rows(&self, phase: Phase) -> bool {
+        let mut metrics = self.experiment.metrics.values();
+        self.gather.contains_key(&phase)
+            || metrics.any(|each| {
+                each.kind.needs_rows()
+                    && each.phases.as_ref().is_none_or(|phases| phases.contains(&phase))
+            })
+    }
+
+    /// The metrics that need every sample.
+    pub fn row_scores(&self, gathered: &Gathered) -> Result<Metrics> {
+        let mut by_metric: BTreeMap<String, Vec<Tensor>> = BTreeMap::new();
+        for place in gathered
+            .index
+            .iter()
+            .filter(|_| self.experiment.metrics.values().any(|each| each.kind.needs_rows()))
+        {
+            for (field, column) in gathered.rows.read(place)?.fields {
+                if let Some(name) = field.strip_prefix(METRIC_ROWS)
+                    && let Field::Tensor(rows) = Field::from_column(column)?
+                {
+                    by_metric.entry(name.to_owned()).or_default().push(rows);
+                }
+            }
+        }
+        let mut metrics = Metrics::new();
+        for (name, blocks) in by_metric {
+            // Batches of sequences differ in length; the metrics skip what is NaN.
+            let widest = blocks.iter().map(|rows| rows.size()[1]).max().unwrap_or(0);
+            let padded: Vec<_> = blocks
+                .iter()
+                .map(|rows| rows.pad([0, widest - rows.size()[1]], "constant", f64::NAN))
+                .collect();
+            metrics.extend(self.score(&name, &Tally::Rows(Tensor::f_cat(&padded, 0)?)));
+        }
+        Ok(metrics)
+    }
+
+    /// `None` for a metric that a resumed run no longer has.
+    fn score(&self, name: &str, tally: &Tally) -> Option<(String, Reading)> {
+        let reading = match metric::score(&self.experiment.metrics.get(name)?.kind, tally) {
+            Score::Number(number) => number.into(),
+            Score::Matrix(rows) => Reading::matrix(rows),
+        };
+        Some((name.to_owned(), reading))
+    }
+}

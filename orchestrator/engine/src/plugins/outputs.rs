@@ -1,0 +1,85 @@
+//! What a model reads and gives in its step.
+
+use orchestrator_abi::{Value, topic};
+use orchestrator_core::experiment::Experiment;
+use orchestrator_core::tally::Means;
+use orchestrator_loader::Exchange;
+use orchestrator_plugin::boundary::adopt;
+use orchestrator_toolbox::loss::Terms;
+use tch::Kind;
+
+use super::view::record;
+use crate::data::{Batch, Field, Fields};
+
+#[derive(Default)]
+pub struct Outputs {
+    pub fields: Fields,
+    pub losses: Vec<ModelLoss>,
+    pub scalars: Means,
+}
+
+pub struct ModelLoss {
+    pub name: String,
+    pub terms: Terms,
+    /// Losses with weights that have the same weighting share a backward pass.
+    pub weighting: String,
+}
+
+pub struct StepView<'a> {
+    pub batch: &'a Batch,
+    pub experiment: &'a Experiment,
+    pub outputs: Outputs,
+}
+
+impl StepView<'_> {
+    fn take_loss(&mut self, name: &str, value: &Value) -> Result<(), String> {
+        let samples = [self.batch.ids.len() as i64];
+        let values =
+            value.tensor.map(adopt).ok_or_else(|| format!("the loss `{name}` is not a tensor"))?;
+        let weights = value.weights.map(|weights| adopt(weights).detach());
+        for (what, tensor) in [("values", &values)]
+            .into_iter()
+            .chain(weights.iter().map(|weights| ("weights", weights)))
+        {
+            if tensor.size() != samples {
+                let shape = tensor.size();
+                return Err(format!(
+                    "the loss `{name}` has {what} of shape {shape:?}, and needs one per sample: {samples:?}"
+                ));
+            }
+        }
+        if self.outputs.losses.iter().any(|loss| loss.name == name) {
+            return Err(format!("it gave the loss `{name}` twice"));
+        }
+        // A sum over the batch could overflow half precision.
+        let values =
+            if values.kind() == Kind::Double { values } else { values.to_kind(Kind::Float) };
+        let weighting = if value.text.is_empty() { name } else { value.text }.to_owned();
+        self.outputs.losses.push(ModelLoss {
+            name: name.to_owned(),
+            terms: Terms { values, weights },
+            weighting,
+        });
+        Ok(())
+    }
+}
+
+impl Exchange for StepView<'_> {
+    fn get(&mut self, topic: u32, name: &str, _index: u64) -> Option<Value<'_>> {
+        self.batch.shared(topic, name)
+    }
+
+    fn put(&mut self, topic: u32, name: &str, value: Value) -> Result<(), String> {
+        match topic {
+            topic::OUTPUT => {
+                self.outputs
+                    .fields
+                    .insert(name.to_owned(), Field::adopt(name, value, self.batch.ids.len())?);
+                Ok(())
+            }
+            topic::LOSS => self.take_loss(name, &value),
+            topic::METRIC => record(&mut self.outputs.scalars, name, &value, self.experiment),
+            _ => Ok(()),
+        }
+    }
+}

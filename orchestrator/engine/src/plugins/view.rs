@@ -1,0 +1,150 @@
+//! What a plugin can read and ask for during an event.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use orchestrator_abi::{ArrayRef, Value, topic};
+use orchestrator_core::array::Column;
+use orchestrator_core::experiment::Experiment;
+use orchestrator_core::number::Metrics;
+use orchestrator_core::progress::Progress;
+use orchestrator_core::result::StopReason;
+use orchestrator_core::rows::{Block, RowLog};
+use orchestrator_core::tally::{Mean, Means, add_mean};
+use orchestrator_loader::{Exchange, get_metric};
+use orchestrator_vocabulary::{Goal, LOSS, Phase, unknown_name};
+use tch::Tensor;
+
+use super::Reply;
+use crate::data::{Batch, Fields, shared_field};
+use crate::state::{Weights, shared};
+
+/// What is there only at some events.
+#[derive(Clone, Copy, Default)]
+pub struct Scene<'a> {
+    pub batch: Option<&'a Batch>,
+    pub outputs: Option<&'a Fields>,
+    pub gradients: &'a [(String, Tensor)],
+    pub gathered: Option<&'a Gathered<'a>>,
+    pub checkpoint: Option<&'a str>,
+}
+
+pub struct Gathered<'a> {
+    pub rows: &'a RowLog,
+    pub index: Vec<Range<u64>>,
+}
+
+pub struct EventView<'a> {
+    pub scene: Scene<'a>,
+    pub metrics: &'a Metrics,
+    pub progress: &'a Progress,
+    pub experiment: &'a Experiment,
+    pub weights: &'a Weights,
+    pub rates: &'a BTreeMap<String, f64>,
+    pub goals: &'a BTreeMap<String, Goal>,
+    pub reply: &'a mut Reply,
+    /// The gathered block last asked for.
+    pub block: Option<(u64, Block)>,
+}
+
+impl EventView<'_> {
+    fn gathered(&mut self, name: &str, index: u64) -> Option<Value<'_>> {
+        let gathered = self.scene.gathered?;
+        if self.block.as_ref().is_none_or(|(held, _)| *held != index) {
+            let block = gathered.rows.read(gathered.index.get(index as usize)?);
+            // A plugin can't tell an unreadable block from the last, so the event must fail instead.
+            self.reply.failed |= block.is_err();
+            self.block = Some((index, block.ok()?));
+        }
+        let (_, block) = self.block.as_ref()?;
+        Some(match name {
+            "" => Value::texts(block.fields.keys()),
+            "id" => Value::texts(&block.ids),
+            _ => match block.fields.get(name)? {
+                Column::Text(texts) => Value::texts(texts),
+                Column::Array(array) => Value::array(ArrayRef {
+                    dtype: array.dtype as u32,
+                    shape: &array.shape,
+                    bytes: &array.bytes,
+                }),
+            },
+        })
+    }
+
+    fn request(&mut self, name: &str, stage: &str) -> Result<(), String> {
+        match name {
+            "stop" => self.reply.stop = Some(StopReason::Handler),
+            "stop_early" => self.reply.stop = Some(StopReason::EarlyStopping),
+            "save" => self.reply.save = true,
+            "freeze" => {
+                let stages = self.experiment.training.stage_names();
+                if !stages.iter().any(|each| each == stage) {
+                    return Err(unknown_name("stage", stage, &stages));
+                }
+                self.reply.freeze.insert(stage.to_owned());
+            }
+            _ => return Err(format!("this orchestrator doesn't know the request `{name}`")),
+        }
+        Ok(())
+    }
+}
+
+impl Exchange for EventView<'_> {
+    fn get(&mut self, topic: u32, name: &str, index: u64) -> Option<Value<'_>> {
+        match topic {
+            topic::METRIC => get_metric(self.metrics, name).or_else(|| {
+                let (phase, name) = Phase::of_metric(name)?;
+                get_metric(self.progress.scores.get(&phase)?, name)
+            }),
+            topic::GOAL => self
+                .goals
+                .get(name)
+                .map(|goal| Value::text(if *goal == Goal::Min { "\"min\"" } else { "\"max\"" })),
+            topic::LEARNING_RATE if name.is_empty() => Some(Value::texts(self.rates.keys())),
+            topic::LEARNING_RATE => self.rates.get(name).copied().map(Value::number),
+            topic::PARAMETER => shared(&self.weights.parameters, name),
+            topic::BUFFER => shared(&self.weights.buffers, name),
+            topic::GRADIENT => shared(self.scene.gradients, name),
+            topic::FIELD | topic::SAMPLES => self.scene.batch?.shared(topic, name),
+            topic::OUTPUT => shared_field(self.scene.outputs?, name),
+            topic::DETAIL if name == "checkpoint" => self.scene.checkpoint.map(Value::text),
+            topic::GATHERED => self.gathered(name, index),
+            _ => None,
+        }
+    }
+
+    fn put(&mut self, topic: u32, name: &str, value: Value) -> Result<(), String> {
+        match topic {
+            topic::METRIC => record(&mut self.reply.records, name, &value, self.experiment),
+            topic::REQUEST => self.request(name, value.text),
+            topic::LEARNING_RATE if !self.experiment.optimizers.contains_key(name) => Err(
+                unknown_name("optimizer", name, &Vec::from_iter(self.experiment.optimizers.keys())),
+            ),
+            topic::LEARNING_RATE if value.number.is_finite() && value.number >= 0.0 => {
+                self.reply.rates.insert(name.to_owned(), value.number);
+                Ok(())
+            }
+            topic::LEARNING_RATE => Err(format!("{} is no learning rate", value.number)),
+            _ => Ok(()),
+        }
+    }
+}
+
+pub fn record(
+    records: &mut Means,
+    name: &str,
+    value: &Value,
+    experiment: &Experiment,
+) -> Result<(), String> {
+    if name.is_empty()
+        || name == LOSS
+        || experiment.metrics.contains_key(name)
+        || experiment.losses.contains_key(name)
+    {
+        return Err(format!(
+            "it recorded `{name}`, but that name is the engine's own; pick another"
+        ));
+    }
+    add_mean(records, name, Mean::new(value.number, value.weight));
+    Ok(())
+}

@@ -1,0 +1,120 @@
+//! What the worker's threads share.
+
+use std::error::Error;
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::unix::net::UnixStream;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU64};
+use std::sync::{Mutex, OnceLock, PoisonError};
+
+use orchestrator_abi::level;
+use orchestrator_core::board::{Activity, Board, Slot};
+use orchestrator_core::checkpoint::{Contents, Snapshots};
+use orchestrator_core::experiment::Experiment;
+use orchestrator_core::message::{self, Assignment, Cause, FromChild};
+use orchestrator_core::run_dir::RunDir;
+use orchestrator_os::adopt_fd;
+
+use crate::plugins::Subscribers;
+use crate::state::Vault;
+
+pub struct Worker {
+    pub assignment: Assignment,
+    pub experiment: Experiment,
+    pub run_dir: RunDir,
+    pub rank: u32,
+    pub local_rank: u32,
+    pub world_size: u32,
+    pub board: Board,
+    pub snapshots: Option<Snapshots>,
+    pub vault: Vault,
+    pub subscribers: OnceLock<Subscribers>,
+    /// How many records `metrics.jsonl` is known to hold.
+    pub written: AtomicU64,
+    /// Kept for the case that the supervisor isn't there to hear it.
+    pub own_failure: OnceLock<Cause>,
+    channel: Mutex<UnixStream>,
+    interrupted: AtomicBool,
+    signal: AtomicI32,
+    _lock: Option<File>,
+}
+
+impl Worker {
+    pub fn new(channel: UnixStream, assignment: Assignment) -> Result<Self, Box<dyn Error>> {
+        let variable = |name: &str| {
+            let number = std::env::var(name).ok().and_then(|text| text.parse().ok());
+            number.ok_or_else(|| format!("{name} is not set"))
+        };
+        let file = |fd| adopt_fd(fd).map(File::from);
+        let inherited = &assignment.inherited;
+        let snapshots = inherited
+            .snapshots
+            .map(|[first, second]| io::Result::Ok(Snapshots([file(first)?, file(second)?])));
+        Ok(Self {
+            experiment: Experiment::from_toml(&assignment.experiment)?,
+            run_dir: RunDir::at(&assignment.run_dir)?,
+            rank: variable("RANK")?,
+            local_rank: variable("LOCAL_RANK")?,
+            world_size: variable("WORLD_SIZE")?,
+            board: Board::open(&file(inherited.board.ok_or("it got no board")?)?)?,
+            snapshots: snapshots.transpose()?,
+            vault: Vault::default(),
+            subscribers: OnceLock::new(),
+            written: AtomicU64::new(0),
+            own_failure: OnceLock::new(),
+            channel: Mutex::new(channel),
+            interrupted: AtomicBool::new(false),
+            signal: AtomicI32::new(0),
+            _lock: inherited.lock.map(file).transpose()?,
+            assignment,
+        })
+    }
+
+    pub fn slot(&self) -> Slot<'_> {
+        self.board.slot(self.local_rank)
+    }
+
+    /// A supervisor that is gone is the guardian's business, so errors are ignored here.
+    pub fn send(&self, message: &FromChild) {
+        let _ =
+            message::send(&*self.channel.lock().unwrap_or_else(PoisonError::into_inner), message);
+    }
+
+    /// Writes to this rank's log, which a full disk must not turn into a panic.
+    pub fn log(&self, text: &str) {
+        let _ = io::stderr().write_all(format!("{text}\n").as_bytes());
+    }
+
+    pub fn warn(&self, text: String) {
+        self.log(&format!("warn  {text}"));
+        self.send(&FromChild::Log { level: level::WARN, text });
+    }
+
+    pub fn fail(&self, cause: Cause) {
+        self.log(format!("error {}\n{}", cause.message, cause.backtrace).trim_end());
+        let _ = self.own_failure.set(cause.clone());
+        self.send(&FromChild::Failed(cause));
+    }
+
+    pub fn interrupt(&self, signal: Option<i32>) {
+        let _ = self.signal.compare_exchange(0, signal.unwrap_or(0), SeqCst, SeqCst);
+        self.interrupted.store(true, SeqCst);
+    }
+
+    pub fn is_interrupted(&self) -> bool {
+        self.interrupted.load(SeqCst)
+    }
+
+    pub fn signal(&self) -> Option<i32> {
+        Some(self.signal.load(SeqCst)).filter(|signal| *signal != 0)
+    }
+
+    /// Gives the newest checkpoint's step.
+    pub fn save(&self, contents: &dyn Contents) -> io::Result<u64> {
+        let (slot, keep) = (self.slot(), self.experiment.checkpoint.keep);
+        slot.during(Activity::Saving, || {
+            self.run_dir.checkpoints().save(contents, keep, &|| slot.beat())
+        })
+    }
+}

@@ -1,0 +1,8 @@
+//! Everything that passes between ranks.
+
+mod gradients;
+mod group;
+mod packet;
+
+pub use gradients::{Gradients, Reducer};
+pub use group::Group;

@@ -1,0 +1,11 @@
+//! The run's tensors, and the last committed state.
+
+mod files;
+mod snapshots;
+mod vault;
+mod weights;
+
+pub use files::{Fit, load_tensors};
+pub use snapshots::Snapshotter;
+pub use vault::{Committed, Held, Vault};
+pub use weights::{Named, Weights, shared, tensors};

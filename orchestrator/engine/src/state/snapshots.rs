@@ -1,0 +1,66 @@
+//! When to copy the committed state into the supervisor's memory.
+
+use std::time::{Duration, Instant};
+
+use orchestrator_core::board::{Activity, Cell};
+use orchestrator_core::checkpoint::Snapshots;
+
+use crate::process::Worker;
+
+const SHORTEST_INTERVAL: Duration = Duration::from_millis(500);
+/// Holds the cost to 1% of the run, however large the model.
+const COPIES_PER_INTERVAL: u32 = 100;
+
+pub struct Snapshotter {
+    worker: &'static Worker,
+    /// `None` on ranks that take no snapshots.
+    regions: Option<&'static Snapshots>,
+    due: Instant,
+    /// The time that a copy takes when neither fresh pages nor a busy machine slow it.
+    quickest: Duration,
+    newest_commit: Option<u64>,
+}
+
+impl Snapshotter {
+    pub fn new(worker: &'static Worker) -> Self {
+        let regions = worker.snapshots.as_ref().filter(|_| worker.local_rank == 0);
+        Self { worker, regions, due: Instant::now(), quickest: Duration::MAX, newest_commit: None }
+    }
+
+    /// Takes the first snapshot, and has the other region's pages made ready off this thread.
+    pub fn start(&mut self, commit: u64) {
+        self.take(commit);
+        if let Some(Snapshots([first, second])) = self.regions {
+            let bytes = first.metadata().map_or(0, |metadata| metadata.len());
+            let _ =
+                std::thread::Builder::new().spawn(move || orchestrator_os::reserve(second, bytes));
+        }
+    }
+
+    pub fn take_if_due(&mut self, commit: u64) {
+        if self.regions.is_some() && Instant::now() >= self.due {
+            self.take(commit);
+        }
+    }
+
+    pub fn take(&mut self, commit: u64) {
+        let Some(regions) = self.regions.filter(|_| self.newest_commit != Some(commit)) else {
+            return;
+        };
+        let (slot, start) = (self.worker.slot(), Instant::now());
+        let copy =
+            || self.worker.vault.with_contents_unless_frozen(|contents| regions.write(contents));
+        if let Some(Err(error)) = slot.during(Activity::Saving, copy) {
+            self.worker.warn(format!(
+                "no more snapshots are taken, so a crash of all ranks would cost work: {error}"
+            ));
+            self.regions = None;
+        }
+        let spent = start.elapsed();
+        self.quickest = self.quickest.min(spent);
+        self.due = Instant::now() + SHORTEST_INTERVAL.max(self.quickest * COPIES_PER_INTERVAL);
+        self.newest_commit = Some(commit);
+        slot.add(Cell::SnapshotNanos, spent.as_nanos() as u64);
+        slot.add(Cell::Snapshots, 1);
+    }
+}

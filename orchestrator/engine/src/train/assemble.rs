@@ -1,0 +1,189 @@
+//! Building the engine's parts, in the order in which they need each other.
+
+use std::collections::BTreeMap;
+use std::time::Instant;
+
+use orchestrator_core::board::{Activity, Cell};
+use orchestrator_core::checkpoint::{EMA_FILE, MODEL_FILE, Manifest, OPTIMIZER_FILE, Origin};
+use orchestrator_core::message::{Job, ParameterPlan, Plan};
+use orchestrator_core::progress::Progress;
+use orchestrator_core::rows::RowLog;
+use orchestrator_core::seed;
+use orchestrator_vocabulary::{EventKind, Goal, Phase, Surroundings};
+use tch::Tensor;
+
+use super::{Course, Engine};
+use crate::data::Feed;
+use crate::measure::Measurer;
+use crate::optimize::Optimizers;
+use crate::plugins::Subscribers;
+use crate::process::Worker;
+use crate::reduce::Group;
+use crate::state::{Committed, Held, Snapshotter, Weights};
+use crate::stop::{Result, Stop};
+
+impl Engine {
+    pub fn assemble(worker: &'static Worker) -> Result<Self> {
+        let experiment = &worker.experiment;
+        let phases = Phase::ALL.iter().filter(|phase| experiment.has_split(**phase));
+        let (splits, checkpoint): (Vec<_>, _) = match &worker.assignment.job {
+            Job::Evaluate { split, checkpoint } => (vec![split.clone()], checkpoint.as_deref()),
+            Job::Train { resume, .. } => (
+                phases.map(Phase::to_string).collect(),
+                resume.as_ref().map(|resume| &*resume.checkpoint),
+            ),
+            _ => (experiment.data.keys().cloned().collect(), None),
+        };
+        let is_evaluation = matches!(worker.assignment.job, Job::Evaluate { .. });
+        let manifest = checkpoint.map(Manifest::read).transpose().map_err(Stop::error)?;
+        let group = Group::join(worker)?;
+        worker.slot().set(Cell::Activity, Activity::Working as u64);
+
+        let mut surroundings = Surroundings {
+            rank: worker.rank,
+            world_size: worker.world_size,
+            seed: experiment.seed,
+            run_dir: worker.run_dir.path().to_owned(),
+            base_dir: experiment.base_dir.clone(),
+            objective: experiment.objective.metric.clone(),
+            stages: experiment.training.stage_names(),
+            learning_rates: experiment
+                .optimizers
+                .iter()
+                .map(|(name, each)| (name.clone(), each.rule.lr()))
+                .collect(),
+            ..Surroundings::default()
+        };
+        tch::manual_seed(seed::derive(experiment.seed, "data", &[]) as i64);
+        // A resumed run learns from its data afresh, which shows whether it is the same data.
+        let learnt = manifest.as_ref().filter(|_| is_evaluation).map(|manifest| &manifest.origin);
+        let feed = Feed::open(worker, &splits, learnt, &surroundings)?;
+        let course = Course::new(
+            &experiment.training,
+            if is_evaluation { 0 } else { feed.len("train") },
+            experiment.has_split(Phase::Valid),
+        )?;
+        surroundings.data = feed.description.clone();
+        (surroundings.total_steps, surroundings.steps_per_epoch) =
+            (course.length.total_steps, course.length.steps_per_epoch);
+
+        tch::manual_seed(seed::derive(experiment.seed, "model", &[]) as i64);
+        let mut weights = Weights::default();
+        let subscribers = Subscribers::build(worker, &surroundings, &mut weights)?;
+        let subscribers = worker.subscribers.get_or_init(|| subscribers);
+        let mut measurer = Measurer::new(
+            experiment,
+            feed.fitted.as_ref().and_then(|fitted| fitted.target_scale()),
+        );
+        for (phase, fields) in
+            subscribers.all().flat_map(|subscriber| &subscriber.declaration.gather)
+        {
+            measurer.gather.entry(*phase).or_default().extend(fields.iter().cloned());
+        }
+        let plan = Plan {
+            goal: Goal::Min,
+            splits: feed.lengths(),
+            held_out: if worker.rank == 0 { feed.held_out.clone() } else { BTreeMap::new() },
+            parameters: Vec::new(),
+            losses: Vec::new(),
+            background: subscribers.background.clone(),
+            notes: feed.notes.clone(),
+            surroundings,
+        };
+        let mut engine = Self {
+            plan,
+            worker,
+            experiment,
+            subscribers,
+            group,
+            feed,
+            course,
+            weights,
+            measurer,
+            optimizers: Optimizers::default(),
+            snapshotter: Snapshotter::new(worker),
+            goals: BTreeMap::new(),
+            watched: Vec::new(),
+            progress: Progress::default(),
+            rows: RowLog::new(worker.run_dir.path()),
+            order: None,
+            is_sealed: is_evaluation,
+            started: Instant::now(),
+            last_save: Instant::now(),
+        };
+
+        let loading =
+            |load: &mut dyn FnMut() -> Result<()>| worker.slot().during(Activity::Loading, load);
+        loading(&mut || engine.start_weights(checkpoint.is_none()))?;
+        if !is_evaluation {
+            engine.optimizers =
+                Optimizers::new(worker, &engine.weights, course.length, &engine.plan.surroundings)?;
+        }
+        if let Some((folder, manifest)) = checkpoint.zip(manifest) {
+            loading(&mut || engine.restore(folder, &manifest))?;
+        }
+        engine.weights.keep_buffers();
+        engine.try_out(&splits)?;
+        engine.plan.parameters =
+            engine.weights.parameters.iter().map(|parameter| engine.describe(parameter)).collect();
+        engine.fill_vault()?;
+        Ok(engine)
+    }
+
+    fn describe(&self, (name, parameter): &(String, Tensor)) -> ParameterPlan {
+        ParameterPlan {
+            name: name.clone(),
+            shape: parameter.size(),
+            optimizers: self.optimizers.owners(name),
+        }
+    }
+
+    fn fill_vault(&mut self) -> Result<()> {
+        let Weights { parameters, buffers, committed_buffers, averaged } = &self.weights;
+        let is_fragile = self.optimizers.can_fail_midway();
+        // Between steps, a model's hook may change its parameters and then fail.
+        let in_step = [EventKind::BatchStart, EventKind::BatchEnd, EventKind::GradientsReady];
+        let mut subscriptions =
+            self.subscribers.model().iter().flat_map(|model| &model.declaration.subscriptions);
+        let is_hooked = subscriptions.any(|subscription| !in_step.contains(&subscription.event));
+        let with_buffers = |parameters: &[(String, Tensor)], as_copy| {
+            let buffers = buffers
+                .iter()
+                .zip(committed_buffers)
+                .map(|(buffer, copy)| Held::with_copy(buffer, copy));
+            parameters
+                .iter()
+                .map(|parameter| Held::new(parameter, as_copy))
+                .chain(buffers)
+                .collect()
+        };
+        let mut files = BTreeMap::from([
+            (MODEL_FILE, with_buffers(parameters, is_fragile || is_hooked)),
+            (
+                OPTIMIZER_FILE,
+                self.optimizers.state().map(|state| Held::new(state, is_fragile)).collect(),
+            ),
+        ]);
+        if !averaged.is_empty() {
+            files.insert(EMA_FILE, with_buffers(averaged, false));
+        }
+        let origin = Origin {
+            experiment: self.worker.assignment.experiment.clone(),
+            world_size: self.worker.world_size,
+            threads: self.worker.assignment.threads,
+            fingerprints: self.feed.fingerprints(),
+            data: self.feed.description.clone(),
+            fitted: serde_json::to_value(&self.feed.fitted)?,
+        };
+        self.worker.vault.fill(Committed {
+            progress: self.progress.clone(),
+            origin,
+            rows: self.rows.clone(),
+            files,
+        });
+        self.worker.slot().set(Cell::Commit, self.progress.commit);
+        self.post(None, self.progress.position.step);
+        self.snapshotter.start(self.progress.commit);
+        Ok(())
+    }
+}

@@ -1,0 +1,121 @@
+//! One batch through the model, its losses and metrics, and its two events: in any phase.
+
+use std::ops::Range;
+
+use orchestrator_core::board::Cell;
+use orchestrator_core::number::Metrics;
+use orchestrator_core::options::training::Precision;
+use orchestrator_core::seed;
+use orchestrator_data::order::share;
+use orchestrator_loader::Moment;
+use orchestrator_torch_ext::Autocast;
+use orchestrator_vocabulary::{EventKind, Phase};
+use tch::{Device, Kind};
+
+use super::Engine;
+use crate::data::{Batch, Draw, Feed};
+use crate::measure::{Measured, Pass, Rows};
+use crate::plugins::{Outputs, Replies, Scene, StepView};
+use crate::stop::Result;
+
+/// A phase's samples, cut into global batches.
+#[derive(Clone, Copy)]
+pub struct Batches<'a> {
+    pub split: &'a str,
+    pub phase: Phase,
+    pub samples: u64,
+    pub size: u64,
+}
+
+impl Batches<'_> {
+    /// The positions, in the phase's order, of the batch that starts at `start`.
+    pub fn at(&self, start: u64) -> Range<u64> {
+        start.min(self.samples)..(start + self.size).min(self.samples)
+    }
+}
+
+impl Engine {
+    /// This rank's share of the batch that starts at `start`, and where that share starts.
+    pub(super) fn fetch(&mut self, batches: Batches, start: u64) -> Result<(Batch, Rows)> {
+        let (worker, order) =
+            (self.worker, self.order.as_ref().filter(|_| batches.phase == Phase::Train));
+        worker.vault.park_if_frozen();
+        worker.slot().set(Cell::SamplesDone, start);
+        worker.slot().set(Cell::SamplesInPhase, batches.samples);
+        let own = |start| share(batches.at(start), worker.rank, worker.world_size);
+        let indices = |start| {
+            own(start)
+                .map(|position| order.map_or(position, |(_, order)| order.get(position)))
+                .collect::<Vec<_>>()
+        };
+        let draw = Draw {
+            phase: batches.phase,
+            epoch: self.progress.position.epoch,
+            seed: self.experiment.seed,
+        };
+        let batch = self.feed.fetch(batches.split, &indices(start), draw, || {
+            indices(start + Feed::AHEAD * batches.size)
+        })?;
+        Ok((batch, Rows::at(own(start).start)))
+    }
+
+    pub(super) fn run_batch(
+        &self,
+        moment: Moment,
+        prescale: Option<f64>,
+        batch: &Batch,
+        rows: &mut Rows,
+        replies: &mut Replies,
+    ) -> Result<Measured> {
+        let phase = moment.phase.unwrap_or(Phase::Test);
+        let scene = Scene { batch: Some(batch), ..Scene::default() };
+        let start = Moment { event: Some(EventKind::BatchStart), ..moment };
+        self.deliver_locally(&start, scene, Metrics::new, replies)?;
+
+        // Evaluation draws the same numbers whenever it runs, so that it gives the same score.
+        let step = if phase == Phase::Train { moment.step } else { 0 };
+        let seed = seed::derive(
+            self.experiment.seed,
+            moment.stage.unwrap_or("batch"),
+            &[step, moment.batch],
+        );
+        tch::manual_seed(seed::derive(seed, "rank", &[self.worker.rank.into()]) as i64);
+        let outputs = self.model_step(&moment, batch)?;
+        let measured = self.measurer.measure(
+            &self.group,
+            Pass { phase, stage: moment.stage, prescale, seed },
+            batch,
+            &outputs,
+            rows,
+        )?;
+
+        let end = Moment { event: Some(EventKind::BatchEnd), ..moment };
+        let scene = Scene { outputs: Some(&outputs.fields), ..scene };
+        self.deliver_locally(&end, scene, || self.measurer.scores(&measured.tallies), replies)?;
+        self.worker.slot().beat();
+        Ok(measured)
+    }
+
+    /// A rank with no samples doesn't call the model.
+    pub(super) fn model_step(&self, moment: &Moment, batch: &Batch) -> Result<Outputs> {
+        let mut view = StepView { batch, experiment: self.experiment, outputs: Outputs::default() };
+        let half = match self.experiment.training.precision {
+            Precision::Fp32 => None,
+            Precision::Bf16 => Some(Kind::BFloat16),
+            Precision::Fp16 => Some(Kind::Half),
+        };
+        let _autocast = half.map(|kind| Autocast::enter(Device::Cpu, Some(kind))).transpose()?;
+        for model in self.subscribers.model().iter().filter(|_| !batch.ids.is_empty()) {
+            model.call(&self.worker.vault, |instance| instance.work(moment, &mut view))?;
+        }
+        Ok(view.outputs)
+    }
+
+    /// Says on the board where this rank is.
+    pub(super) fn post(&self, phase: Option<Phase>, step: u64) {
+        let slot = self.worker.slot();
+        slot.set(Cell::Phase, phase.map_or(0, |phase| phase as u64));
+        slot.set(Cell::Step, step);
+        slot.set(Cell::Epoch, self.progress.position.epoch);
+    }
+}

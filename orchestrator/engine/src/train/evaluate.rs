@@ -1,0 +1,222 @@
+//! Validation and test: no updates, one reduction at the end, and redone after a death.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use orchestrator_core::board::Activity;
+use orchestrator_core::checkpoint::Checkpoint;
+use orchestrator_core::message::Summary;
+use orchestrator_core::number::Metrics;
+use orchestrator_core::options::training::TestWith;
+use orchestrator_core::rows::{Block, RowLog};
+use orchestrator_core::tally::{Tallies, add_means};
+use orchestrator_loader::Moment;
+use orchestrator_torch_ext::foreach;
+use orchestrator_vocabulary::{EventKind, Phase};
+
+use super::Engine;
+use super::batch::Batches;
+use super::events::readings;
+use super::phases::ending;
+use super::plan::cut_short;
+use crate::plugins::{Gathered, Replies, Scene};
+use crate::state::tensors;
+use crate::stop::{Result, Stop};
+
+/// Rows travel in rounds of about this many bytes a rank, so memory doesn't grow with the split.
+const ROUND_BYTES: u64 = 4 << 20;
+
+/// Any split but `valid` is evaluated as a test.
+pub(super) fn phase_of(split: &str) -> Phase {
+    if split == "valid" { Phase::Valid } else { Phase::Test }
+}
+
+impl Engine {
+    pub(super) fn validate(&mut self) -> Result<()> {
+        let metrics = self.with_weights(None, |engine| engine.evaluate("valid"))?;
+        self.progress.current = Arc::new(metrics);
+        self.progress.position.validated = Some(self.progress.position.step);
+        self.next(ending(Phase::Valid));
+        self.commit(false)?;
+        self.snapshotter.take(self.progress.commit);
+        Ok(())
+    }
+
+    /// The run's end, once the last weights are saved.
+    pub(super) fn test(&mut self) -> Result<Summary> {
+        let best = self.progress.best.clone();
+        let mut chosen = best.clone().filter(|_| self.experiment.test_with() == TestWith::Best);
+        if self.experiment.test_with() == TestWith::Best && best.is_none() && self.worker.rank == 0
+        {
+            self.worker.warn(format!(
+                "`{}` was never finite, so there is no best checkpoint; the last weights stand in",
+                self.experiment.objective.metric
+            ));
+        }
+        chosen.take_if(|best| best.step == self.progress.position.step);
+        let mut scores = (*self.progress.scores).clone();
+        let mut to_do = Vec::new();
+        match chosen.as_ref().map(|best| &best.valid) {
+            Some(Some(valid)) => drop(scores.insert(Phase::Valid, valid.clone())),
+            Some(None) => to_do.push(Phase::Valid),
+            None => {}
+        }
+        to_do.push(Phase::Test);
+        to_do.retain(|phase| self.experiment.has_split(*phase));
+        if !to_do.is_empty() {
+            self.with_weights(chosen.map(|best| best.step), |engine| {
+                to_do.iter().try_for_each(|phase| {
+                    engine
+                        .evaluate_to_the_end(phase.name())
+                        .map(|metrics| drop(scores.insert(*phase, metrics)))
+                })
+            })?;
+        }
+        Ok(Summary {
+            stop_reason: Some(self.course.stop_reason(&self.progress, &self.experiment.training)),
+            best: best.map(|best| (best.step, best.value)),
+            ..self.summary(
+                scores.into_iter().map(|(phase, metrics)| (phase.to_string(), metrics)).collect(),
+            )
+        })
+    }
+
+    pub(super) fn evaluate_alone(&mut self, split: &str) -> Result<Summary> {
+        let metrics = self.evaluate_to_the_end(split)?;
+        Ok(self.summary(BTreeMap::from([(split.to_owned(), metrics)])))
+    }
+
+    fn summary(&self, metrics: BTreeMap<String, Metrics>) -> Summary {
+        Summary {
+            epochs: self.progress.position.epoch,
+            steps: self.progress.position.step,
+            metrics,
+            ..Summary::default()
+        }
+    }
+
+    fn evaluate_to_the_end(&mut self, split: &str) -> Result<Metrics> {
+        self.progress.current = Arc::new(self.evaluate(split)?);
+        self.next(ending(phase_of(split)));
+        self.work_off_agenda()?;
+        Ok(self.progress.scores[&phase_of(split)].clone())
+    }
+
+    /// Runs `work` on the weights of that step's checkpoint, or else on the current ones; averaged, if
+    /// the run averages.
+    fn with_weights<R>(
+        &mut self,
+        step: Option<u64>,
+        work: impl FnOnce(&mut Self) -> Result<R>,
+    ) -> Result<R> {
+        if step.is_none() && self.weights.averaged.is_empty() {
+            return work(self);
+        }
+        let worker = self.worker;
+        worker.vault.lend_model(|| {
+            match step {
+                None => foreach::copy(&tensors(&self.weights.parameters), &tensors(&self.weights.averaged))?,
+                Some(step) => worker.slot().during(Activity::Loading, || {
+                    if worker.rank == 0 {
+                        let best = Checkpoint::open(&worker.run_dir.checkpoints().path_of(step));
+                        let hint = |error| format!("the best checkpoint can't be tested: {error}; `--set training.test_with=last` tests the last");
+                        self.load_for_evaluation(&best.map_err(hint)?.path)?;
+                    }
+                    self.group.spread(self.weights.all().map(|(_, tensor)| tensor))
+                })?,
+            }
+            work(self)
+        })
+    }
+
+    fn evaluate(&mut self, split: &str) -> Result<Metrics> {
+        let (phase, training) = (phase_of(split), &self.experiment.training);
+        let size = training.eval_batch_size.unwrap_or(training.batch_size);
+        let batches = Batches {
+            split,
+            phase,
+            samples: cut_short(self.feed.len(split), size, training),
+            size,
+        };
+        let start = self.moment(EventKind::PhaseStart, Some(phase));
+        self.post(Some(phase), start.step);
+        let (mut tallies, mut replies) = (Tallies::default(), Replies::default());
+        let mut own_rows = RowLog::new(self.worker.run_dir.path());
+        let _no_grad = tch::no_grad_guard();
+        self.deliver_locally(&start, Scene::default(), Metrics::new, &mut replies)?;
+        self.notify(&start, &Metrics::new());
+
+        for (number, first) in (1..).zip((0..batches.samples).step_by(size as usize)) {
+            // No agreement is needed: nothing is committed until all ranks are through.
+            if self.worker.is_interrupted() {
+                return Err(Stop::Interrupted);
+            }
+            let (batch, mut rows) = self.fetch(batches, first)?;
+            self.worker.slot().set_ids(&batch.ids);
+            let moment = Moment { event: None, batch: number, count: number, ..start };
+            tallies.add(&self.run_batch(moment, None, &batch, &mut rows, &mut replies)?.tallies)?;
+            rows.into_block().iter().try_for_each(|block| own_rows.append(block))?;
+        }
+        self.worker.slot().set_ids(&[]);
+        self.report_model_state(&mut replies)?;
+        if !self.is_sealed {
+            self.weights.restore_buffers()?;
+        }
+
+        let (tallies, replies): (Vec<_>, Vec<_>) =
+            self.group.exchange((tallies, replies))?.into_iter().unzip();
+        let mut total = Tallies::default();
+        tallies.iter().try_for_each(|tallies| total.add(tallies))?;
+        add_means(&mut total.scalars, &self.apply(Replies::merge(replies))?);
+        let rows = if self.measurer.needs_rows(phase) { self.gather(own_rows)? } else { own_rows };
+        self.derive(phase, self.measurer.scores(&total), &rows)
+    }
+
+    /// Brings every rank's rows to rank 0.
+    fn gather(&self, own: RowLog) -> Result<RowLog> {
+        let is_sink = self.worker.rank == 0;
+        let mut places = if is_sink { Vec::new() } else { own.index()? }.into_iter();
+        let mut all = own.clone();
+        loop {
+            let (mut blocks, mut bytes) = (Vec::<Block>::new(), 0);
+            while let Some(place) = (bytes < ROUND_BYTES).then(|| places.next()).flatten() {
+                bytes += place.end - place.start;
+                blocks.push(own.read(&place)?);
+            }
+            let round: Vec<Block> = self.group.exchange(blocks)?.into_iter().flatten().collect();
+            if round.is_empty() {
+                return Ok(all);
+            }
+            round.iter().filter(|_| is_sink).try_for_each(|block| all.append(block))?;
+        }
+    }
+
+    /// Adds the metrics that rank 0 derives from the phase's rows: the built-in ones, and plugins'.
+    pub(super) fn derive(
+        &mut self,
+        phase: Phase,
+        mut metrics: Metrics,
+        rows: &RowLog,
+    ) -> Result<Metrics> {
+        if !self.measurer.needs_rows(phase) {
+            return Ok(metrics);
+        }
+        let mut replies = Replies::default();
+        if self.worker.rank == 0 {
+            let gathered = Gathered { rows, index: rows.index()? };
+            metrics.extend(self.measurer.row_scores(&gathered)?);
+            let scene = Scene { gathered: Some(&gathered), ..Scene::default() };
+            self.deliver_locally(
+                &self.moment(EventKind::OutputsGathered, Some(phase)),
+                scene,
+                || metrics.clone(),
+                &mut replies,
+            )?;
+        }
+        let own = (self.worker.rank == 0).then(|| serde_json::to_string(&metrics)).transpose()?;
+        let (metrics, replies) = self.group.exchange((own, replies))?.swap_remove(0);
+        let mut metrics: Metrics = serde_json::from_str(&metrics.unwrap_or_default())?;
+        metrics.extend(readings(&self.apply(replies)?));
+        Ok(metrics)
+    }
+}

@@ -1,0 +1,149 @@
+//! Where the state starts from: the constructor, `model.weights`, or a checkpoint.
+
+use std::fs::File;
+use std::io;
+use std::path::Path;
+
+use orchestrator_core::checkpoint::{EMA_FILE, MODEL_FILE, Manifest, OPTIMIZER_FILE, ROWS_FILE};
+use orchestrator_core::message::{Job, Resume};
+use orchestrator_core::result::StopReason;
+use orchestrator_core::seed;
+
+use super::Engine;
+use crate::state::{Fit, load_tensors};
+use crate::stop::{Result, Stop};
+
+impl Engine {
+    pub(super) fn start_weights(&mut self, is_fresh: bool) -> Result<()> {
+        let layout: String = self
+            .weights
+            .all()
+            .map(|(name, tensor)| format!("{name}{:?}{:?}", tensor.size(), tensor.kind()))
+            .collect();
+        let layouts = self.group.exchange(seed::derive(0, &layout, &[]))?;
+        if layouts.iter().any(|each| *each != layouts[0]) {
+            return Err(Stop::invalid(
+                "model",
+                "its parameters differ in name, shape or type between the ranks",
+            ));
+        }
+        if is_fresh {
+            if let Some(start) = &self.experiment.model.weights {
+                let fit = Fit { skip: &start.skip, allow_missing: start.allow_missing };
+                load_tensors(&start.path, self.weights.all(), fit)
+                    .map_err(|message| Stop::invalid("model.weights", message))?;
+            }
+            // A constructor may have drawn from a generator that we don't seed.
+            self.group.spread(self.weights.all().map(|(_, tensor)| tensor))?;
+        }
+        if self.experiment.training.ema.is_some() && !self.is_sealed {
+            self.weights.start_averaging();
+        }
+        for subscriber in self.subscribers.all() {
+            let state = subscriber.call(&self.worker.vault, |instance| instance.save_state())?;
+            self.progress.plugins.extend(state.map(|state| (subscriber.key().to_owned(), state)));
+        }
+        Ok(())
+    }
+
+    /// The weights that evaluation uses: the averaged ones, if the checkpoint has them.
+    pub(super) fn load_for_evaluation(&self, folder: &Path) -> Result<(), String> {
+        let averaged = Some(folder.join(EMA_FILE)).filter(|path| path.exists());
+        load_tensors(
+            &averaged.unwrap_or(folder.join(MODEL_FILE)),
+            self.weights.all(),
+            Fit::default(),
+        )
+    }
+
+    pub(super) fn restore(&mut self, folder: &Path, manifest: &Manifest) -> Result<()> {
+        let misfit = |table: &'static str| {
+            move |message| {
+                Stop::invalid(table, format!("it no longer matches the checkpoint: {message}"))
+            }
+        };
+        let fresh_states = std::mem::take(&mut self.progress.plugins);
+        if let Job::Train { resume: Some(resume), .. } = &self.worker.assignment.job {
+            self.check_data(manifest)?;
+            let Self { weights, optimizers, .. } = &*self;
+            load_tensors(&folder.join(MODEL_FILE), weights.all(), Fit::default())
+                .map_err(misfit("model"))?;
+            load_tensors(&folder.join(OPTIMIZER_FILE), optimizers.state(), Fit::default())
+                .map_err(misfit("optimizers"))?;
+            if !weights.averaged.is_empty() {
+                load_tensors(
+                    &folder.join(EMA_FILE),
+                    weights.averaged.iter().chain(&weights.buffers),
+                    Fit::default(),
+                )?;
+            }
+            if manifest.has_file(ROWS_FILE) {
+                io::copy(&mut File::open(folder.join(ROWS_FILE))?, &mut self.rows)?;
+            }
+            self.progress = manifest.progress.clone();
+            self.take_in_changes(resume);
+        } else {
+            self.load_for_evaluation(folder).map_err(misfit("model"))?;
+            self.progress.position = manifest.progress.position;
+        }
+
+        self.progress.plugins = fresh_states;
+        for subscriber in self.subscribers.all().filter(|subscriber| subscriber.has_state) {
+            if let Some(saved) = manifest.progress.plugins.get(subscriber.key()) {
+                subscriber.call(&self.worker.vault, |instance| instance.load_state(saved))?;
+                self.progress.plugins.insert(subscriber.key().to_owned(), saved.clone());
+            }
+        }
+        Ok(())
+    }
+
+    fn check_data(&self, manifest: &Manifest) -> Result<()> {
+        let now = self.feed.fingerprints();
+        let differs = |split: &&str| now.get(*split) != manifest.origin.fingerprints.get(*split);
+        let message = match ["train", "valid"].into_iter().find(differs) {
+            Some(split) => {
+                return Err(Stop::invalid(
+                    format!("data.{split}"),
+                    "its samples aren't those that the checkpoint was made with",
+                ));
+            }
+            None if serde_json::to_value(&self.feed.fitted)? != manifest.origin.fitted => {
+                "its columns, classes or statistics"
+            }
+            None if self.feed.description != manifest.origin.data => "its fields or shapes",
+            None => return Ok(()),
+        };
+        Err(Stop::invalid(
+            "data",
+            format!("{message} aren't those that the checkpoint was made with"),
+        ))
+    }
+
+    fn take_in_changes(&mut self, resume: &Resume) {
+        let has_changed =
+            |key: &str| resume.changes.iter().any(|change| change.key.starts_with(key));
+        // Whoever asks for a longer run, or other handlers, means training to go on.
+        if ["training.epochs", "training.max_steps", "handlers."].into_iter().any(has_changed)
+            && self.progress.stop.is_some()
+        {
+            self.progress.stop = None;
+            if self.progress.frozen_stages.len() == self.experiment.training.stages.len() {
+                self.progress.frozen_stages.clear();
+            }
+        }
+        self.progress.stop.take_if(|stop| *stop == StopReason::MaxTime);
+        for (name, steering) in &mut self.progress.schedules {
+            steering.rate.take_if(|_| {
+                has_changed(&format!("optimizers.{name}.lr"))
+                    || has_changed(&format!("optimizers.{name}.scheduler"))
+            });
+        }
+        let Some(best) = self.progress.best.as_ref().map(|best| best.step) else { return };
+        if best != self.progress.position.step
+            && !self.worker.run_dir.checkpoints().path_of(best).exists()
+        {
+            self.plan.notes.push(format!("the best checkpoint, of step {best}, is gone; the best of the steps to come takes its place"));
+            self.progress.best = None;
+        }
+    }
+}

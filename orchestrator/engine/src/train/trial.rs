@@ -1,0 +1,313 @@
+//! A trial on a few samples, so that whatever doesn't fit is refused now and not after an epoch.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use orchestrator_core::experiment::type_names;
+use orchestrator_core::options::parts::{Binding, LossOptions};
+use orchestrator_loader::Moment;
+use orchestrator_vocabulary::loss::LossKind;
+use orchestrator_vocabulary::{Goal, LOSS, Phase, Task, listing, unknown_name};
+
+use super::Engine;
+use super::evaluate::phase_of;
+use crate::data::{Batch, Draw};
+use crate::measure::{Pass, Rows, bound_output};
+use crate::plugins::Outputs;
+use crate::stop::{Result, Stop};
+
+const SAMPLES: u64 = 2;
+
+struct Attempt {
+    phase: Phase,
+    stage: Option<&'static str>,
+    batch: Batch,
+    outputs: Outputs,
+}
+
+impl Engine {
+    pub(super) fn try_out(&mut self, splits: &[String]) -> Result<()> {
+        let attempts = self.attempts(splits)?;
+        self.weights.restore_buffers()?;
+        self.load_states(self.subscribers.model())?;
+        let has_own_loss = attempts.iter().any(|attempt| !attempt.outputs.losses.is_empty());
+        if self.measurer.losses.is_empty() && !has_own_loss {
+            self.choose_loss(&attempts);
+        }
+
+        let mut produced: BTreeMap<Phase, BTreeSet<String>> = BTreeMap::new();
+        for Attempt { phase, stage, batch, outputs } in &attempts {
+            let (pass, mut rows) =
+                (Pass { phase: *phase, stage: *stage, prescale: None, seed: 0 }, Rows::at(0));
+            let tallies =
+                self.measurer.measure(&self.group, pass, batch, outputs, &mut rows)?.tallies;
+            let names = produced.entry(*phase).or_default();
+            names.extend(self.measurer.scores(&tallies).into_keys());
+            names.extend(
+                rows.block
+                    .fields
+                    .keys()
+                    .filter_map(|field| field.strip_prefix("metric/"))
+                    .map(Into::into),
+            );
+            self.plan.losses.extend(tallies.losses.into_keys());
+        }
+        self.plan.losses =
+            BTreeSet::from_iter(std::mem::take(&mut self.plan.losses)).into_iter().collect();
+        self.check_bindings(&attempts, &produced)?;
+        self.check_gathering(&attempts)?;
+        self.find_goals();
+        if self.is_sealed { Ok(()) } else { self.check_followed(&produced) }
+    }
+
+    fn attempts(&mut self, splits: &[String]) -> Result<Vec<Attempt>> {
+        let training = &self.experiment.training;
+        let evaluated = splits.iter().filter(|split| self.is_sealed || *split != "train");
+        let mut passes: Vec<_> =
+            evaluated.map(|split| (split.as_str(), phase_of(split), None)).collect();
+        passes.extend(
+            self.optimizers.stages.iter().map(|stage| ("train", Phase::Train, stage.name())),
+        );
+        let _no_grad = tch::no_grad_guard();
+        let mut attempts = Vec::new();
+        for (split, phase, stage) in passes {
+            let indices: Vec<u64> =
+                (0..SAMPLES.min(self.feed.len(split)).min(training.batch_size)).collect();
+            let batch = self.feed.fetch(
+                split,
+                &indices,
+                Draw { phase, epoch: 0, seed: self.experiment.seed },
+                Vec::new,
+            )?;
+            // A model may differentiate within its own step, as a gradient penalty does.
+            let moment = Moment { phase: Some(phase), stage, ..Moment::default() };
+            let outputs = if phase == Phase::Train {
+                tch::with_grad(|| self.model_step(&moment, &batch))
+            } else {
+                self.model_step(&moment, &batch)
+            }?;
+            attempts.push(Attempt { phase, stage, batch, outputs });
+        }
+        self.worker.slot().set_ids(&[]);
+        Ok(attempts)
+    }
+
+    fn choose_loss(&mut self, attempts: &[Attempt]) {
+        let (name, kind) = match self.feed.description.task {
+            Some(Task::Classification) => {
+                ("cross_entropy", LossKind::CrossEntropy(Default::default()))
+            }
+            Some(Task::Regression) => ("mse", LossKind::Mse(Default::default())),
+            Some(Task::Multilabel) => {
+                ("bce_with_logits", LossKind::BceWithLogits(Default::default()))
+            }
+            None => return,
+        };
+        let options =
+            LossOptions { kind: Some(kind), binding: Binding::default(), scale: 1.0, stage: None };
+        if attempts
+            .iter()
+            .all(|attempt| bound_output(&options.binding, &attempt.outputs.fields).is_some())
+        {
+            self.measurer.losses.insert(name.into(), options);
+        }
+    }
+
+    /// A loss or metric is skipped where the model doesn't give its output, but not everywhere.
+    fn check_bindings(
+        &self,
+        attempts: &[Attempt],
+        produced: &BTreeMap<Phase, BTreeSet<String>>,
+    ) -> Result<()> {
+        let outputs = Vec::from_iter(BTreeSet::from_iter(
+            attempts.iter().flat_map(|attempt| attempt.outputs.fields.keys()),
+        ));
+        let fields = attempts
+            .iter()
+            .flat_map(|attempt| attempt.batch.fields.keys())
+            .chain(outputs.iter().copied());
+        let fields = Vec::from_iter(BTreeSet::from_iter(fields));
+        let unbound = |key: String, binding: &Binding| match &binding.output {
+            _ if !fields.contains(&&binding.target) => {
+                Stop::invalid(key + ".target", unknown_name("field", &binding.target, &fields))
+            }
+            Some(output) if !outputs.contains(&output) => {
+                Stop::invalid(key + ".output", unknown_name("output", output, &outputs))
+            }
+            Some(_) => Stop::invalid(
+                key,
+                "its output and its target never come together, as tensors, where it applies",
+            ),
+            None => Stop::invalid(
+                key,
+                format!("needs an `output`; the model gives {}", listing(&outputs)),
+            ),
+        };
+        let is_produced = |name: &String| produced.values().any(|names| names.contains(name));
+        // Evaluation alone can't tell what training would give.
+        for (name, options) in
+            self.experiment.losses.iter().filter(|(name, _)| !is_produced(name) && !self.is_sealed)
+        {
+            return Err(match options.kind {
+                Some(_) => unbound(format!("losses.{name}"), &options.binding),
+                None => Stop::invalid(
+                    format!("losses.{name}"),
+                    unknown_name(
+                        "loss",
+                        name,
+                        &[type_names::<LossKind>(), self.plan.losses.clone()].concat(),
+                    ),
+                ),
+            });
+        }
+        for (name, options) in self.experiment.metrics.iter().filter(|(name, _)| !is_produced(name))
+        {
+            if options
+                .phases
+                .as_ref()
+                .is_none_or(|phases| phases.iter().any(|phase| produced.contains_key(phase)))
+            {
+                return Err(unbound(format!("metrics.{name}"), &options.binding));
+            }
+        }
+        if let Some(name) =
+            self.plan.losses.iter().find(|name| self.experiment.metrics.contains_key(*name))
+        {
+            return Err(Stop::invalid(
+                format!("metrics.{name}"),
+                "a loss is reported under this name; give one of them another, with its `type`",
+            ));
+        }
+        for Attempt { stage, outputs, .. } in
+            attempts.iter().filter(|attempt| attempt.phase == Phase::Train)
+        {
+            let applies = |loss: &LossOptions| {
+                let in_stage = loss.stage.is_none() || loss.stage.as_deref() == *stage;
+                loss.kind.is_some()
+                    && in_stage
+                    && bound_output(&loss.binding, &outputs.fields).is_some()
+            };
+            if outputs.losses.is_empty() && !self.measurer.losses.values().any(applies) {
+                let what = stage.map_or("training".into(), |stage| format!("the stage `{stage}`"));
+                return Err(Stop::invalid(
+                    "losses",
+                    format!(
+                        "{what} has no loss: add one, such as [losses.mse], or have the model return one"
+                    ),
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    fn check_gathering(&self, attempts: &[Attempt]) -> Result<()> {
+        for subscriber in self.subscribers.all() {
+            for (phase, wanted) in &subscriber.declaration.gather {
+                let tried = attempts.iter().filter(|attempt| attempt.phase == *phase);
+                let fields: Vec<_> = tried
+                    .flat_map(|attempt| {
+                        attempt.outputs.fields.keys().chain(attempt.batch.fields.keys())
+                    })
+                    .collect();
+                if let Some(field) = wanted
+                    .iter()
+                    .find(|field| !fields.is_empty() && *field != LOSS && !fields.contains(field))
+                {
+                    return Err(Stop::invalid(
+                        subscriber.key(),
+                        format!("in {phase}: {}", unknown_name("output or field", field, &fields)),
+                    ));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn declared_metrics(
+        &self,
+    ) -> impl Iterator<Item = (&'static String, &'static Option<Goal>)> + use<> {
+        self.subscribers.all().flat_map(|subscriber| &subscriber.declaration.metrics)
+    }
+
+    fn find_goals(&mut self) {
+        let losses = self
+            .plan
+            .losses
+            .iter()
+            .map(String::as_str)
+            .chain([LOSS])
+            .map(|name| (name, Some(Goal::Min)));
+        let metrics = self
+            .experiment
+            .metrics
+            .iter()
+            .map(|(name, options)| (name.as_str(), options.kind.goal()));
+        for (name, goal) in losses
+            .chain(metrics)
+            .chain(self.declared_metrics().map(|(name, goal)| (name.as_str(), *goal)))
+        {
+            self.goals.extend(
+                Phase::ALL.iter().filter_map(|phase| Some((format!("{phase}.{name}"), goal?))),
+            );
+        }
+        let objective = &self.experiment.objective;
+        self.goals.extend(objective.goal.map(|goal| (objective.metric.clone(), goal)));
+        self.plan.goal = self.goals.get(&objective.metric).copied().unwrap_or(Goal::Min);
+    }
+
+    /// Whatever follows a metric needs something to produce it.
+    fn check_followed(&self, produced: &BTreeMap<Phase, BTreeSet<String>>) -> Result<()> {
+        let declared = |names: &BTreeSet<String>| {
+            names
+                .iter()
+                .chain(self.declared_metrics().map(|(name, _)| name))
+                .cloned()
+                .collect::<Vec<_>>()
+        };
+        let known = produced.iter().flat_map(|(phase, names)| {
+            declared(names).into_iter().map(move |name| format!("{phase}.{name}"))
+        });
+        let known = Vec::from_iter(BTreeSet::from_iter(known));
+        let check = |key: String, metric: &str, goal_key: Option<&str>| {
+            let is_matrix = Phase::of_metric(metric)
+                .and_then(|(_, name)| self.experiment.metrics.get(name))
+                .is_some_and(|each| each.kind.goal().is_none());
+            let message = match goal_key {
+                _ if !known.iter().any(|each| each == metric) => {
+                    format!("nothing produces it: {}", unknown_name("metric", metric, &known))
+                }
+                _ if is_matrix => format!("`{metric}` is not a single number"),
+                Some(goal) if !self.goals.contains_key(metric) => format!(
+                    "`{metric}` has no direction of its own; set `{goal}` to \"min\" or \"max\""
+                ),
+                _ => return Ok(()),
+            };
+            Err(Stop::invalid(key, message))
+        };
+        let objective = &self.experiment.objective.metric;
+        check("objective.metric".into(), objective, Some("goal"))?;
+        for subscriber in self.subscribers.all() {
+            for (key, followed) in &subscriber.declaration.follows {
+                check(
+                    format!("{}.{key}", subscriber.key()),
+                    &followed.metric,
+                    followed.needs_goal.then_some("goal"),
+                )?;
+            }
+        }
+        for (name, schedule) in self
+            .optimizers
+            .members
+            .iter()
+            .filter_map(|member| Some((member.name, member.schedule.as_ref()?)))
+        {
+            if let Some(metric) = schedule.follows() {
+                check(
+                    format!("optimizers.{name}.scheduler.metric"),
+                    metric.unwrap_or(objective),
+                    schedule.mode().is_none().then_some("mode"),
+                )?;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,66 @@
+//! From an experiment's table to a constructed plugin, as often as a crash makes that necessary.
+
+use std::path::PathBuf;
+
+use orchestrator_core::experiment::Experiment;
+use orchestrator_core::message::{Assignment, Cause};
+use orchestrator_vocabulary::{Declaration, Invalid, Surroundings};
+
+use crate::instance::Arguments;
+use crate::{Exchange, Instance, Kind, Plugin, library};
+
+#[derive(Clone)]
+pub struct Recipe {
+    /// The dotted key of the plugin's table.
+    pub key: String,
+    pub kind: Kind,
+    library: PathBuf,
+    name: Option<String>,
+    arguments: Arguments,
+}
+
+impl Recipe {
+    /// # Panics
+    /// If `key` isn't one of [`Experiment::plugins`].
+    pub fn new(
+        key: &str,
+        kind: Kind,
+        experiment: &Experiment,
+        assignment: &Assignment,
+        surroundings: &Surroundings,
+    ) -> Self {
+        let options = experiment.plugins()[key];
+        let table = key.split_once('.').map_or(key, |(_, name)| name);
+        let arguments = Arguments {
+            parameters: serde_json::to_string(&options.parameters).unwrap_or_default(),
+            variables: serde_json::to_string(&experiment.variables).unwrap_or_default(),
+            surroundings: Surroundings { name: table.to_owned(), ..surroundings.clone() },
+        };
+        Self {
+            key: key.to_owned(),
+            kind,
+            library: assignment.libraries[key].clone(),
+            name: options.name.clone(),
+            arguments,
+        }
+    }
+
+    /// `libtorch` is the version in this process, if it has one.
+    pub fn load(&self, libtorch: Option<[u32; 3]>) -> Result<Plugin, Cause> {
+        let table = &self.arguments.surroundings.name;
+        let plugin = library::load(&self.library, self.kind, self.name.as_deref(), table, libtorch);
+        plugin.map_err(|error| Invalid::new("plugin", error.to_string()).within(&self.key).into())
+    }
+
+    /// `tensors` takes care of the topics beyond the arguments and the declaration.
+    pub fn construct(
+        &self,
+        plugin: Plugin,
+        tensors: &mut dyn Exchange,
+    ) -> Result<(Instance, Declaration), Cause> {
+        Instance::create(plugin, &self.arguments, tensors).map_err(|fault| match &fault.key {
+            Some(key) => Invalid::new(key, &fault.message).within(&self.key).into(),
+            None => Cause { key: Some(self.key.clone()), ..fault.into() },
+        })
+    }
+}

@@ -1,0 +1,13 @@
+//! The operating-system calls that need `unsafe`, so that no other part of a run does.
+
+#![allow(unsafe_code)]
+
+mod child;
+mod own;
+mod shared;
+
+pub use child::{Ending, kill_group, prepare_child, wait_and_sweep};
+pub use own::{
+    STOP_SIGNALS, adopt_fd, exit_with_children, on_stop_signal, take_channel, wait_for_hang_up,
+};
+pub use shared::{SharedWords, memory_file, reserve};

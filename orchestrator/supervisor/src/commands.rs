@@ -1,0 +1,219 @@
+//! `run`, `resume`, `evaluate` and `check`: what each needs in place before workers start.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use orchestrator_core::checkpoint::Checkpoint;
+use orchestrator_core::experiment::{Experiment, Refusal, Source};
+use orchestrator_core::message::Job;
+use orchestrator_core::options::training::TestWith;
+use orchestrator_core::options::units::Auto;
+use orchestrator_core::result::Status;
+use orchestrator_core::run_dir::{Lock, RunDir, replace_file};
+use orchestrator_vocabulary::{Invalid, unknown_name};
+
+use crate::session::{Session, Work};
+use crate::{Outcome, Supervisor, Update};
+
+/// Which of a run's checkpoints to use.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Which {
+    Best,
+    Last,
+    Path(PathBuf),
+}
+
+impl Supervisor<'_> {
+    /// Trains in `run_dir`, or in a new folder under `runs/`. With `resume`, a run that the folder
+    /// holds is continued.
+    pub fn run(
+        &mut self,
+        source: &Source,
+        run_dir: Option<&Path>,
+        resume: bool,
+    ) -> Result<Outcome, Refusal> {
+        let experiment = source.experiment()?;
+        experiment.check_trainable().map_err(|invalid| source.explain(&invalid))?;
+        let claim =
+            self.claim(run_dir, &Path::new("runs").join(&experiment.name), &experiment, resume)?;
+        let work = Work::Train { is_resumed: !claim.is_new };
+        self.supervise_in(claim, source, experiment, work)
+    }
+
+    /// The experiment of the run in `folder`.
+    pub fn source_of_run(folder: &Path) -> Result<Source, Refusal> {
+        let run_dir = RunDir::at(folder).map_err(Refusal::because)?;
+        match run_dir.holds_run() {
+            true => Source::open(&run_dir.experiment()),
+            false => Err(Refusal::new(format!("{} holds no run", folder.display()))),
+        }
+    }
+
+    /// Evaluates one split, in a folder of its own. `of_run` is the run whose checkpoints `which` means.
+    pub fn evaluate(
+        &mut self,
+        source: &Source,
+        of_run: Option<&Path>,
+        split: &str,
+        which: Option<Which>,
+        run_dir: Option<&Path>,
+    ) -> Result<Outcome, Refusal> {
+        let experiment = source.experiment()?;
+        if !experiment.data.contains_key(split) {
+            return Err(source.explain(&Invalid::new(
+                "data",
+                unknown_name("split", split, &Vec::from_iter(experiment.data.keys())),
+            )));
+        }
+        let checkpoint = self.choose(&experiment, of_run, which)?;
+        let parent = of_run.map_or_else(
+            || Path::new("runs").join(&experiment.name),
+            |run| run.join("evaluations"),
+        );
+        let claim = self.claim(run_dir, &parent, &experiment, false)?;
+        let job = Job::Evaluate {
+            split: split.to_owned(),
+            checkpoint: checkpoint.as_ref().map(|each| each.path.clone()),
+        };
+        let origin = checkpoint.map(|each| Box::new(each.manifest.origin));
+        self.supervise_in(claim, source, experiment, Work::Once { job, origin })
+    }
+
+    /// Loads everything and tries a few samples, in one process, leaving nothing behind.
+    pub fn check(&mut self, source: &Source) -> Result<Outcome, Refusal> {
+        let mut experiment = source.experiment()?;
+        experiment.check_trainable().map_err(|invalid| source.explain(&invalid))?;
+        experiment.launch.processes = Auto(None);
+        let scratch = tempfile::tempdir().map_err(Refusal::because)?;
+        let run_dir = RunDir::at(scratch.path()).map_err(Refusal::because)?;
+        let session = Session {
+            source,
+            experiment,
+            run_dir,
+            lock: None,
+            work: Work::Once { job: Job::Check, origin: None },
+        };
+        let mut outcome = self.supervise(&session)?;
+        outcome.result.run_dir = None;
+        Ok(outcome)
+    }
+
+    pub(crate) fn choose(
+        &mut self,
+        experiment: &Experiment,
+        of_run: Option<&Path>,
+        which: Option<Which>,
+    ) -> Result<Option<Checkpoint>, Refusal> {
+        let open = |path: &Path| {
+            Checkpoint::open(&std::path::absolute(path).map_err(Refusal::because)?)
+                .map(Some)
+                .map_err(Refusal::because)
+        };
+        let run = match (&which, of_run) {
+            (Some(Which::Path(path)), _) => return open(path),
+            (Some(_), None) => {
+                return Err(Refusal::new(
+                    "`best` and `last` are a run folder's; with an experiment file, give a checkpoint's path",
+                ));
+            }
+            (None, None) => {
+                if experiment.model.weights.is_none() {
+                    self.tell(Update::Warning(
+                        "with neither --checkpoint nor `model.weights`, the model is untrained"
+                            .into(),
+                    ));
+                }
+                return Ok(None);
+            }
+            (_, Some(run)) => run,
+        };
+        let store = RunDir::at(run).map_err(Refusal::because)?.checkpoints();
+        let (last, damaged) = store.newest_sound().map_err(Refusal::because)?;
+        damaged.iter().for_each(|(_, fault)| {
+            self.tell(Update::Warning(format!("{fault}; an earlier checkpoint is used")))
+        });
+        let last =
+            last.ok_or_else(|| Refusal::new(format!("{} has no sound checkpoint", run.display())))?;
+        let wants_best = which
+            .as_ref()
+            .map_or(experiment.test_with() == TestWith::Best, |which| *which == Which::Best);
+        match last.manifest.progress.best.as_ref().filter(|_| wants_best) {
+            Some(best) => open(&store.path_of(best.step)),
+            None if which == Some(Which::Best) => {
+                Err(Refusal::new(format!("{} has no best checkpoint", run.display())))
+            }
+            None => Ok(Some(last)),
+        }
+    }
+
+    /// Locks the given folder, or a new one in `parent`.
+    fn claim(
+        &mut self,
+        given: Option<&Path>,
+        parent: &Path,
+        experiment: &Experiment,
+        resume: bool,
+    ) -> Result<Claim, Refusal> {
+        let existed = given.is_some_and(Path::exists);
+        let run_dir =
+            given.map_or_else(|| RunDir::fresh(parent), RunDir::at).map_err(Refusal::because)?;
+        let shown = run_dir.path().display();
+        let is_foreign = |path: &PathBuf| {
+            !run_dir.holds_run() && fs::metadata(path).is_ok_and(|file| file.len() > 0)
+        };
+        if let Some(file) = [run_dir.experiment(), run_dir.metrics()].into_iter().find(is_foreign) {
+            return Err(Refusal::new(format!(
+                "{shown} holds no run, and one would overwrite {}; pick another folder",
+                file.display()
+            )));
+        }
+        let waiting = || {
+            self.tell(Update::Note(
+                "waiting for the workers of a killed command to finish saving".into(),
+            ))
+        };
+        let lock =
+            run_dir.lock(experiment.launch.patience() * 6, waiting).map_err(Refusal::because)?;
+        let is_new = !run_dir.holds_run();
+        if !is_new && !resume {
+            return Err(Refusal::new(format!(
+                "{shown} already holds a run; add --resume to continue it, or pick another folder"
+            )));
+        }
+        if is_new {
+            // From here on `resume` works, however early this command is killed.
+            fs::write(run_dir.metrics(), "").map_err(Refusal::because)?;
+            replace_file(&run_dir.experiment(), &experiment.to_toml()).map_err(Refusal::because)?;
+        }
+        Ok(Claim { run_dir, lock, is_new, existed })
+    }
+
+    fn supervise_in(
+        &mut self,
+        claim: Claim,
+        source: &Source,
+        experiment: Experiment,
+        work: Work,
+    ) -> Result<Outcome, Refusal> {
+        let session =
+            Session { source, experiment, run_dir: claim.run_dir, lock: Some(claim.lock), work };
+        let outcome = self.supervise(&session).unwrap_or_else(Outcome::from);
+        if outcome.result.status != Status::Invalid {
+            let json = serde_json::to_string_pretty(&outcome.result).unwrap_or_default() + "\n";
+            if let Err(error) = replace_file(&session.run_dir.result(), &json) {
+                self.tell(Update::Warning(format!("can't save the result: {error}")));
+            }
+        } else if claim.is_new {
+            session.run_dir.remove_unused(claim.existed);
+        }
+        Ok(outcome)
+    }
+}
+
+struct Claim {
+    run_dir: RunDir,
+    lock: Lock,
+    /// It held no run.
+    is_new: bool,
+    existed: bool,
+}

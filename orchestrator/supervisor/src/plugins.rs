@@ -1,0 +1,160 @@
+//! From each plugin's table to a library on disk, building the crates among them.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::io::Read;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::thread;
+use std::time::Duration;
+
+use orchestrator_core::experiment::Experiment;
+use orchestrator_vocabulary::Invalid;
+
+use crate::attempt::Input;
+use crate::installation::Installation;
+use crate::{Supervisor, Update};
+
+/// Builds that cargo has replaced are cleared out after this long.
+const KEPT_FOR: Duration = Duration::from_secs(30 * 24 * 3600);
+
+pub enum Unavailable {
+    Invalid(Invalid),
+    Interrupted(i32),
+}
+
+impl Supervisor<'_> {
+    /// By the dotted key of each plugin's table.
+    pub(crate) fn libraries(
+        &mut self,
+        experiment: &Experiment,
+        installation: &Installation,
+    ) -> Result<BTreeMap<String, PathBuf>, Unavailable> {
+        let mut built: BTreeMap<&Path, PathBuf> = BTreeMap::new();
+        let mut libraries = BTreeMap::new();
+        for (key, options) in experiment.plugins() {
+            let refuse = |message: String| {
+                Unavailable::Invalid(Invalid::new(format!("{key}.plugin"), message))
+            };
+            let library = match options.path.as_deref() {
+                None => {
+                    let name = format!(
+                        "liborchestrator_{}.so",
+                        options.name.as_deref().unwrap_or_default()
+                    );
+                    installation.part(&name).map_err(|refusal| refuse(refusal.message))?
+                }
+                Some(path) if built.contains_key(path) => built[path].clone(),
+                Some(path) if path.join("Cargo.toml").is_file() => {
+                    let library = self.build(path, installation)?.map_err(refuse)?;
+                    built.entry(path).or_insert(library).clone()
+                }
+                Some(path) if path.is_dir() => {
+                    return Err(refuse(format!(
+                        "{} is a folder with no Cargo.toml",
+                        path.display()
+                    )));
+                }
+                Some(path) => fs::metadata(path)
+                    .map(|_| path.to_owned())
+                    .map_err(|error| refuse(format!("{}: {error}", path.display())))?,
+            };
+            libraries.insert(key, library);
+        }
+        Ok(libraries)
+    }
+
+    /// Cargo's own messages go to standard error as it writes them.
+    fn build(
+        &mut self,
+        folder: &Path,
+        installation: &Installation,
+    ) -> Result<Result<PathBuf, String>, Unavailable> {
+        self.tell(Update::Note(format!("building {}", folder.display())));
+        let manifest = folder.join("Cargo.toml");
+        let mut command = Command::new(std::env::var_os("CARGO").unwrap_or("cargo".into()));
+        command.args(["build", "--release", "--lib", "--message-format=json-render-diagnostics"]);
+        command.arg("--config").arg(installation.libtorch.join("cargo.toml"));
+        command.arg("--target-dir").arg(installation.plugin_target_dir());
+        command.current_dir(folder).stdin(Stdio::null()).stdout(Stdio::piped());
+        orchestrator_os::prepare_child(&mut command, Vec::new());
+        let mut cargo = match command.spawn() {
+            Ok(cargo) => cargo,
+            Err(error) => {
+                return Ok(Err(format!(
+                    "a plugin crate is built with cargo, which can't be run: {error}"
+                )));
+            }
+        };
+        let (output, sender) = (cargo.stdout.take(), self.sender.clone());
+        thread::spawn(move || {
+            let mut messages = String::new();
+            output.into_iter().for_each(|mut output| drop(output.read_to_string(&mut messages)));
+            let _ = sender.send(Input::Built(messages));
+        });
+        let ending = loop {
+            match self.inputs.recv() {
+                Ok(Input::Built(messages)) => break Ok(messages),
+                Ok(Input::Signal(signal)) => break Err(Unavailable::Interrupted(signal)),
+                _ => {}
+            }
+        };
+        if ending.is_err() {
+            orchestrator_os::kill_group(cargo.id());
+        }
+        let succeeded = cargo.wait().is_ok_and(|status| status.success());
+        Ok(match cdylib_of(&manifest, &ending?) {
+            _ if !succeeded => {
+                Err(format!("the crate {} doesn't build; cargo has said why", folder.display()))
+            }
+            None => Err(format!(
+                "{} makes no plugin library: it needs `crate-type = [\"cdylib\"]` under [lib]",
+                manifest.display()
+            )),
+            Some(library) => Ok(keep(&library).unwrap_or(library)),
+        })
+    }
+}
+
+fn cdylib_of(manifest: &Path, messages: &str) -> Option<PathBuf> {
+    let manifest = manifest.canonicalize().ok()?;
+    let is_ours = |message: &serde_json::Value| {
+        message["manifest_path"]
+            .as_str()
+            .and_then(|path| Path::new(path).canonicalize().ok())
+            .as_ref()
+            == Some(&manifest)
+    };
+    let artifacts =
+        messages.lines().filter_map(|line| serde_json::from_str(line).ok()).filter(is_ours);
+    let mut files = artifacts
+        .flat_map(|artifact| artifact["filenames"].as_array().cloned().unwrap_or_default());
+    files.find_map(|file| file.as_str().filter(|name| name.ends_with(".so")).map(PathBuf::from))
+}
+
+/// The shared target folder may get another crate of the same name, or a newer build, while this run
+/// restarts or rescues. A link named after this very build stays what it is.
+fn keep(library: &Path) -> Option<PathBuf> {
+    let (built, folder) = (fs::metadata(library).ok()?, library.with_file_name("in-use"));
+    let kept = folder.join(format!(
+        "{:x}-{:x}-{}",
+        built.ino(),
+        built.mtime(),
+        library.file_name()?.display()
+    ));
+    fs::create_dir_all(&folder).ok()?;
+    let is_stale = |old: &fs::Metadata| {
+        old.nlink() == 1
+            && old.modified().is_ok_and(|time| time.elapsed().is_ok_and(|age| age > KEPT_FOR))
+    };
+    for entry in fs::read_dir(&folder)
+        .ok()?
+        .flatten()
+        .filter(|entry| entry.metadata().is_ok_and(|old| is_stale(&old)))
+    {
+        let _ = fs::remove_file(entry.path());
+    }
+    let _ = fs::hard_link(library, &kept);
+    kept.exists().then_some(kept)
+}

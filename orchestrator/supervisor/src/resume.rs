@@ -1,0 +1,43 @@
+//! Finding where a run goes on from, and whether it can.
+
+use orchestrator_core::checkpoint::Checkpoint;
+use orchestrator_core::experiment::{Change, Experiment, Refusal, Source, compare};
+use orchestrator_core::run_dir::RunDir;
+
+use crate::{Supervisor, Update};
+
+impl Supervisor<'_> {
+    /// The newest sound checkpoint, if there is any, and what has changed since.
+    pub(crate) fn starting_point(
+        &mut self,
+        run_dir: &RunDir,
+        source: &Source,
+        experiment: &Experiment,
+    ) -> Result<Option<(Checkpoint, Vec<Change>)>, Refusal> {
+        let store = run_dir.checkpoints();
+        store.tidy();
+        let (sound, damaged) = store.newest_sound().map_err(Refusal::because)?;
+        let Some(checkpoint) = sound else {
+            let faults: Vec<_> = damaged.iter().map(|(_, fault)| fault.to_string()).collect();
+            return match faults.is_empty() {
+                true => Ok(None),
+                false => {
+                    Err(Refusal::new(format!("no checkpoint is sound: {}", faults.join("; "))))
+                }
+            };
+        };
+        let saved = Experiment::from_toml(&checkpoint.manifest.origin.experiment)
+            .map_err(Refusal::because)?;
+        let changes = compare(&saved, experiment).map_err(|invalid| source.explain(&invalid))?;
+        for (step, fault) in damaged {
+            let aside = store.set_aside(step).map_err(Refusal::because)?;
+            self.tell(Update::Warning(format!(
+                "{fault}; it is now {}, and an earlier checkpoint is used",
+                aside.display()
+            )));
+        }
+        self.tell(Update::Note(format!("resuming from {}", checkpoint.path.display())));
+        changes.iter().for_each(|change| self.tell(Update::Note(change.to_string())));
+        Ok(Some((checkpoint, changes)))
+    }
+}

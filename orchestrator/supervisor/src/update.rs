@@ -1,0 +1,54 @@
+//! What the supervisor tells whoever is watching.
+
+use std::path::{Path, PathBuf};
+
+use orchestrator_core::experiment::Experiment;
+use orchestrator_core::journal::Record;
+use orchestrator_core::message::Plan;
+use orchestrator_vocabulary::{Failure, Phase};
+
+#[non_exhaustive]
+pub enum Update<'a> {
+    Note(String),
+    Warning(String),
+    /// The workers have loaded everything.
+    Started(Start<'a>),
+    /// About ten times a second.
+    Progress(Position),
+    /// A line of `metrics.jsonl`.
+    Record(&'a Record),
+    /// An attempt has failed or was interrupted; a restart may follow.
+    Failed(&'a Report),
+}
+
+pub struct Start<'a> {
+    pub experiment: &'a Experiment,
+    pub plan: &'a Plan,
+    pub run_dir: &'a Path,
+    pub threads: u32,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Position {
+    pub phase: Option<Phase>,
+    pub epoch: u64,
+    pub step: u64,
+    /// Of this phase, over all ranks.
+    pub samples_done: u64,
+    pub samples_in_phase: u64,
+    pub loss: f64,
+}
+
+/// A failure, with all that helps a person to decide what to do next.
+#[derive(Clone, Debug)]
+pub struct Report {
+    pub failure: Failure,
+    pub backtrace: String,
+    /// The log of the rank at fault.
+    pub log: Option<PathBuf>,
+    /// The last lines that this attempt wrote there.
+    pub log_tail: String,
+    pub save_error: Option<String>,
+    /// `None` where there is nothing to resume.
+    pub run_dir: Option<PathBuf>,
+}
