@@ -57,6 +57,14 @@ pub enum Command {
         #[command(flatten)]
         overrides: Overrides,
     },
+    /// Write one row a sample, in data order
+    Predict(crate::predict::Arguments),
+    /// Search for the best hyperparameters
+    Sweep(crate::sweep::Arguments),
+    /// Write one HTML page for runs or a sweep
+    Report(crate::report::Arguments),
+    /// Print a JSON Schema, for editors and scripts
+    Schema(crate::schema::Arguments),
     /// Validate the file, its plugins and its data, and print the plan
     Check {
         experiment: PathBuf,
@@ -69,10 +77,10 @@ pub enum Command {
 pub struct Overrides {
     /// Change a key of the experiment, as in optimizers.adam.lr=0.01
     #[arg(long = "set", value_name = "KEY=VALUE")]
-    assignments: Vec<String>,
+    pub assignments: Vec<String>,
     /// How many worker processes to start
     #[arg(long, value_name = "N")]
-    processes: Option<u32>,
+    pub processes: Option<u32>,
 }
 
 impl Overrides {
@@ -89,7 +97,7 @@ impl Overrides {
     }
 }
 
-fn which(text: &str) -> Result<Which, String> {
+pub fn which(text: &str) -> Result<Which, String> {
     Ok(match text {
         "best" => Which::Best,
         "last" => Which::Last,

@@ -6,79 +6,80 @@ use orchestrator_core::result::RunResult;
 use orchestrator_supervisor::{Outcome, Supervisor, Which};
 use serde::Serialize;
 
-use crate::Answer;
 use crate::arguments::{Arguments, Command};
 use crate::console::Console;
+use crate::{Answer, predict, report, schema, sweep};
 
-pub fn execute(arguments: &Arguments) -> Answer {
-    let is_check = matches!(arguments.command, Command::Check { .. });
-    let mut console = Console::new(arguments.quiet, is_check);
-    let mut supervisor = Supervisor::new(|update| console.show(update));
-    let listening =
-        orchestrator_os::on_stop_signal(supervisor.signaller()).map_err(Refusal::because);
-    let outcome = listening
-        .and_then(|_| supervise(&mut supervisor, &arguments.command))
-        .unwrap_or_else(Outcome::from);
-    drop(supervisor);
-    console.finish(&outcome);
-    match &outcome.plan {
-        Some(plan) if is_check => {
-            let plan = CheckedPlan {
-                splits: &plan.splits,
-                classes: &plan.surroundings.data.classes,
-                steps_per_epoch: plan.surroundings.steps_per_epoch,
-                total_steps: plan.surroundings.total_steps,
-                losses: &plan.losses,
-                parameters: &plan.parameters,
+const QUICK: [(&str, i64); 2] = [("training.epochs", 1), ("training.max_batches", 2)];
+
+pub fn execute(Arguments { command, quiet }: &Arguments) -> Answer {
+    let console = Console::new(*quiet, matches!(command, Command::Check { .. }));
+    match command {
+        Command::Run { experiment, run_dir, resume, quick, overrides } => {
+            let run = |supervisor: &mut Supervisor| {
+                let mut source = overrides.apply(Source::open(experiment)?)?;
+                for (key, value) in QUICK.into_iter().filter(|_| *quick) {
+                    source.set_value(key, value.into(), "--quick".into())?;
+                }
+                supervisor.run(&source, run_dir.as_deref(), *resume)
             };
-            Answer::new(&Checked { result: &outcome.result, plan }, outcome.result.exit_code())
+            supervised(console, run).result.into()
         }
-        _ => outcome.result.into(),
+        Command::Resume { run_dir, overrides } if sweep::holds_sweep(run_dir) => sweep::resume(run_dir, overrides, *quiet),
+        Command::Resume { run_dir, overrides } => {
+            let resume = |supervisor: &mut Supervisor| {
+                let source = overrides.apply(Supervisor::source_of_run(run_dir)?)?;
+                supervisor.run(&source, Some(run_dir), true)
+            };
+            supervised(console, resume).result.into()
+        }
+        Command::Evaluate { subject, split, checkpoint, run_dir, overrides } => {
+            let evaluate = |supervisor: &mut Supervisor| {
+                let of_run = Some(subject.as_path()).filter(|subject| subject.is_dir());
+                let source = of_run.map_or_else(|| Source::open(subject), Supervisor::source_of_run)?;
+                let mut source = overrides.apply(source)?;
+                let (of_run, checkpoint) = match checkpoint {
+                    Some(Which::Path(file)) if file.is_file() => {
+                        source.set_value("model.weights", file.display().to_string().into(), "--checkpoint".into())?;
+                        (None, None)
+                    }
+                    _ => (of_run, checkpoint.clone()),
+                };
+                supervisor.evaluate(&source, of_run, split, checkpoint, run_dir.as_deref())
+            };
+            supervised(console, evaluate).result.into()
+        }
+        Command::Check { experiment, overrides } => {
+            checked(supervised(console, |supervisor| supervisor.check(&overrides.apply(Source::open(experiment)?)?)))
+        }
+        Command::Predict(arguments) => predict::execute(arguments, console),
+        Command::Sweep(arguments) => sweep::execute(arguments, *quiet),
+        Command::Report(arguments) => report::execute(arguments, *quiet),
+        Command::Schema(arguments) => schema::execute(arguments),
     }
 }
 
-fn supervise(supervisor: &mut Supervisor, command: &Command) -> Result<Outcome, Refusal> {
-    match command {
-        Command::Run { experiment, run_dir, resume, quick, overrides } => {
-            let mut source = overrides.apply(Source::open(experiment)?)?;
-            for (key, value) in
-                [("training.epochs", 1), ("training.max_batches", 2)].into_iter().filter(|_| *quick)
-            {
-                source.set_value(key, value.into(), "--quick".into())?;
-            }
-            supervisor.run(&source, run_dir.as_deref(), *resume)
-        }
-        Command::Resume { run_dir, overrides } => supervisor.run(
-            &overrides.apply(Supervisor::source_of_run(run_dir)?)?,
-            Some(run_dir),
-            true,
-        ),
-        Command::Evaluate { subject, split, checkpoint, run_dir, overrides } => {
-            let of_run = Some(subject.as_path()).filter(|subject| subject.is_dir());
-            let mut source = overrides
-                .apply(of_run.map_or_else(|| Source::open(subject), Supervisor::source_of_run)?)?;
-            match checkpoint {
-                Some(Which::Path(file)) if file.is_file() => {
-                    source.set_value(
-                        "model.weights",
-                        file.display().to_string().into(),
-                        "--checkpoint".into(),
-                    )?;
-                    supervisor.evaluate(&source, None, split, None, run_dir.as_deref())
-                }
-                _ => supervisor.evaluate(
-                    &source,
-                    of_run,
-                    split,
-                    checkpoint.clone(),
-                    run_dir.as_deref(),
-                ),
-            }
-        }
-        Command::Check { experiment, overrides } => {
-            supervisor.check(&overrides.apply(Source::open(experiment)?)?)
-        }
-    }
+/// Runs `command` with this process's signals and the console attached.
+pub fn supervised(mut console: Console, command: impl FnOnce(&mut Supervisor) -> Result<Outcome, Refusal>) -> Outcome {
+    let mut supervisor = Supervisor::new(|update| console.show(update));
+    let listening = orchestrator_os::on_stop_signal(supervisor.signaller()).map_err(Refusal::because);
+    let outcome = listening.and_then(|_| command(&mut supervisor)).unwrap_or_else(Outcome::from);
+    drop(supervisor);
+    console.finish(&outcome);
+    outcome
+}
+
+fn checked(Outcome { result, plan, .. }: Outcome) -> Answer {
+    let Some(plan) = &plan else { return result.into() };
+    let plan = CheckedPlan {
+        splits: &plan.splits,
+        classes: &plan.surroundings.data.classes,
+        steps_per_epoch: plan.surroundings.steps_per_epoch,
+        total_steps: plan.surroundings.total_steps,
+        losses: &plan.losses,
+        parameters: &plan.parameters,
+    };
+    Answer::new(&Checked { result: &result, plan }, result.exit_code())
 }
 
 #[derive(Serialize)]

@@ -3,6 +3,10 @@
 mod arguments;
 mod commands;
 mod console;
+mod predict;
+mod report;
+mod schema;
+mod sweep;
 
 use std::io::{self, Write};
 use std::panic::{self, AssertUnwindSafe};

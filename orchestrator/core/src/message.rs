@@ -100,6 +100,12 @@ pub enum Job {
         split: String,
         checkpoint: Option<PathBuf>,
     },
+    /// Evaluate a split, and leave every sample's row in the file `rows`.
+    Predict {
+        split: String,
+        checkpoint: Option<PathBuf>,
+        rows: PathBuf,
+    },
     /// Wait to be told to save the snapshot.
     Rescue(Box<Surroundings>),
     /// Host the background handler with this dotted key.

@@ -8,6 +8,7 @@ use orchestrator_core::options::scheduler::Interval;
 use orchestrator_core::options::training::Stage;
 use orchestrator_core::progress::{Progress, Steering};
 use orchestrator_core::schedule::{RunLength, Schedule, Setting};
+use orchestrator_core::seed;
 use orchestrator_loader::{Exchange, Instance, Kind, Moment, Recipe};
 use orchestrator_optimizers::Optimizer;
 use orchestrator_plugin::boundary::{LIBTORCH, lend};
@@ -39,8 +40,11 @@ pub struct Member {
 
 enum Rule {
     BuiltIn(Optimizer),
-    /// `None` once destroyed.
-    Plugin(Option<Instance>),
+    Plugin {
+        /// `None` once destroyed.
+        instance: Option<Instance>,
+        seed: u64,
+    },
 }
 
 pub struct StagePlan {
@@ -99,7 +103,7 @@ impl Optimizers {
     /// Whether plugin code runs between a step's first update and its commit.
     pub fn can_fail_midway(&self) -> bool {
         self.stages.len() > 1
-            || self.members.iter().any(|member| matches!(member.rule, Rule::Plugin(_)))
+            || self.members.iter().any(|member| matches!(member.rule, Rule::Plugin { .. }))
     }
 
     /// What each would use for the next step.
@@ -124,7 +128,11 @@ impl Optimizers {
             setting = member.setting(progress);
             match &mut member.rule {
                 Rule::BuiltIn(optimizer) => optimizer.step(own, setting.lr, setting.momentum)?,
-                Rule::Plugin(instance) => {
+                Rule::Plugin { instance, seed } => {
+                    // The batch left each rank's generator in a state of its own, and an optimizer
+                    // that draws noise must draw the same on all.
+                    let place = [moment.step, stage as u64];
+                    tch::manual_seed(seed::derive(*seed, "update", &place) as i64);
                     let mut view = UpdateView {
                         parameters: &member.parameters,
                         gradients: own,
@@ -141,7 +149,7 @@ impl Optimizers {
 
     pub fn destroy_plugins(&mut self) -> Result<()> {
         for member in &mut self.members {
-            if let Rule::Plugin(instance) = &mut member.rule {
+            if let Rule::Plugin { instance, .. } = &mut member.rule {
                 instance.take().map_or(Ok(()), Instance::destroy)?;
             }
         }
@@ -227,7 +235,8 @@ impl Member {
                     ..Weights::default()
                 };
                 let (instance, _) = recipe.construct(recipe.load(Some(LIBTORCH))?, &mut shared)?;
-                (Rule::Plugin(Some(instance)), shared.buffers)
+                let seed = seed::derive(worker.experiment.seed, &key, &[]);
+                (Rule::Plugin { instance: Some(instance), seed }, shared.buffers)
             }
         };
         let state =

@@ -34,3 +34,5 @@ pub const DETAIL: u32 = 14;
 pub const GATHERED: u32 = 15;
 /// Get: the direction of a metric such as `valid.loss`, as the JSON `text` `"min"` or `"max"`.
 pub const GOAL: u32 = 16;
+/// Put, at `outputs_gathered` in training: an array of f32 with a weight for each gathered sample.
+pub const SAMPLING: u32 = 17;

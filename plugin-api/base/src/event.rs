@@ -1,10 +1,10 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use orchestrator_abi::{Value, topic};
+use orchestrator_abi::{ArrayRef, Value, topic};
 
 use crate::boundary::Call;
-use crate::{Block, EventKind, Failure, Goal, Phase};
+use crate::{Block, DType, EventKind, Failure, Goal, Phase};
 
 /// Something that happened in the run, what can be read at that moment, and what can be asked for.
 ///
@@ -122,6 +122,14 @@ impl Event<'_> {
     /// Sets an optimizer's rate from its next update on, in place of its schedule.
     pub fn set_learning_rate(&mut self, optimizer: &str, rate: f64) {
         self.call.put(topic::LEARNING_RATE, optimizer, &Value::number(rate));
+    }
+
+    /// At `OutputsGathered` in training: a weight for each gathered sample, in their order. The next
+    /// epoch draws its samples in proportion to them.
+    pub fn set_sampling_weights(&mut self, weights: &[f32]) {
+        let bytes: Vec<u8> = weights.iter().flat_map(|weight| weight.to_le_bytes()).collect();
+        let array = ArrayRef { dtype: DType::F32 as u32, shape: &[weights.len() as i64], bytes: &bytes };
+        self.call.put(topic::SAMPLING, "weights", &Value::array(array));
     }
 
     fn request(&mut self, name: &str, text: &str) {

@@ -1,10 +1,12 @@
+use std::collections::BTreeMap;
+
 use orchestrator_abi::{kind, topic};
 use orchestrator_plugin_base::boundary::{Call, Hooks, construct};
 use tch::Tensor;
 
 use crate::boundary::{lend, tensor, tensors};
 use crate::serde::de::DeserializeOwned;
-use crate::{Context, Result, Setup};
+use crate::{Context, Result, Setup, ensure};
 
 /// An update rule. All that it remembers between steps must be in its per-parameter state, which is
 /// checkpointed like any optimizer's.
@@ -18,7 +20,7 @@ pub trait Optimizer: Sized + Send + 'static {
     fn initial_state(&self, parameter: &Tensor) -> Vec<(&'static str, Tensor)>;
 
     /// Changes, in place, the parameters that have a gradient in this step, and their state.
-    /// Autograd is off.
+    /// Autograd is off, and libtorch's generator is seeded alike on every rank.
     fn update(&mut self, slots: &mut [Slot], learning_rate: f64) -> Result<()>;
 }
 
@@ -35,7 +37,8 @@ pub struct Slot {
 #[doc(hidden)]
 pub struct OptimizerHooks<O> {
     optimizer: O,
-    parameters: Vec<(String, Tensor, Vec<Tensor>)>,
+    /// Each with its state.
+    parameters: BTreeMap<String, (Tensor, Vec<Tensor>)>,
 }
 
 impl<O: Optimizer> Hooks for OptimizerHooks<O> {
@@ -49,7 +52,7 @@ impl<O: Optimizer> Hooks for OptimizerHooks<O> {
             for (key, tensor) in &state {
                 call.put(topic::BUFFER, &format!("{name}.{key}"), &lend(tensor));
             }
-            (name, parameter, state.into_iter().map(|(_, tensor)| tensor).collect())
+            (name, (parameter, state.into_iter().map(|(_, tensor)| tensor).collect()))
         };
         let parameters = tensors(call, topic::PARAMETER).into_iter().map(with_state).collect();
         Ok(Self { optimizer, parameters })
@@ -57,24 +60,39 @@ impl<O: Optimizer> Hooks for OptimizerHooks<O> {
 
     fn work(&mut self, call: &Call) -> Result<()> {
         let rate = call.number(topic::LEARNING_RATE, "lr").context("the host sent no rate")?;
-        let (mut slots, mut originals) = (Vec::new(), Vec::new());
-        for (name, parameter, state) in &self.parameters {
-            if let Some(gradient) = tensor(call, topic::GRADIENT, name) {
-                let (name, shared) = (name.clone(), parameter.shallow_clone());
-                let kept = state.iter().map(Tensor::shallow_clone).collect();
-                slots.push(Slot { name, parameter: shared, gradient, state: kept });
-                originals.push((parameter, state));
-            }
-        }
+        let slot = |(name, (parameter, state)): (&String, &(Tensor, Vec<Tensor>))| {
+            Some(Slot {
+                gradient: tensor(call, topic::GRADIENT, name)?,
+                name: name.clone(),
+                parameter: parameter.shallow_clone(),
+                state: state.iter().map(Tensor::shallow_clone).collect(),
+            })
+        };
+        let mut slots: Vec<_> = self.parameters.iter().filter_map(slot).collect();
         let _no_grad = tch::no_grad_guard();
         self.optimizer.update(&mut slots, rate)?;
-        // An author who assigns a new tensor, instead of changing one in place, means the same.
-        for (slot, (parameter, state)) in slots.iter().zip(originals) {
-            for (new, old) in slot.state.iter().zip(state).chain([(&slot.parameter, parameter)]) {
-                if new.data_ptr() != old.data_ptr() {
-                    old.shallow_clone().f_copy_(new)?;
-                }
+        slots.iter().try_for_each(|slot| self.write_back(slot))
+    }
+}
+
+impl<O> OptimizerHooks<O> {
+    /// An author who assigns a new tensor, instead of changing one in place, means the same.
+    fn write_back(&self, slot: &Slot) -> Result<()> {
+        let name = &slot.name;
+        let (parameter, state) =
+            self.parameters.get(name).with_context(|| format!("a slot was renamed to `{name}`"))?;
+        ensure!(slot.state.len() == state.len(), "the state of `{name}` changed in length");
+        let mut assigned = Vec::new();
+        for (new, old) in slot.state.iter().zip(state).chain([(&slot.parameter, parameter)]) {
+            if !new.is_set_to(old) {
+                let (given, kept) = (new.size(), old.size());
+                ensure!(given == kept, "a tensor of `{name}` changed from {kept:?} to {given:?}");
+                // It may be another of the old ones, as when a history moves up by one.
+                assigned.push((old.shallow_clone(), new.copy()));
             }
+        }
+        for (mut old, new) in assigned {
+            old.f_copy_(&new)?;
         }
         Ok(())
     }

@@ -6,6 +6,7 @@ mod event;
 mod invalid;
 pub mod loss;
 pub mod metric;
+pub mod plot;
 mod setup;
 
 pub use data::{DType, DataDescription, FieldDescription, Task};

@@ -29,8 +29,11 @@ impl Store {
 
     /// In ascending order, sound or not.
     pub fn steps(&self) -> Vec<u64> {
-        let step =
-            |entry: fs::DirEntry| entry.file_name().to_str()?.strip_prefix("step-")?.parse().ok();
+        let step = |entry: fs::DirEntry| {
+            let step = entry.file_name().to_str()?.strip_prefix("step-")?.parse().ok()?;
+            // A folder that someone named `step-5` isn't ours to load or prune.
+            (entry.path() == self.path_of(step)).then_some(step)
+        };
         let mut steps: Vec<u64> =
             fs::read_dir(&self.0).into_iter().flatten().flatten().filter_map(step).collect();
         steps.sort_unstable();
@@ -81,6 +84,7 @@ impl Store {
     /// Gives the newest checkpoint's step, which is a later one if `contents` were already outdated.
     /// `advance` is called as bytes are written.
     pub fn save(&self, contents: &dyn Contents, keep: Keep, advance: &dyn Fn()) -> io::Result<u64> {
+        let _turn = self.take_turn();
         self.tidy();
         let manifest = contents.manifest();
         if let Some(newer) = self
@@ -108,6 +112,15 @@ impl Store {
                 .and_then(|()| fs::remove_dir_all(&scratch));
         }
         Ok(step)
+    }
+
+    /// With no supervisor to keep order, one rank may start a save while another's still runs. A file
+    /// system without locks does without; a folder that can't be made is reported by the save.
+    fn take_turn(&self) -> Option<File> {
+        if fs::create_dir(&self.0).is_ok() {
+            let _ = File::open(self.0.parent()?).and_then(|run_dir| run_dir.sync_all());
+        }
+        File::open(&self.0).ok().filter(|folder| folder.lock().is_ok())
     }
 
     fn publish(&self, scratch: &Path, step: u64) -> io::Result<()> {

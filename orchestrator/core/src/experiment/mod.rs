@@ -12,6 +12,7 @@ use std::path::PathBuf;
 
 pub use changes::{Change, compare};
 use orchestrator_vocabulary::Phase;
+use orchestrator_vocabulary::plot::PlotOptions;
 pub use section::{Section, type_names};
 pub use source::{Refusal, Source};
 
@@ -20,6 +21,7 @@ use crate::options::parts::{
     UpdateRule,
 };
 use crate::options::running::{Checkpointing, Launch, Objective};
+use crate::options::sweep::SweepOptions;
 use crate::options::training::{TestWith, Training};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -39,6 +41,10 @@ pub struct Experiment {
     pub checkpoint: Checkpointing,
     pub launch: Launch,
     pub variables: toml::Table,
+    /// By a glob over recorded names.
+    pub plots: BTreeMap<String, PlotOptions>,
+    /// Not part of a run, so it is never written back.
+    pub sweep: Option<SweepOptions>,
 }
 
 impl Experiment {

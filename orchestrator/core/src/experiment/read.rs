@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use orchestrator_vocabulary::loss::LossKind;
+use orchestrator_vocabulary::plot::PlotOptions;
 use orchestrator_vocabulary::{Invalid, Phase, unknown_name};
 use toml::{Table, Value};
 
@@ -15,6 +16,7 @@ use crate::options::parts::{
 };
 use crate::options::running::Objective;
 use crate::options::scheduler::SchedulerOptions;
+use crate::options::sweep::SweepOptions;
 use crate::options::training::Training;
 
 const BINDING_KEYS: &[&str] = &["output", "target", "class_dim"];
@@ -44,6 +46,8 @@ impl Experiment {
         let launch = file.take("launch")?.unwrap_or_default();
         let variables =
             file.take_section("variables")?.map(|section| section.table).unwrap_or_default();
+        let plots = file.take_named("plots", plot)?;
+        let sweep = file.take_section("sweep")?.map(SweepOptions::read).transpose()?;
         // A misspelt table is a better thing to hear of than a missing one.
         file.finish()?;
 
@@ -75,6 +79,8 @@ impl Experiment {
             checkpoint,
             launch,
             variables,
+            plots,
+            sweep,
         };
         experiment.check()?;
         Ok(experiment)
@@ -255,6 +261,12 @@ fn metric(name: &str, mut section: Section) -> Result<MetricOptions, Invalid> {
     let kind: String = section.take("type")?.unwrap_or_else(|| name.to_owned());
     let options = MetricOptions { kind: section.rest_as("metric", &kind)?, binding, phases };
     options.kind.validate().map_err(|invalid| section.locate(invalid))?;
+    Ok(options)
+}
+
+fn plot(pattern: &str, mut section: Section) -> Result<PlotOptions, Invalid> {
+    let options: PlotOptions = section.rest()?;
+    glob("", pattern).and_then(|_| options.validate()).map_err(|invalid| section.locate(invalid))?;
     Ok(options)
 }
 

@@ -40,7 +40,8 @@ impl Experiment {
             .set("objective", &self.objective)
             .set("checkpoint", &self.checkpoint)
             .set("launch", &self.launch)
-            .set("variables", &self.variables);
+            .set("variables", &self.variables)
+            .set("plots", &self.plots);
         file.0
             .into_iter()
             .filter(|(_, value)| value.as_table().is_none_or(|table| !table.is_empty()))

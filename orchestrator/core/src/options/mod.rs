@@ -5,5 +5,6 @@ pub mod optimizer;
 pub mod parts;
 pub mod running;
 pub mod scheduler;
+pub mod sweep;
 pub mod training;
 pub mod units;

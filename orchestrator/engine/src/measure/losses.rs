@@ -88,6 +88,11 @@ impl Measurer {
                 add(name, name, &terms.values, &terms)?;
             }
         }
+        // A model may leave a loss out where all its terms are zero. Those samples count all the same,
+        // or the divisor would depend on how they were shared out.
+        if pass.prescale.is_some() && !measured.sums.contains_key(PER_SAMPLE) {
+            measured.sums.insert(PER_SAMPLE.to_owned(), (Tensor::new(), batch.ids.len() as f64));
+        }
         Ok(sample_losses)
     }
 }

@@ -14,6 +14,8 @@ pub struct Reply {
     pub save: bool,
     pub freeze: BTreeSet<String>,
     pub rates: BTreeMap<String, f64>,
+    /// One for each gathered training sample; only rank 0 has any.
+    pub sampling_weights: Option<Vec<f32>>,
     /// Rank 0's, which every rank then takes on.
     pub state: Option<Arc<str>>,
     pub failed: bool,

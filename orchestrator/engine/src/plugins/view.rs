@@ -116,6 +116,12 @@ impl Exchange for EventView<'_> {
     fn put(&mut self, topic: u32, name: &str, value: Value) -> Result<(), String> {
         match topic {
             topic::METRIC => record(&mut self.reply.records, name, &value, self.experiment),
+            topic::SAMPLING if self.scene.gathered.is_some() => {
+                let bytes = value.array.map_or(&[][..], |array| array.bytes).as_chunks().0;
+                self.reply.sampling_weights = Some(bytes.iter().copied().map(f32::from_le_bytes).collect());
+                Ok(())
+            }
+            topic::SAMPLING => Err("sampling weights can be set at outputs_gathered only".into()),
             topic::REQUEST => self.request(name, value.text),
             topic::LEARNING_RATE if !self.experiment.optimizers.contains_key(name) => Err(
                 unknown_name("optimizer", name, &Vec::from_iter(self.experiment.optimizers.keys())),

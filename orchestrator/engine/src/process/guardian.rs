@@ -14,7 +14,7 @@ use orchestrator_core::checkpoint::Contents;
 use orchestrator_core::message::{FromChild, Job, ToChild};
 use orchestrator_core::progress::Progress;
 use orchestrator_os::exit_with_children;
-use orchestrator_vocabulary::{Failure, FailureKind, Subscription};
+use orchestrator_vocabulary::{Failure, FailureKind, Phase, Subscription};
 
 use super::{Worker, farewell};
 
@@ -32,11 +32,13 @@ pub fn serve(
             ToChild::Written(count) => worker.written.store(count, SeqCst),
             ToChild::Interrupt => worker.interrupt(None),
             ToChild::Halt { at } => worker.send(&FromChild::Halted(freeze(worker, at))),
-            ToChild::Save { failure, from_snapshot } => {
-                worker.board.claim_save();
+            // If the supervisor has died since, another rank may have taken the save on.
+            ToChild::Save { failure, from_snapshot } if worker.board.claim_save() => {
                 save_and_leave(worker, failure, from_snapshot)
             }
-            ToChild::Leave { failure: Some(failure) } => leave(worker, &failure),
+            ToChild::Save { failure, .. } | ToChild::Leave { failure: Some(failure) } => {
+                leave(worker, &failure)
+            }
             ToChild::Leave { failure: None } => exit_with_children(0),
             ToChild::Assign(_) | ToChild::Notice(_) => {}
         }
@@ -59,7 +61,7 @@ fn save_and_leave(worker: &'static Worker, mut failure: Failure, from_snapshot: 
         worker.save(contents).map_err(|error| error.to_string())
     };
     let saved = match &worker.assignment.job {
-        Job::Check | Job::Evaluate { .. } => None,
+        Job::Check | Job::Evaluate { .. } | Job::Predict { .. } => None,
         _ if !from_snapshot => worker.vault.with_contents(&mut save),
         _ => match worker.snapshots.as_ref().map(|snapshots| snapshots.newest()) {
             Some(Ok(snapshot)) => snapshot.map(|snapshot| save(&snapshot)),
@@ -96,23 +98,33 @@ fn carry_on_alone(worker: &'static Worker) -> ! {
     worker.vault.wait_for_loop(patience);
     let commit = freeze(worker, worker.board.highest_commit());
 
-    let standings = || worker.board.slots().map(|slot| slot.get(Cell::Standing));
-    let deadline = Instant::now() + (patience / 2).min(Duration::from_secs(2));
-    while standings().any(|standing| standing == 0) && Instant::now() < deadline {
-        thread::sleep(POLL);
-    }
+    let (slot, board) = (worker.slot(), &worker.board);
+    let is_rescue = matches!(worker.assignment.job, Job::Rescue(_));
+    let standings = || board.slots().map(|slot| slot.get(Cell::Standing));
+    let briefly = (patience / 2).min(Duration::from_secs(2));
+    wait_until(briefly, || is_rescue || standings().all(|standing| standing > 0));
+    // The rank that is furthest on goes first, but it may have died since it said so.
+    let is_highest = || standings().all(|standing| standing <= slot.get(Cell::Standing));
+    wait_until(briefly, || is_rescue || is_highest() || board.slot(0).get(Cell::Claimed) != 0);
+
     let mut failure = match worker.own_failure.get().filter(|cause| !cause.is_echo) {
         Some(cause) => Failure::new(cause.kind, &cause.message),
         None => Failure::new(FailureKind::Interrupt, "the supervisor was killed"),
     };
-    (failure.signal, failure.step) = (worker.signal(), Some(worker.slot().get(Cell::Step)));
-    let is_rescue = matches!(worker.assignment.job, Job::Rescue(_));
-    let is_highest = standings().all(|standing| standing <= worker.slot().get(Cell::Standing));
-    if is_rescue || (is_highest && worker.board.claim_save()) {
+    (failure.signal, failure.step) = (worker.signal(), Some(slot.get(Cell::Step)));
+    failure.phase = Phase::from_code(slot.get(Cell::Phase) as u32);
+    if is_rescue || board.claim_save() {
         let snapshot = worker.snapshots.as_ref().and_then(|snapshots| snapshots.newest_commit());
         save_and_leave(worker, failure, snapshot > commit)
     }
     leave(worker, &failure)
+}
+
+fn wait_until(patience: Duration, condition: impl Fn() -> bool) {
+    let deadline = Instant::now() + patience;
+    while !condition() && Instant::now() < deadline {
+        thread::sleep(POLL);
+    }
 }
 
 /// Ends the process within the grace after the supervisor's death, even if the guardian is stuck. A

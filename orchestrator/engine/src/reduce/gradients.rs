@@ -19,12 +19,12 @@ pub struct Gradients(BTreeMap<String, Weighted>);
 #[derive(Default)]
 struct Weighted {
     weight: f64,
-    /// By parameter; `None` for one that wasn't used.
+    /// By parameter; `None` for one that wasn't used. Empty until a sum has had a graph.
     tensors: Vec<Option<Tensor>>,
 }
 
 impl Gradients {
-    /// `sums` gives each weighting's sum of terms, with its weight.
+    /// `sums` gives each weighting's sum of terms, with its weight. An undefined sum adds only weight.
     pub fn accumulate(
         &mut self,
         sums: BTreeMap<String, (Tensor, f64)>,
@@ -34,7 +34,9 @@ impl Gradients {
         for (number, (weighting, (sum, weight))) in (1..).zip(sums) {
             let into = self.0.entry(weighting).or_default();
             into.weight += weight;
-            add(&mut into.tensors, ext::gradients(&sum, parameters, number < last)?)?;
+            if sum.defined() && sum.requires_grad() {
+                add(&mut into.tensors, ext::gradients(&sum, parameters, number < last)?)?;
+            }
         }
         Ok(())
     }
@@ -43,7 +45,8 @@ impl Gradients {
     /// A weighting with no weight adds nothing.
     pub fn normalised(self, prescale: f64, parameters: usize) -> Result<Vec<Option<Tensor>>> {
         let mut total = Vec::new();
-        for Weighted { weight, tensors } in self.0.into_values().filter(|each| each.weight != 0.0) {
+        let counts = |each: &Weighted| each.weight != 0.0 && !each.tensors.is_empty();
+        for Weighted { weight, tensors } in self.0.into_values().filter(counts) {
             let factor = 1.0 / (prescale * weight);
             if factor as f32 != 1.0 {
                 foreach::mul(&tensors.iter().flatten().collect::<Vec<_>>(), factor)?;
@@ -75,8 +78,19 @@ fn add(total: &mut Vec<Option<Tensor>>, more: Vec<Option<Tensor>>) -> Result<()>
 #[derive(Serialize, Deserialize)]
 struct Account {
     weight: f64,
-    /// The indices of the parameters that it has no gradient for.
-    unused: Vec<usize>,
+    /// The indices of the parameters that it has no gradient for; `None` if it has only weight.
+    unused: Option<Vec<usize>>,
+}
+
+impl Account {
+    fn of(Weighted { weight, tensors }: &Weighted) -> Self {
+        let unused = (0..tensors.len()).filter(|index| tensors[*index].is_none());
+        Self { weight: *weight, unused: (!tensors.is_empty()).then(|| unused.collect()) }
+    }
+
+    fn uses(&self, parameter: usize) -> bool {
+        self.unused.as_ref().is_some_and(|unused| unused.binary_search(&parameter).is_err())
+    }
 }
 
 /// Reduces one stage's gradients, and keeps the packet from step to step.
@@ -100,17 +114,8 @@ impl Reducer {
         if group.is_alone() {
             return Ok((own, vec![note]));
         }
-        let account = |each: &Weighted| Account {
-            weight: each.weight,
-            unused: (0..parameters.len()).filter(|index| each.tensors[*index].is_none()).collect(),
-        };
-        let note = (
-            own.0
-                .iter()
-                .map(|(name, each)| (name.clone(), account(each)))
-                .collect::<BTreeMap<_, _>>(),
-            note,
-        );
+        let accounts = own.0.iter().map(|(name, each)| (name.clone(), Account::of(each)));
+        let note = (accounts.collect::<BTreeMap<_, _>>(), note);
         let buffers = tensors(&weights.buffers);
         let new_packet =
             |weightings| Packet::new(weightings, parameters, &buffers, group.note_floats());
@@ -122,8 +127,11 @@ impl Reducer {
             pack(&own, &packet)?;
             packet.pack_buffers(&buffers, is_rank_zero)?;
             let notes = group.sum_and_exchange(&packet.flat, &note)?;
-            let met: BTreeSet<&String> =
-                notes.iter().flat_map(|(accounts, _)| accounts.keys()).collect();
+            let met: BTreeSet<&String> = notes
+                .iter()
+                .flat_map(|(accounts, _)| accounts)
+                .filter_map(|(weighting, account)| account.unused.is_some().then_some(weighting))
+                .collect();
             if met.iter().copied().eq(&packet.weightings) {
                 break notes;
             }
@@ -137,9 +145,7 @@ impl Reducer {
         for (weighting, sums) in packet.weightings.iter().zip(&packet.gradients) {
             let accounts: Vec<_> =
                 notes.iter().filter_map(|(accounts, _)| accounts.get(weighting)).collect();
-            let is_used = |index: usize| {
-                accounts.iter().any(|account| account.unused.binary_search(&index).is_err())
-            };
+            let is_used = |index: usize| accounts.iter().any(|account| account.uses(index));
             let tensors = (0..sums.len())
                 .map(|index| is_used(index).then(|| sums[index].to_kind(parameters[index].kind())));
             let weight = accounts.iter().map(|account| account.weight).sum();
@@ -154,7 +160,7 @@ fn pack(own: &Gradients, packet: &Packet) -> Result<()> {
     let (mut to, mut from, mut unused) = (Vec::new(), Vec::new(), Vec::new());
     for (weighting, places) in packet.weightings.iter().zip(&packet.gradients) {
         for (index, place) in places.iter().enumerate() {
-            match own.0.get(weighting).and_then(|each| each.tensors[index].as_ref()) {
+            match own.0.get(weighting).and_then(|each| each.tensors.get(index)?.as_ref()) {
                 Some(gradient) => {
                     to.push(place);
                     from.push(gradient);

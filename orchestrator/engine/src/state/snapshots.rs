@@ -1,5 +1,7 @@
 //! When to copy the committed state into the supervisor's memory.
 
+use std::io;
+use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use orchestrator_core::board::{Activity, Cell};
@@ -19,12 +21,13 @@ pub struct Snapshotter {
     /// The time that a copy takes when neither fresh pages nor a busy machine slow it.
     quickest: Duration,
     newest_commit: Option<u64>,
+    reserving: Option<JoinHandle<io::Result<()>>>,
 }
 
 impl Snapshotter {
     pub fn new(worker: &'static Worker) -> Self {
         let regions = worker.snapshots.as_ref().filter(|_| worker.local_rank == 0);
-        Self { worker, regions, due: Instant::now(), quickest: Duration::MAX, newest_commit: None }
+        Self { worker, regions, due: Instant::now(), quickest: Duration::MAX, newest_commit: None, reserving: None }
     }
 
     /// Takes the first snapshot, and has the other region's pages made ready off this thread.
@@ -32,13 +35,18 @@ impl Snapshotter {
         self.take(commit);
         if let Some(Snapshots([first, second])) = self.regions {
             let bytes = first.metadata().map_or(0, |metadata| metadata.len());
-            let _ =
-                std::thread::Builder::new().spawn(move || orchestrator_os::reserve(second, bytes));
+            let reserve = move || orchestrator_os::reserve(second, bytes);
+            self.reserving = thread::Builder::new().spawn(reserve).ok();
         }
+        // This copy met fresh pages: a hundred times its time would put far too much work at stake.
+        self.due = Instant::now() + SHORTEST_INTERVAL;
     }
 
     pub fn take_if_due(&mut self, commit: u64) {
-        if self.regions.is_some() && Instant::now() >= self.due {
+        if self.regions.is_some()
+            && Instant::now() >= self.due
+            && self.reserving.as_ref().is_none_or(JoinHandle::is_finished)
+        {
             self.take(commit);
         }
     }

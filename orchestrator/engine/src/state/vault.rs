@@ -149,8 +149,9 @@ impl Vault {
 
 /// The guardian's side.
 impl Vault {
+    /// A loop that is frozen never ends, so it isn't waited for.
     pub fn wait_for_loop(&self, patience: Duration) {
-        drop(self.wait(patience, |_| false));
+        drop(self.wait(patience, |_| self.is_frozen()));
     }
 
     /// Gives the loop until `catch_up` to reach the commit `at`, and then stops it for good. Gives the

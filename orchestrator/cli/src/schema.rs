@@ -1,0 +1,8 @@
+use crate::Answer;
+
+#[derive(clap::Args)]
+pub struct Arguments {}
+
+pub fn execute(_: &Arguments) -> Answer {
+    todo!()
+}
