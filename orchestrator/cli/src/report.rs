@@ -1,8 +1,49 @@
-use crate::Answer;
+//! `orchestrator report`
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+
+use orchestrator_core::experiment::Refusal;
+use orchestrator_core::result::{RunResult, SCHEMA, Status};
+use orchestrator_core::run_dir::replace_file;
+use serde::Serialize;
+
+use crate::{Answer, console};
 
 #[derive(clap::Args)]
-pub struct Arguments {}
+pub struct Arguments {
+    /// Run folders, or one sweep's
+    #[arg(required = true, value_name = "DIR")]
+    folders: Vec<PathBuf>,
+    /// Where the page goes [default: report.html in the first folder]
+    #[arg(long, value_name = "FILE")]
+    output: Option<PathBuf>,
+}
 
-pub fn execute(_: &Arguments, _quiet: bool) -> Answer {
-    todo!()
+#[derive(Serialize)]
+struct Written {
+    schema: u32,
+    status: Status,
+    report: PathBuf,
+}
+
+pub fn execute(Arguments { folders, output }: &Arguments, quiet: bool) -> Answer {
+    let write = || {
+        let page = orchestrator_report::page(folders)?;
+        let path =
+            std::path::absolute(output.clone().unwrap_or_else(|| folders[0].join("report.html")))?;
+        replace_file(&path, &page).map(|()| path)
+    };
+    match write().map_err(Refusal::because) {
+        Ok(report) => {
+            if !quiet {
+                let _ = writeln!(io::stderr(), "wrote {}", report.display());
+            }
+            Answer::new(&Written { schema: SCHEMA, status: Status::Completed, report }, 0)
+        }
+        Err(refusal) => {
+            console::refuse(&refusal);
+            RunResult::invalid(refusal.kind, &refusal.message).into()
+        }
+    }
 }

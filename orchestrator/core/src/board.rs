@@ -28,6 +28,8 @@ pub enum Cell {
     /// Of this phase, in samples over all ranks.
     SamplesDone,
     SamplesInPhase,
+    /// By this rank, in all phases.
+    SamplesSeen,
     /// The last step's, as an `f64`'s bits.
     Loss,
     TrainNanos,

@@ -5,6 +5,7 @@ pub mod board;
 pub mod checkpoint;
 pub mod experiment;
 pub mod journal;
+pub mod log;
 pub mod message;
 pub mod number;
 pub mod options;

@@ -6,6 +6,7 @@ use std::io::{self, Write};
 use std::sync::{Arc, OnceLock};
 
 use orchestrator_abi::{Host, Str, level};
+use orchestrator_core::log::{LEVEL_NAMES, wanted_level};
 use orchestrator_core::message::FromChild;
 
 struct Services {
@@ -15,8 +16,6 @@ struct Services {
     to_supervisor: Box<dyn Fn(FromChild) + Send + Sync>,
     progress: Box<dyn Fn() + Send + Sync>,
 }
-
-const LEVEL_NAMES: [&str; 6] = ["off", "error", "warn", "info", "debug", "trace"];
 
 static SERVICES: OnceLock<Services> = OnceLock::new();
 
@@ -34,11 +33,7 @@ pub fn provide(
     to_supervisor: impl Fn(FromChild) + Send + Sync + 'static,
     progress: impl Fn() + Send + Sync + 'static,
 ) {
-    let directives = std::env::var("RUST_LOG").unwrap_or_default().to_lowercase();
-    let levels = directives
-        .split([',', '='])
-        .filter_map(|word| LEVEL_NAMES.iter().position(|name| *name == word));
-    let log_level = levels.max().map_or(level::INFO, |level| level as u32);
+    let log_level = wanted_level();
     let _ = SERVICES.set(Services {
         process,
         log_level,

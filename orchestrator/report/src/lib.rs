@@ -1,1 +1,55 @@
-//! To come.
+//! One HTML page for runs or a sweep. It needs no network, and reads folders that are still being
+//! written. All text goes through maud, which escapes it.
+
+mod chart;
+mod curves;
+mod run;
+mod series;
+mod views;
+
+use std::io;
+use std::path::PathBuf;
+
+use maud::{DOCTYPE, Markup, PreEscaped, html};
+use run::Run;
+
+/// Whatever found its way into the page, it can fetch nothing.
+const POLICY: &str =
+    "default-src 'none'; img-src data:; style-src 'unsafe-inline'; script-src 'unsafe-inline'";
+
+pub fn page(folders: &[PathBuf]) -> io::Result<String> {
+    if let [folder] = folders
+        && let Some(sweep) = views::sweep::read(folder)
+    {
+        return Ok(document(
+            &format!("Sweep {}", run::folder_name(folder)),
+            views::sweep::show(&sweep),
+        ));
+    }
+    let runs = folders.iter().map(|folder| Run::read(folder)).collect::<io::Result<Vec<_>>>()?;
+    Ok(match runs.as_slice() {
+        [run] => document(&run.title(), views::single::show(run)),
+        _ => document(&format!("{} runs", runs.len()), views::several::show(&runs)),
+    })
+}
+
+fn document(title: &str, body: Markup) -> String {
+    let page = html! {
+        (DOCTYPE)
+        html lang="en" {
+            head {
+                meta charset="utf-8";
+                meta name="viewport" content="width=device-width, initial-scale=1";
+                meta http-equiv="Content-Security-Policy" content=(POLICY);
+                title { (title) }
+                style { (PreEscaped(include_str!("page.css"))) }
+            }
+            body {
+                h1 { (title) }
+                (body)
+                script { (PreEscaped(include_str!("sort.js"))) }
+            }
+        }
+    };
+    page.into_string()
+}

@@ -36,6 +36,8 @@ pub struct Position {
     /// Of this phase, over all ranks.
     pub samples_done: u64,
     pub samples_in_phase: u64,
+    /// By this attempt, in all phases.
+    pub samples_seen: u64,
     pub loss: f64,
 }
 

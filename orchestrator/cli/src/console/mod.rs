@@ -1,67 +1,87 @@
-//! Text for people, on standard error: a progress bar on a terminal, plain lines anywhere else.
+//! Text for people, on standard error.
 
 mod failure;
+mod progress;
 mod text;
 
 use std::io::{self, IsTerminal, Write};
 use std::time::{Duration, Instant};
 
-use indicatif::{ProgressBar, ProgressStyle};
 use miette::{GraphicalReportHandler, GraphicalTheme};
-use orchestrator_core::journal::Scope;
+use orchestrator_core::experiment::Refusal;
+use orchestrator_core::journal::{Record, Scope};
 use orchestrator_core::result::Status;
-use orchestrator_supervisor::{Outcome, Position, Start, Update};
+use orchestrator_supervisor::{Outcome, Start, Update};
+use orchestrator_vocabulary::Phase;
+use progress::Progress;
 
-/// How often a log file gets a line of progress.
-const PLAIN_PROGRESS: Duration = Duration::from_secs(30);
+/// A log that has had no line for this long gets one of progress.
+const PLAIN_PROGRESS: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Verbosity {
+    Errors,
+    Warnings,
+    Progress,
+    /// Also the steps' lines of `metrics.jsonl`.
+    Steps,
+}
 
 pub struct Console {
-    quiet: bool,
+    verbosity: Verbosity,
     is_check: bool,
-    bar: Option<ProgressBar>,
+    progress: Option<Progress>,
+    /// An epoch's training, held back to share a line with its validation.
+    training: Option<Record>,
     last_line: Instant,
 }
 
 impl Console {
     pub fn new(quiet: bool, is_check: bool) -> Self {
-        Self { quiet, is_check, bar: None, last_line: Instant::now() }
+        let asked = match orchestrator_core::log::wanted_level() {
+            0..=1 => Verbosity::Errors,
+            2 => Verbosity::Warnings,
+            3 => Verbosity::Progress,
+            _ => Verbosity::Steps,
+        };
+        let verbosity = if quiet { asked.min(Verbosity::Warnings) } else { asked };
+        Self { verbosity, is_check, progress: None, training: None, last_line: Instant::now() }
     }
 
     pub fn show(&mut self, update: Update) {
         match update {
-            Update::Warning(text) => self.say(&format!("warning: {text}")),
             Update::Failed(report) => {
-                self.clear_bar();
+                self.progress = None;
                 self.say(&failure::describe(report));
             }
-            _ if self.quiet => {}
+            Update::Warning(text) if self.verbosity >= Verbosity::Warnings => {
+                self.say(&format!("warning: {text}"))
+            }
+            _ if self.verbosity < Verbosity::Progress => {}
             Update::Note(text) => self.say(&text),
             Update::Started(start) => self.start(&start),
-            Update::Progress(position) => self.progress(position),
-            Update::Record(record) if record.scope == Scope::Epoch => {
-                self.say(&text::record(record))
+            Update::Record(record) => self.record(record),
+            Update::Progress(position) => {
+                let Some(progress) = &mut self.progress else { return };
+                let line = progress.advance(position, Instant::now());
+                if progress.bar.is_none() && self.last_line.elapsed() >= PLAIN_PROGRESS {
+                    self.say(&line);
+                } else if self.training.as_ref().is_some_and(|held| position.step > held.step) {
+                    self.say("");
+                }
             }
             _ => {}
         }
     }
 
     pub fn finish(&mut self, outcome: &Outcome) {
-        self.clear_bar();
+        self.progress = None;
         if let Some(refusal) = &outcome.refusal {
-            let is_coloured = io::stderr().is_terminal()
-                && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
-            let theme = if is_coloured {
-                GraphicalTheme::unicode()
-            } else {
-                GraphicalTheme::unicode_nocolor()
-            };
-            let mut rendered = String::new();
-            let _ = GraphicalReportHandler::new_themed(theme)
-                .with_wrap_lines(false)
-                .with_links(false)
-                .render_report(&mut rendered, refusal);
-            let _ = io::stderr().write_all(rendered.as_bytes());
-        } else if outcome.result.status == Status::Completed && !self.quiet && !self.is_check {
+            refuse(refusal);
+        } else if outcome.result.status == Status::Completed
+            && self.verbosity >= Verbosity::Progress
+            && !self.is_check
+        {
             self.say(&text::summary(&outcome.result));
         }
     }
@@ -71,37 +91,59 @@ impl Console {
             return self.say(&format!("{}\n{}", text::plan(start), text::parameters(start.plan)));
         }
         self.say(&format!("{}\nwriting to {}", text::plan(start), start.run_dir.display()));
-        let style = ProgressStyle::with_template("{wide_bar} {msg} · {eta} left")
-            .unwrap_or_else(|_| ProgressStyle::default_bar());
-        let bar = ProgressBar::new(start.plan.surroundings.total_steps).with_style(style);
-        self.bar = Some(bar).filter(|bar| !bar.is_hidden());
+        self.progress = Some(Progress::new(start));
     }
 
-    fn progress(&mut self, position: Position) {
-        match &self.bar {
-            Some(bar) => {
-                bar.set_position(position.step);
-                bar.set_message(text::position(position));
+    fn record(&mut self, record: &Record) {
+        match (record.scope, record.phase) {
+            (Scope::Step, _) if self.verbosity == Verbosity::Steps => {
+                self.say(&text::records(&[record]))
             }
-            None if self.last_line.elapsed() >= PLAIN_PROGRESS => {
-                self.say(&text::position(position))
+            (Scope::Step, _) | (_, Phase::Test) => {}
+            (Scope::Epoch, Phase::Train) => {
+                self.say("");
+                self.training = Some(record.clone());
             }
-            None => {}
+            (Scope::Epoch, Phase::Valid) => {
+                let training = self.training.take_if(|held| held.step == record.step);
+                self.say(&text::records(&Vec::from_iter(training.iter().chain([record]))));
+                self.progress.iter_mut().for_each(|progress| {
+                    progress.validated = format!("valid {}", text::metrics(&record.metrics))
+                });
+            }
         }
     }
 
-    fn clear_bar(&mut self) {
-        self.bar.take().into_iter().for_each(|bar| bar.finish_and_clear());
-    }
-
-    /// Errors are ignored: a closed terminal must not end the run.
+    /// Says what was held back, and then `text` unless it is empty. Errors are ignored: a closed
+    /// terminal must not end the run.
     fn say(&mut self, text: &str) {
-        let line = text::without_controls(text) + "\n";
-        let write = || drop(io::stderr().write_all(line.as_bytes()));
-        match &self.bar {
+        let held = self.training.take().map(|record| text::records(&[&record]));
+        let lines = held.as_deref().into_iter().chain([text]).filter(|line| !line.is_empty());
+        let lines: String = lines.map(|line| text::without_controls(line) + "\n").collect();
+        if lines.is_empty() {
+            return;
+        }
+        let write = || drop(io::stderr().write_all(lines.as_bytes()));
+        match self.progress.as_ref().and_then(|progress| progress.bar.as_ref()) {
             Some(bar) => bar.suspend(write),
             None => write(),
         }
         self.last_line = Instant::now();
     }
+}
+
+/// Shows why a command was refused, with the line at fault.
+pub fn refuse(refusal: &Refusal) {
+    let is_coloured = io::stderr().is_terminal()
+        && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
+    let theme =
+        if is_coloured { GraphicalTheme::unicode() } else { GraphicalTheme::unicode_nocolor() };
+    let mut rendered = String::new();
+    let _ = GraphicalReportHandler::new_themed(theme)
+        .with_wrap_lines(false)
+        .with_links(false)
+        .render_report(&mut rendered, refusal);
+    let _ = io::stderr().write_all(
+        if is_coloured { rendered } else { text::without_controls(&rendered) }.as_bytes(),
+    );
 }

@@ -1,10 +1,13 @@
 //! The lines of a run that goes well.
 
+use std::time::Duration;
+
 use orchestrator_core::journal::Record;
 use orchestrator_core::message::{ParameterPlan, Plan};
-use orchestrator_core::number::Metrics;
-use orchestrator_core::result::RunResult;
-use orchestrator_supervisor::{Position, Start};
+use orchestrator_core::number::{Metrics, Reading};
+use orchestrator_core::result::{RunResult, StopReason};
+use orchestrator_supervisor::Start;
+use orchestrator_vocabulary::Phase;
 
 /// Ids, labels and plugins' messages must not be able to steer the terminal.
 pub fn without_controls(text: &str) -> String {
@@ -22,8 +25,10 @@ fn size(parameter: &ParameterPlan) -> u64 {
 }
 
 pub fn plan(Start { experiment, plan, threads, .. }: &Start) -> String {
+    let mut splits = Vec::from_iter(&plan.splits);
+    splits.sort_by_key(|(name, _)| Phase::from_name(name).map_or(u32::MAX, |phase| phase as u32));
     let splits: Vec<_> =
-        plan.splits.iter().rev().map(|(name, samples)| format!("{name} {samples}")).collect();
+        splits.into_iter().map(|(name, samples)| format!("{name} {samples}")).collect();
     let (surroundings, training) = (&plan.surroundings, &experiment.training);
     let mut text = format!(
         "{}: {} on the CPU, {} of {}\nsamples: {}",
@@ -81,11 +86,12 @@ pub fn number(value: f64) -> String {
 }
 
 /// `loss` comes first, and stands for a loss that is the only one.
-fn metrics(metrics: &Metrics) -> String {
+pub fn metrics(metrics: &Metrics) -> String {
     let loss = metrics.get_key_value("loss");
-    let others = metrics
-        .iter()
-        .filter(|(name, value)| *name != "loss" && loss.is_none_or(|(_, loss)| loss != *value));
+    let is_total = |value: &Reading| {
+        loss.is_some_and(|(_, loss)| loss == value && *loss != Reading::from(0.0))
+    };
+    let others = metrics.iter().filter(|(name, value)| *name != "loss" && !is_total(value));
     let shown = loss
         .into_iter()
         .chain(others)
@@ -93,29 +99,44 @@ fn metrics(metrics: &Metrics) -> String {
     shown.collect::<Vec<_>>().join("  ")
 }
 
-pub fn record(record: &Record) -> String {
-    format!(
-        "epoch {:<3} step {:<7} {:5}  {}",
-        record.epoch,
-        record.step,
-        record.phase,
-        metrics(&record.metrics)
-    )
+/// Records of one step, on one line.
+pub fn records(records: &[&Record]) -> String {
+    let place =
+        records.first().map(|first| format!("epoch {:<3} step {:<6}", first.epoch, first.step));
+    let phases =
+        records.iter().map(|record| format!("{} {}", record.phase, metrics(&record.metrics)));
+    place.into_iter().chain(phases).collect::<Vec<_>>().join(" | ")
 }
 
-pub fn position(position: Position) -> String {
-    let Position { epoch, step, samples_done, samples_in_phase, .. } = position;
-    let phase = position
-        .phase
-        .map(|phase| format!(" · {phase} {samples_done}/{samples_in_phase}"))
-        .unwrap_or_default();
-    format!("epoch {epoch} · step {step}{phase} · loss {}", number(position.loss))
+pub fn clock(span: Duration) -> String {
+    match span.as_secs() {
+        seconds @ 0..60 => format!("{seconds}s"),
+        seconds @ 60..3600 => format!("{}m{:02}s", seconds / 60, seconds % 60),
+        seconds => format!("{}h{:02}m", seconds / 3600, seconds / 60 % 60),
+    }
 }
 
 pub fn summary(result: &RunResult) -> String {
+    let why = match result.stop_reason {
+        Some(StopReason::MaxTime) => ", as `max_time` ran out; `resume` goes on",
+        Some(StopReason::EarlyStopping) => ", stopped early",
+        Some(StopReason::Handler) => ", stopped by a handler",
+        _ => "",
+    };
+    let mut lines =
+        vec![format!("completed at step {} in {:.1} s{why}", result.steps, result.timing.total_s)];
+    let mut splits = Vec::from_iter(&result.metrics);
+    splits.sort_by_key(|(split, _)| Phase::from_name(split));
+    lines.extend(
+        splits.into_iter().map(|(split, values)| format!("  {split:5}  {}", metrics(values))),
+    );
     let objective = result
         .objective
         .as_ref()
-        .and_then(|each| Some(format!("; best {} {}", each.metric, number(each.value?))));
-    format!("completed in {:.1} s{}", result.timing.total_s, objective.unwrap_or_default())
+        .and_then(|each| Some(format!("{} {}", each.metric, number(each.value?))));
+    let best = objective.zip(result.checkpoints.best.as_ref());
+    lines.extend(
+        best.map(|(objective, path)| format!("  best   {objective}, in {}", path.display())),
+    );
+    lines.join("\n")
 }

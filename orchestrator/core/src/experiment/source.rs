@@ -116,6 +116,33 @@ impl Source {
 
     /// `origin` is how a refusal will refer to it.
     pub fn set_value(&mut self, key: &str, value: Value, origin: String) -> Result<(), Refusal> {
+        self.set_relative_to(&std::env::current_dir().unwrap_or_default(), key, value, origin)
+    }
+
+    /// For a value that the file itself holds: a path in it is relative to the file.
+    pub fn set_own_value(
+        &mut self,
+        key: &str,
+        value: Value,
+        origin: String,
+    ) -> Result<(), Refusal> {
+        let base_dir =
+            PathBuf::from(self.tree.get("base_dir").and_then(Value::as_str).unwrap_or_default());
+        self.set_relative_to(&base_dir, key, value, origin)
+    }
+
+    /// The file with its overrides, and its paths made absolute, but no defaults.
+    pub fn table(&self) -> &Table {
+        &self.tree
+    }
+
+    fn set_relative_to(
+        &mut self,
+        base: &Path,
+        key: &str,
+        value: Value,
+        origin: String,
+    ) -> Result<(), Refusal> {
         let refuse = |why: String| Refusal::new(format!("{origin}: {why}"));
         let parts = key_parts(key).ok_or_else(|| refuse(format!("`{key}` is not a dotted key")))?;
         let (last, tables) = parts.split_last().ok_or_else(|| refuse("the key is empty".into()))?;
@@ -131,7 +158,7 @@ impl Source {
                 inner.as_table_mut().ok_or_else(|| refuse(format!("`{part}` is not a table")))?;
         }
         table.insert(last.clone(), value);
-        anchor_paths(&mut self.tree, &std::env::current_dir().unwrap_or_default());
+        anchor_paths(&mut self.tree, base);
         self.overrides.push((parts.join("."), origin));
         Ok(())
     }

@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU64};
 use std::sync::{Mutex, OnceLock, PoisonError};
 
 use orchestrator_abi::level;
-use orchestrator_core::board::{Activity, Board, Slot};
+use orchestrator_core::board::{Activity, Board, Cell, Slot};
 use orchestrator_core::checkpoint::{Contents, Snapshots};
 use orchestrator_core::experiment::Experiment;
 use orchestrator_core::message::{self, Assignment, Cause, FromChild};
@@ -113,8 +113,11 @@ impl Worker {
     /// Gives the newest checkpoint's step.
     pub fn save(&self, contents: &dyn Contents) -> io::Result<u64> {
         let (slot, keep) = (self.slot(), self.experiment.checkpoint.keep);
-        slot.during(Activity::Saving, || {
-            self.run_dir.checkpoints().save(contents, keep, &|| slot.beat())
-        })
+        // The loop's thread, coming out of a failed collective, may post another activity meanwhile.
+        let advance = || {
+            slot.set(Cell::Activity, Activity::Saving as u64);
+            slot.beat();
+        };
+        slot.during(Activity::Saving, || self.run_dir.checkpoints().save(contents, keep, &advance))
     }
 }

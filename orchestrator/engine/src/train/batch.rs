@@ -56,6 +56,7 @@ impl Engine {
         let batch = self.feed.fetch(batches.split, &indices(start), draw, || {
             indices(start + Feed::AHEAD * batches.size)
         })?;
+        worker.slot().add(Cell::SamplesSeen, batch.ids.len() as u64);
         Ok((batch, Rows::at(own(start).start)))
     }
 

@@ -278,6 +278,7 @@ impl Attempt<'_, '_> {
             step: slot.get(Cell::Step),
             samples_done: slot.get(Cell::SamplesDone),
             samples_in_phase: slot.get(Cell::SamplesInPhase),
+            samples_seen: self.launcher.board.slots().map(|slot| slot.get(Cell::SamplesSeen)).sum(),
             loss: f64::from_bits(slot.get(Cell::Loss)),
         }));
         if let Some(written) =

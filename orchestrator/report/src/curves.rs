@@ -1,0 +1,78 @@
+//! Which charts a run's metrics make.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use maud::{Markup, html};
+use orchestrator_vocabulary::{LOSS, Phase};
+
+use crate::chart::{Axis, Mark, Trace, chart};
+use crate::run::Run;
+
+/// Per-parameter gradient norms alone can be thousands of names.
+const MOST_CHARTS: usize = 60;
+
+pub fn title(_run: &Run, name: &str) -> String {
+    name.to_owned()
+}
+
+/// `loss` first, and last the names with a dot, which come in crowds. A lone loss is the total too.
+fn in_order<'a>(runs: &'a [Run]) -> Vec<&'a String> {
+    let lasts = |run: &Run, name: &str| {
+        run.curves.get(name).map(|all| Vec::from_iter(all.values().map(|series| series.last)))
+    };
+    let is_own = |run: &'a Run| {
+        run.curves.keys().filter(move |name| *name == LOSS || lasts(run, name) != lasts(run, LOSS))
+    };
+    let mut names = Vec::from_iter(runs.iter().flat_map(is_own).collect::<BTreeSet<_>>());
+    names.sort_by_key(|name| (*name != LOSS, name.contains('.')));
+    names
+}
+
+fn capped(mut charts: impl Iterator<Item = (String, Vec<Trace>)>) -> Markup {
+    html! {
+        @for (title, traces) in charts.by_ref().take(MOST_CHARTS) { (chart(&title, &Axis::Linear("step"), &traces)) }
+        @if let more @ 1.. = charts.count() { p { (more) " more are in metrics.jsonl." } }
+    }
+}
+
+pub fn of_run(run: &Run) -> Markup {
+    let traces = |name: &String| {
+        let curves = &run.curves[name];
+        let traces = curves.iter().map(|((phase, is_epoch), series)| Trace {
+            label: phase.to_string(),
+            colour: usize::from(*phase != Phase::Train),
+            mark: if *is_epoch || !curves.contains_key(&(*phase, true)) {
+                Mark::Line
+            } else {
+                Mark::Faint
+            },
+            points: series.points(),
+        });
+        (title(run, name), traces.collect())
+    };
+    capped(in_order(std::slice::from_ref(run)).into_iter().map(traces))
+}
+
+/// A chart for each metric and phase, with each run's epochs or, where it has none, its steps.
+pub fn overlaid(runs: &[Run], labels: &[String]) -> Markup {
+    let of_name = |name: &String| {
+        let mut by_phase: BTreeMap<Phase, Vec<Trace>> = BTreeMap::new();
+        for (colour, (run, label)) in runs.iter().zip(labels).enumerate() {
+            let curves = run.curves.get(name).into_iter().flatten();
+            for (phase, series) in
+                BTreeMap::from_iter(curves.map(|((phase, _), series)| (*phase, series)))
+            {
+                by_phase.entry(phase).or_default().push(Trace {
+                    label: label.clone(),
+                    colour,
+                    mark: Mark::Line,
+                    points: series.points(),
+                });
+            }
+        }
+        Vec::from_iter(
+            by_phase.into_iter().map(|(phase, traces)| (format!("{phase} {name}"), traces)),
+        )
+    };
+    capped(in_order(runs).into_iter().flat_map(of_name))
+}

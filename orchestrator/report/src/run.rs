@@ -1,0 +1,188 @@
+//! What a run folder holds, read as far as it is there.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io::{self, BufRead, BufReader};
+use std::path::{Path, PathBuf};
+
+use orchestrator_core::experiment::Experiment;
+use orchestrator_core::journal::Scope;
+use orchestrator_core::result::RunResult;
+use orchestrator_core::run_dir::{RunDir, naming};
+use orchestrator_vocabulary::Phase;
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::series::Series;
+
+pub struct Run {
+    pub folder: PathBuf,
+    pub configuration: String,
+    pub experiment: Option<Experiment>,
+    /// `None` while it runs, and after it was killed.
+    pub result: Option<RunResult>,
+    pub classes: Vec<String>,
+    /// By metric, then by phase and whether the points are whole epochs'.
+    pub curves: BTreeMap<String, BTreeMap<(Phase, bool), Series>>,
+    /// Each phase's latest metrics, matrices among them.
+    pub latest: BTreeMap<Phase, BTreeMap<String, Value>>,
+    pub step: u64,
+    /// Each phase's, of its last epoch.
+    pub hard_examples: BTreeMap<String, Vec<Value>>,
+    /// The latest of each name and phase.
+    pub media: BTreeMap<(String, String), Value>,
+}
+
+#[derive(Deserialize)]
+struct Line<'a> {
+    phase: Phase,
+    step: u64,
+    scope: Scope,
+    #[serde(borrow)]
+    metrics: BTreeMap<Name<'a>, Value>,
+}
+
+/// Borrowed where it has no escapes, which spares a long log most of its allocations.
+#[derive(Deserialize, PartialEq, Eq, PartialOrd, Ord)]
+struct Name<'a>(#[serde(borrow)] Cow<'a, str>);
+
+impl Run {
+    pub fn read(folder: &Path) -> io::Result<Self> {
+        let run_dir = RunDir::at(folder)?;
+        if !run_dir.holds_run() {
+            return Err(naming(folder)(io::Error::other(
+                "it holds no run; a sweep is reported by itself",
+            )));
+        }
+        let configuration =
+            fs::read_to_string(run_dir.experiment()).map_err(naming(&run_dir.experiment()))?;
+        let mut run = Self {
+            folder: run_dir.path().to_owned(),
+            experiment: Experiment::from_toml(&configuration).ok(),
+            configuration,
+            result: fs::read(run_dir.result())
+                .ok()
+                .and_then(|json| serde_json::from_slice(&json).ok()),
+            classes: run_dir
+                .checkpoints()
+                .newest_manifest()
+                .map(|manifest| manifest.origin.data.classes)
+                .unwrap_or_default(),
+            curves: BTreeMap::new(),
+            latest: BTreeMap::new(),
+            step: 0,
+            hard_examples: BTreeMap::new(),
+            media: BTreeMap::new(),
+        };
+        each_line(&run_dir.metrics(), |line| {
+            serde_json::from_slice(line).into_iter().for_each(|line| run.take(line))
+        })?;
+        each_line(&folder.join("hard_examples.jsonl"), |line| {
+            let Ok(row) = serde_json::from_slice::<Value>(line) else { return };
+            let rows = run.hard_examples.entry(plain(&row["phase"])).or_default();
+            rows.retain(|earlier| {
+                earlier["epoch"] == row["epoch"] && earlier["step"] == row["step"]
+            });
+            rows.push(row);
+        })?;
+        each_line(&folder.join("media.jsonl"), |line| {
+            let rows = serde_json::from_slice::<Value>(line).into_iter();
+            run.media.extend(rows.map(|row| ((plain(&row["name"]), plain(&row["phase"])), row)));
+        })?;
+        Ok(run)
+    }
+
+    fn take(&mut self, line: Line) {
+        self.step = self.step.max(line.step);
+        for (Name(name), value) in &line.metrics {
+            let Some(number) = value.as_f64().filter(|_| line.phase != Phase::Test) else {
+                continue;
+            };
+            let curves = match self.curves.get_mut(name.as_ref()) {
+                Some(curves) => curves,
+                None => self.curves.entry(name.to_string()).or_default(),
+            };
+            curves
+                .entry((line.phase, line.scope == Scope::Epoch))
+                .or_default()
+                .push((line.step as f64, number));
+        }
+        if line.scope == Scope::Epoch {
+            self.latest.insert(
+                line.phase,
+                line.metrics
+                    .into_iter()
+                    .map(|(Name(name), value)| (name.into_owned(), value))
+                    .collect(),
+            );
+        }
+    }
+
+    pub fn title(&self) -> String {
+        self.experiment
+            .as_ref()
+            .map_or_else(|| folder_name(&self.folder), |experiment| experiment.name.clone())
+    }
+
+    pub fn status(&self) -> String {
+        self.result
+            .as_ref()
+            .map_or("unfinished".into(), |result| plain(&serde_json::json!(result.status)))
+    }
+
+    /// The result's metrics by split or, while there is none, the latest.
+    pub fn scores(&self) -> Vec<(String, BTreeMap<String, Value>)> {
+        let Some(result) = self.result.as_ref().filter(|result| !result.metrics.is_empty()) else {
+            return self
+                .latest
+                .iter()
+                .map(|(phase, metrics)| (phase.to_string(), metrics.clone()))
+                .collect();
+        };
+        let values = |metrics: &orchestrator_core::number::Metrics| {
+            metrics.iter().map(|(name, each)| (name.clone(), serde_json::json!(each))).collect()
+        };
+        let mut scores: Vec<_> = result
+            .metrics
+            .iter()
+            .map(|(split, metrics)| (split.clone(), values(metrics)))
+            .collect();
+        scores.sort_by_key(|(split, _)| Phase::from_name(split));
+        scores
+    }
+}
+
+/// A missing file has no lines. One that is torn or foreign is the caller's to pass over.
+fn each_line(path: &Path, mut take: impl FnMut(&[u8])) -> io::Result<()> {
+    let mut reader = match File::open(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
+        file => BufReader::new(file.map_err(naming(path))?),
+    };
+    let mut line = Vec::new();
+    while reader.read_until(b'\n', &mut line).map_err(naming(path))? > 0 {
+        take(&line);
+        line.clear();
+    }
+    Ok(())
+}
+
+pub fn folder_name(folder: &Path) -> String {
+    let whole = folder.canonicalize().unwrap_or_else(|_| folder.to_owned());
+    whole.file_name().unwrap_or_default().display().to_string()
+}
+
+/// A value as people read it: text without quotes, a number to four digits.
+pub fn plain(value: &Value) -> String {
+    match value {
+        Value::Null => "–".into(),
+        Value::String(text) => text.clone(),
+        Value::Number(number) if number.is_f64() => {
+            crate::chart::short(number.as_f64().unwrap_or_default())
+        }
+        Value::Array(values) => {
+            format!("[{}]", values.iter().map(plain).collect::<Vec<_>>().join(", "))
+        }
+        other => other.to_string(),
+    }
+}

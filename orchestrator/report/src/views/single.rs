@@ -1,0 +1,139 @@
+use std::collections::{BTreeMap, BTreeSet};
+
+use maud::{Markup, html};
+use orchestrator_vocabulary::Failure;
+use serde_json::Value;
+
+use super::{badge, cell};
+use crate::chart::{Axis, Mark, Trace, chart};
+use crate::curves;
+use crate::run::{Run, plain};
+
+/// A larger matrix would be neither readable nor small.
+const MOST_CLASSES: usize = 50;
+const MOST_EXAMPLES: usize = 100;
+
+pub fn show(run: &Run) -> Markup {
+    let scores = run.scores();
+    let names: BTreeSet<_> = scores
+        .iter()
+        .flat_map(|(_, metrics)| metrics)
+        .filter(|(_, value)| !value.is_array())
+        .map(|(name, _)| name)
+        .collect();
+    let matrices: Vec<_> =
+        scores.iter().flat_map(|(split, metrics)| matrices(run, split, metrics)).collect();
+    html! {
+        p {
+            (badge(&run.status())) " step " (run.result.as_ref().map_or(run.step, |result| result.steps))
+            @if let Some(result) = &run.result { " · " (result.world_size) " process(es) · " (format!("{:.1}", result.timing.total_s)) " s" }
+            " · " code { (run.folder.display()) }
+        }
+        @if let Some(failure) = run.result.as_ref().and_then(|result| result.failure.as_ref()) { (failed(failure)) }
+        @if !names.is_empty() {
+            table #scores {
+                thead { tr { th {} @for name in &names { th.number { (name) } } } }
+                tbody { @for (split, metrics) in &scores { tr { th { (split) } @for name in &names { (cell(metrics.get(*name).unwrap_or(&Value::Null))) } } } }
+            }
+        }
+        h2 { "Curves" }
+        div.grid { (curves::of_run(run)) }
+        @if !matrices.is_empty() { h2 { "Matrices" } div.flow { @for matrix in matrices { (matrix) } } }
+        @for (phase, rows) in &run.hard_examples {
+            h2 { "Hard examples: " (phase) @if let Some(row) = rows.first() { ", epoch " (plain(&row["epoch"])) } }
+            div.flow { @for row in rows.iter().take(MOST_EXAMPLES) { (example(row)) } }
+        }
+        @if !run.media.is_empty() { h2 { "Recorded" } div.grid { @for row in run.media.values() { (medium(run, row)) } } }
+        h2 { "Configuration" }
+        pre #configuration { (run.configuration) }
+    }
+}
+
+pub fn failed(failure: &Failure) -> Markup {
+    let ids: Vec<_> = failure.sample_ids.iter().map(ToString::to_string).collect();
+    html! {
+        section.failure {
+            pre { (failure.message) }
+            p {
+                (failure.kind.name())
+                @if let Some(rank) = failure.rank { " · rank " (rank) }
+                @if let Some(step) = failure.step { " · step " (step) }
+                @if let Some(step) = failure.saved_step { " · saved at step " (step) }
+            }
+            @if !ids.is_empty() { p { "samples: " (ids.join(", ")) } }
+        }
+    }
+}
+
+fn matrices(run: &Run, split: &str, metrics: &BTreeMap<String, Value>) -> Vec<Markup> {
+    let rows = |value: &Value| serde_json::from_value::<Vec<Vec<Value>>>(value.clone()).ok();
+    let one = |(name, rows): (&String, Vec<Vec<Value>>)| {
+        let columns = rows.first().map_or(0, Vec::len);
+        let label = |index: usize| {
+            run.classes
+                .get(index)
+                .filter(|_| run.classes.len() == columns)
+                .cloned()
+                .unwrap_or(index.to_string())
+        };
+        let most =
+            rows.iter().flatten().filter_map(Value::as_f64).fold(f64::MIN_POSITIVE, f64::max);
+        html! {
+            figure {
+                figcaption { (split) " " (name) @if rows.len() == columns { small { " rows are targets, columns predictions" } } }
+                @if rows.len().max(columns) > MOST_CLASSES {
+                    p { "It has more than " (MOST_CLASSES) " classes; metrics.jsonl holds it whole." }
+                } @else {
+                    table.matrix {
+                        tr { th {} @for column in 0..columns { th { (label(column)) } } }
+                        @for (index, row) in rows.iter().enumerate() { tr {
+                            th { @if rows.len() > 1 { (label(index)) } }
+                            @for value in row { td style={ "--share:" (format!("{:.2}", (value.as_f64().unwrap_or(0.0) / most).max(0.0).sqrt())) } { (plain(value)) } }
+                        } }
+                    }
+                }
+            }
+        }
+    };
+    metrics.iter().filter_map(|(name, value)| Some((name, rows(value)?))).map(one).collect()
+}
+
+fn picture(value: &Value, description: &str) -> Markup {
+    html! { @if let Some(url) = value.as_str().filter(|url| url.starts_with("data:image/png;base64,")) { img src=(url) alt=(description); } }
+}
+
+fn example(row: &Value) -> Markup {
+    let brief = |value: &Value| plain(value).chars().take(120).collect::<String>();
+    html! {
+        figure.example {
+            (picture(&row["image"], &plain(&row["id"])))
+            figcaption { b { (plain(&row["id"])) } br; "loss " (plain(&row["loss"])) br; "said " (brief(&row["prediction"])) br; "is " (brief(&row["target"])) }
+        }
+    }
+}
+
+fn medium(run: &Run, row: &Value) -> Markup {
+    let title = format!(
+        "{} ({}, step {})",
+        curves::title(run, &plain(&row["name"])),
+        plain(&row["phase"]),
+        plain(&row["step"])
+    );
+    let numbers = |key: &str| {
+        Vec::from_iter(
+            row["histogram"][key].as_array().into_iter().flatten().filter_map(Value::as_f64),
+        )
+    };
+    let points: Vec<_> = numbers("edges")
+        .windows(2)
+        .map(|edges| edges[0].midpoint(edges[1]))
+        .zip(numbers("counts"))
+        .collect();
+    html! {
+        @if !points.is_empty() {
+            (chart(&title, &Axis::Linear(""), &[Trace { label: String::new(), colour: 0, mark: Mark::Bars(points.len() + 2), points }]))
+        } @else {
+            figure.medium { figcaption { (title) } (picture(&row["image"], &title)) @if let Some(text) = row["text"].as_str() { pre { (text) } } }
+        }
+    }
+}
