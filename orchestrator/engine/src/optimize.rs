@@ -55,6 +55,8 @@ pub struct StagePlan {
     pub parameters: Vec<Tensor>,
     pub names: Vec<String>,
     pub reducer: Reducer,
+    /// Whether any of its steps has yet had a loss with weight.
+    pub has_trained: bool,
 }
 
 impl StagePlan {
@@ -171,6 +173,7 @@ fn plan_stage(stage: Option<&'static Stage>, all: &[Member]) -> Result<StagePlan
         parameters: Vec::new(),
         names: Vec::new(),
         reducer: Reducer::default(),
+        has_trained: false,
     };
     let mut claims = BTreeMap::new();
     for (index, member) in all.iter().enumerate().filter(|(_, member)| belongs(member)) {

@@ -100,6 +100,7 @@ impl Engine {
         moment: Moment,
         step: &mut Step,
     ) -> Result<()> {
+        self.warn_if_out_of_reach(stage, gradients, step);
         let ready = Moment { event: Some(EventKind::GradientsReady), ..moment };
         if self.subscribers.all().any(|subscriber| subscriber.wants(&ready)) {
             let names = self.optimizers.stages[stage].names.iter().cloned();
@@ -138,6 +139,22 @@ impl Engine {
             self.worker.vault.begin_update();
         }
         self.optimizers.update(stage, gradients, &self.progress, &moment)
+    }
+
+    /// Not an error, since a model may use some of its parameters only now and then.
+    fn warn_if_out_of_reach(&mut self, stage: usize, gradients: &[Option<Tensor>], step: &Step) {
+        let plan = &mut self.optimizers.stages[stage];
+        if plan.has_trained || step.tallies.losses.values().all(|loss| loss.value().is_none()) {
+            return;
+        }
+        plan.has_trained = true;
+        if self.worker.rank == 0 && gradients.iter().all(Option::is_none) {
+            self.worker.warn(format!(
+                "in step {}, no loss depends on any of {}; check `match`, and what the model detaches",
+                step.number,
+                listing(&plan.names)
+            ));
+        }
     }
 
     /// The rates that this update uses, and the gradients' 2-norms before clipping.
