@@ -1,1 +1,15 @@
-//! To come.
+//! Training end to end: the command, the loop, its events, and the plugin boundary.
+
+mod arithmetic;
+mod commands;
+mod events;
+mod layers;
+mod learning;
+mod objective;
+mod plugins;
+mod processes;
+mod refusals;
+mod results;
+mod support;
+mod system;
+mod weights;
