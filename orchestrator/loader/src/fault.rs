@@ -19,7 +19,8 @@ pub struct Fault {
 impl Fault {
     /// Cuts libtorch's C++ stack, which tch quotes whole, out of a message.
     pub fn without_cpp_stack(message: &str) -> String {
-        let Some((said, stack)) = message.split_once("Exception raised from ") else {
+        let starts = ["Exception raised from ", "frame #0: "];
+        let Some((said, stack)) = starts.iter().find_map(|start| message.split_once(start)) else {
             return message.to_owned();
         };
         let said = said.trim_end().trim_end_matches("\\n");
@@ -64,6 +65,11 @@ mod tests {
     fn a_libtorch_panic_keeps_its_message_and_place() {
         let panic = r#"called `Result::unwrap()` on an `Err` value: Torch("bad \"shape\"\nException raised from meta at a.cpp:1 (most recent call first):\nframe #0: x\n") (at src/lib.rs:3:4)"#;
         assert_eq!(Fault::without_cpp_stack(panic), "libtorch: bad \"shape\" (at src/lib.rs:3:4)");
+        let enforced = r#"Torch("can't allocate\nframe #0: x\n") (at src/lib.rs:3:4)"#;
+        assert_eq!(
+            Fault::without_cpp_stack(enforced),
+            "libtorch: can't allocate (at src/lib.rs:3:4)"
+        );
         assert_eq!(Fault::without_cpp_stack("plain"), "plain");
     }
 }

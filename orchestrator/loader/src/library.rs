@@ -2,6 +2,8 @@
 
 use std::collections::HashSet;
 use std::error::Error;
+use std::fs::File;
+use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::{LazyLock, Mutex};
 
@@ -105,7 +107,23 @@ pub fn load(
     Ok(plugin)
 }
 
+/// The size that a 64-bit ELF file's header implies: its table of sections comes last.
+fn promised_size(mut file: &File) -> Option<u64> {
+    let mut header = [0; 64];
+    file.read_exact(&mut header).ok().filter(|()| header.starts_with(b"\x7fELF\x02\x01"))?;
+    let table = u64::from_le_bytes(header[40..48].try_into().ok()?);
+    let [each, count] = [58, 60].map(|at| u16::from_le_bytes([header[at], header[at + 1]]));
+    Some(table.saturating_add(u64::from(each) * u64::from(count)))
+}
+
 fn open(path: &Path, libtorch: Option<[u32; 3]>) -> Result<&'static abi::Library, String> {
+    // The dynamic linker would map the missing part, and die of SIGBUS.
+    if let Ok(file) = File::open(path)
+        && let Some((promised, found)) = promised_size(&file).zip(file.metadata().ok())
+        && found.len() < promised
+    {
+        return Err(format!("is cut short: it has {} of its {promised} bytes", found.len()));
+    }
     // SAFETY: running a library's initialisers is what naming it as a plugin asks for. RTLD_NOW finds
     // a missing symbol here and not in the middle of the night.
     let library =

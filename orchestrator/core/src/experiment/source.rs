@@ -23,6 +23,10 @@ const MOST_BYTES: u64 = 4 << 20;
 pub struct Refusal {
     pub message: String,
     pub kind: FailureKind,
+    /// Of a plugin that panicked.
+    pub backtrace: String,
+    /// What plugins printed before it; a refused run keeps no log.
+    pub log_tail: String,
     #[source_code]
     text: Option<Arc<NamedSource<String>>>,
     #[label]
@@ -31,7 +35,14 @@ pub struct Refusal {
 
 impl Refusal {
     pub fn new(message: impl Into<String>) -> Self {
-        Self { message: message.into(), kind: FailureKind::Error, text: None, place: None }
+        Self {
+            message: message.into(),
+            kind: FailureKind::Error,
+            backtrace: String::new(),
+            log_tail: String::new(),
+            text: None,
+            place: None,
+        }
     }
 
     pub fn because(error: impl std::error::Error) -> Self {
@@ -52,6 +63,11 @@ impl Source {
     pub fn open(path: &Path) -> Result<Self, Refusal> {
         let unreadable =
             |cause: String| Refusal::new(format!("can't read {}: {cause}", path.display()));
+        if path.is_dir() {
+            return Err(unreadable(
+                "it is a folder; name an experiment file, or `resume` a run".into(),
+            ));
+        }
         let mut bytes = Vec::new();
         let read =
             File::open(path).and_then(|file| file.take(MOST_BYTES + 1).read_to_end(&mut bytes));
@@ -72,7 +88,9 @@ impl Source {
             Ok(tree) => tree,
             Err(error) => {
                 let error: toml::de::Error = error;
-                return Err(source.refusal(error.message(), error.span()));
+                let hint = error.span().and_then(|span| lookalike(&source.text, span.start));
+                let message = format!("{}{}", error.message(), hint.unwrap_or_default());
+                return Err(source.refusal(&message, error.span()));
             }
         };
         let file = path::absolute(path).map_err(|error| Refusal::new(error.to_string()))?;
@@ -171,6 +189,9 @@ impl Source {
 
     /// Points at the override or the line that set the key, or else at the nearest table above it.
     pub fn explain(&self, invalid: &Invalid) -> Refusal {
+        if let Some(key) = self.inherited(&invalid.key) {
+            return self.explain(&Invalid::new(key, &invalid.message));
+        }
         let is_under = |key: &str, table: &str| {
             key.strip_prefix(table)
                 .is_some_and(|rest| rest.is_empty() || rest.starts_with(['.', '[']))
@@ -189,17 +210,39 @@ impl Source {
         }
     }
 
+    /// `data.target`, for a `data.train.target` that the split has from there.
+    fn inherited(&self, key: &str) -> Option<String> {
+        let (split, rest) = key.strip_prefix("data.")?.split_once('.')?;
+        let (data, name) = (self.tree.get("data")?, rest.split(['.', '[']).next()?);
+        let is_inherited = data.get(split)?.get(name).is_none() && data.get(name).is_some();
+        is_inherited.then(|| format!("data.{rest}"))
+    }
+
     fn refusal(&self, message: &str, span: Option<Range<usize>>) -> Refusal {
         let path = self.path.display().to_string();
         let Some(span) = span else { return Refusal::new(format!("{path}: {message}")) };
         let line = self.text.bytes().take(span.start).filter(|byte| *byte == b'\n').count() + 1;
+        let refusal = Refusal::new(format!("{path}:{line}: {message}"));
         Refusal {
-            message: format!("{path}:{line}: {message}"),
             text: Some(Arc::new(NamedSource::new(path, self.text.clone()))),
             place: Some(span.into()),
-            kind: FailureKind::Error,
+            ..refusal
         }
     }
+}
+
+/// Text pasted from a page can have spaces and quotes that only look like TOML's.
+fn lookalike(text: &str, offset: usize) -> Option<String> {
+    let start = text.get(..offset)?.rfind('\n').map_or(0, |end| end + 1);
+    text[start..].lines().next()?.chars().find_map(|character| {
+        let what = match character {
+            '“' | '”' | '‘' | '’' | '„' => "a curly quote",
+            '\u{200b}' | '\u{feff}' => "an invisible character",
+            _ if character.is_whitespace() && !character.is_ascii() => "a special space",
+            _ => return None,
+        };
+        Some(format!("; this line has {what} (U+{:04X}), so retype it", u32::from(character)))
+    })
 }
 
 /// The span of the deepest key on the way to `dotted`, and whether it is that very key.
