@@ -47,8 +47,9 @@ impl RunDir {
 
     /// Makes a folder in `parent` that no other run has, named by the time.
     pub fn fresh(parent: &Path) -> io::Result<Self> {
-        fs::create_dir_all(parent).map_err(naming(parent))?;
         loop {
+            // A command that is refused meanwhile takes an empty parent away again.
+            fs::create_dir_all(parent).map_err(naming(parent))?;
             let random = RandomState::new().hash_one(std::process::id());
             let tag: String = (0..4)
                 .filter_map(|i| char::from_digit((random >> (16 * i)) as u16 as u32 % 36, 36))
@@ -57,6 +58,7 @@ impl RunDir {
                 .join(format!("{}-{tag}", jiff::ZonedDateTime::now().strftime("%Y%m%d-%H%M%S")));
             match fs::create_dir(&path) {
                 Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
+                Err(error) if error.kind() == io::ErrorKind::NotFound && !parent.exists() => {}
                 made => return made.map_err(naming(&path)).and_then(|()| Self::at(&path)),
             }
         }
@@ -129,8 +131,8 @@ impl RunDir {
         }
     }
 
-    /// Takes away what a refused command made; whatever else is there stays.
-    pub fn remove_unused(&self, keep_folder: bool) {
+    /// Takes away what a refused command made below `existing`; whatever else is there stays.
+    pub fn remove_unused(&self, existing: &Path) {
         let is_log = |entry: &fs::DirEntry| {
             entry
                 .file_name()
@@ -147,8 +149,8 @@ impl RunDir {
             [self.experiment(), self.metrics(), self.0.join(".lock"), self.0.join(".workers.lock")];
         logs.chain(own).for_each(|path| drop(fs::remove_file(path)));
         let _ = fs::remove_dir(self.logs());
-        if !keep_folder {
-            let _ = fs::remove_dir(&self.0);
+        for folder in self.0.ancestors().take_while(|folder| *folder != existing) {
+            let _ = fs::remove_dir(folder);
         }
     }
 }

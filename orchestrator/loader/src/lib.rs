@@ -14,6 +14,6 @@ pub use call::{Exchange, Moment, Nothing};
 pub use fault::Fault;
 pub use instance::Instance;
 pub use library::{Kind, Plugin};
-pub use notice::{NoticeView, get_metric};
+pub use notice::{NoticeView, get_matrices, get_metric};
 pub use recipe::Recipe;
 pub use services::provide;

@@ -1,17 +1,17 @@
 //! Opening a library, and checking it before anything in it is called.
 
-use std::collections::HashSet;
+use std::collections::BTreeMap;
 use std::error::Error;
 use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
-use std::sync::{LazyLock, Mutex};
+use std::sync::{Mutex, PoisonError};
 
 use libloading::os::unix::{self, RTLD_LOCAL, RTLD_NOW};
 use orchestrator_abi::{self as abi, kind};
 use orchestrator_vocabulary::{listing, unknown_name};
 
-use crate::services;
+use crate::services::{self, InUse};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -168,13 +168,16 @@ fn open(path: &Path, libtorch: Option<[u32; 3]>) -> Result<&'static abi::Library
     Ok(unsafe { &*raw })
 }
 
-fn attach_once(library: &'static abi::Library, name: &str) {
-    static ATTACHED: LazyLock<Mutex<HashSet<usize>>> = LazyLock::new(Mutex::default);
-    let mut attached = ATTACHED.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
-    if let Some(attach) = library.attach
-        && attached.insert(std::ptr::from_ref(library).addr())
-    {
-        // SAFETY: the host is leaked, so it lives as long as the process.
-        unsafe { attach(services::host(name)) };
-    }
+fn attach_once(library: &'static abi::Library, name: &'static str) {
+    static ATTACHED: Mutex<BTreeMap<usize, &InUse>> = Mutex::new(BTreeMap::new());
+    let mut attached = ATTACHED.lock().unwrap_or_else(PoisonError::into_inner);
+    let in_use = attached.entry(std::ptr::from_ref(library).addr()).or_insert_with(|| {
+        let in_use = Box::leak(Box::new(Mutex::new([name].into())));
+        if let Some(attach) = library.attach {
+            // SAFETY: the host is leaked, so it lives as long as the process.
+            unsafe { attach(services::host(in_use)) };
+        }
+        in_use
+    });
+    in_use.lock().unwrap_or_else(PoisonError::into_inner).insert(name);
 }

@@ -1,5 +1,7 @@
 //! Giving a plugin an event that is only plain data: in the observer, and after a failure.
 
+use std::collections::BTreeMap;
+
 use orchestrator_abi::{Value, topic};
 use orchestrator_core::message::Notice;
 use orchestrator_core::number::Metrics;
@@ -10,7 +12,8 @@ use crate::{Exchange, Fault, Instance, Moment};
 /// Whatever the plugin asks for or records is ignored.
 pub struct NoticeView<'a> {
     notice: &'a Notice,
-    failure: Option<String>,
+    /// The detail last asked for.
+    json: String,
 }
 
 impl NoticeView<'_> {
@@ -25,11 +28,9 @@ impl NoticeView<'_> {
         if !subscriptions.iter().any(|subscription| subscription.wants(event, phase, count)) {
             return Ok(());
         }
-        let failure =
-            notice.failure.as_ref().and_then(|failure| serde_json::to_string(failure).ok());
         let moment =
             Moment { event: Some(event), phase, epoch, step, count, leader, ..Moment::default() };
-        instance.on_event(&moment, &mut NoticeView { notice, failure })
+        instance.on_event(&moment, &mut NoticeView { notice, json: String::new() })
     }
 }
 
@@ -43,7 +44,13 @@ impl Exchange for NoticeView<'_> {
             (topic::DETAIL, "checkpoint") => {
                 self.notice.checkpoint.as_ref()?.to_str().map(Value::text)
             }
-            (topic::DETAIL, "failure") => self.failure.as_deref().map(Value::text),
+            (topic::DETAIL, "failure") => {
+                hold(serde_json::to_string(self.notice.failure.as_ref()?), &mut self.json)
+            }
+            (topic::DETAIL, "media") => {
+                hold(serde_json::to_string(self.notice.media.as_ref()?), &mut self.json)
+            }
+            (topic::DETAIL, "matrices") => get_matrices(&self.notice.metrics, &mut self.json),
             _ => None,
         }
     }
@@ -54,4 +61,15 @@ pub fn get_metric<'a>(metrics: &'a Metrics, name: &str) -> Option<Value<'a>> {
         "" => Some(Value::texts(metrics.keys())),
         _ => metrics.get(name)?.number().map(Value::number),
     }
+}
+
+/// The value points into `json`.
+pub fn get_matrices<'a>(metrics: &Metrics, json: &'a mut String) -> Option<Value<'a>> {
+    let matrices = metrics.iter().filter(|(_, reading)| reading.number().is_none());
+    hold(serde_json::to_string(&BTreeMap::from_iter(matrices)), json)
+}
+
+fn hold(json: serde_json::Result<String>, place: &mut String) -> Option<Value<'_>> {
+    *place = json.ok()?;
+    Some(Value::text(place))
 }

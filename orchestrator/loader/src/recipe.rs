@@ -34,7 +34,12 @@ impl Recipe {
         let arguments = Arguments {
             parameters: serde_json::to_string(&options.parameters).unwrap_or_default(),
             variables: serde_json::to_string(&experiment.variables).unwrap_or_default(),
-            surroundings: Surroundings { name: table.to_owned(), ..surroundings.clone() },
+            surroundings: Surroundings {
+                name: table.to_owned(),
+                experiment: serde_json::to_value(experiment.to_table()).unwrap_or_default(),
+                experiment_toml: assignment.experiment.clone(),
+                ..surroundings.clone()
+            },
         };
         Self {
             key: key.to_owned(),

@@ -1,9 +1,10 @@
 //! What this process offers to plugins between calls: a log, and a watch for stalls.
 
 use std::cell::RefCell;
+use std::collections::BTreeSet;
 use std::ffi::c_void;
 use std::io::{self, Write};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use orchestrator_abi::{Host, Str, level};
 use orchestrator_core::log::{LEVEL_NAMES, wanted_level};
@@ -43,11 +44,13 @@ pub fn provide(
     });
 }
 
-/// Lines from a library's own threads are logged under `name`.
-pub(crate) fn host(name: &str) -> &'static Host {
+/// The plugins of one library that are in use. A line from one of its own threads may be any of theirs.
+pub(crate) type InUse = Mutex<BTreeSet<&'static str>>;
+
+pub(crate) fn host(in_use: &'static InUse) -> &'static Host {
     Box::leak(Box::new(Host {
         size: size_of::<Host>(),
-        context: Box::into_raw(Box::new(name.to_owned())).cast(),
+        context: std::ptr::from_ref(in_use).cast(),
         log_level: SERVICES.get().map_or(level::WARN, |services| services.log_level),
         log,
         progress,
@@ -55,15 +58,18 @@ pub(crate) fn host(name: &str) -> &'static Host {
 }
 
 unsafe extern "C" fn log(context: *const c_void, level: u32, message: Str) {
-    // SAFETY: `context` is the name leaked in `host`, and the message outlives this call.
-    let (library, message) = unsafe { (&*context.cast::<String>(), message.as_str()) };
+    // SAFETY: `context` is the static given to `host`, and the message outlives this call.
+    let (in_use, message) = unsafe { (&*context.cast::<InUse>(), message.as_str()) };
     // A thread-local destructor may log after `CALLING` is gone.
     let calling = CALLING.try_with(|name| name.borrow().clone()).ok().flatten();
     let Some(services) = SERVICES.get().filter(|services| level <= services.log_level) else {
         return;
     };
-    let text =
-        format!("[{}] {}: {message}", services.process, calling.as_deref().unwrap_or(library));
+    let any_in_use = || {
+        Vec::from_iter(in_use.lock().unwrap_or_else(PoisonError::into_inner).clone()).join(" or ")
+    };
+    let plugin = calling.map_or_else(any_in_use, |name| name.to_string());
+    let text = format!("[{}] {plugin}: {message}", services.process);
     // One write, so that lines from several threads don't mix.
     let _ =
         io::stderr().write_all(format!("{:5} {text}\n", LEVEL_NAMES[level as usize]).as_bytes());

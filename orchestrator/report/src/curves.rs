@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use maud::{Markup, html};
+use orchestrator_vocabulary::plot::PlotKind;
 use orchestrator_vocabulary::{LOSS, Phase};
 
 use crate::chart::{Axis, Mark, Trace, chart};
@@ -10,10 +11,6 @@ use crate::run::Run;
 
 /// Per-parameter gradient norms alone can be thousands of names.
 const MOST_CHARTS: usize = 60;
-
-pub fn title(_run: &Run, name: &str) -> String {
-    name.to_owned()
-}
 
 /// `loss` first, and last the names with a dot, which come in crowds. A lone loss is the total too.
 fn in_order<'a>(runs: &'a [Run]) -> Vec<&'a String> {
@@ -36,6 +33,13 @@ fn capped(mut charts: impl Iterator<Item = (String, Vec<Trace>)>) -> Markup {
 }
 
 pub fn of_run(run: &Run) -> Markup {
+    let is_bar = |name: &&String| run.plots.of(name).kind == Some(PlotKind::Bar);
+    let (bars, lines): (Vec<_>, Vec<_>) =
+        in_order(std::slice::from_ref(run)).into_iter().partition(is_bar);
+    let mut by_glob: BTreeMap<_, Vec<String>> = BTreeMap::new();
+    for name in bars {
+        by_glob.entry(run.plots.glob(name).unwrap_or(name)).or_default().push(name.clone());
+    }
     let traces = |name: &String| {
         let curves = &run.curves[name];
         let traces = curves.iter().map(|((phase, is_epoch), series)| Trace {
@@ -48,9 +52,25 @@ pub fn of_run(run: &Run) -> Markup {
             },
             points: series.points(),
         });
-        (title(run, name), traces.collect())
+        (run.plots.title(name), traces.collect())
     };
-    capped(in_order(std::slice::from_ref(run)).into_iter().map(traces))
+    html! {
+        (capped(lines.into_iter().map(traces)))
+        @for (glob, names) in &by_glob { (latest_side_by_side(run, glob, names)) }
+    }
+}
+
+fn latest_side_by_side(run: &Run, glob: &str, names: &[String]) -> Markup {
+    let latest = |name: &String| run.curves[name].values().next_back()?.last;
+    let points =
+        (0..).zip(names).filter_map(|(place, name)| Some((f64::from(place), latest(name)?.1)));
+    let bars = Trace {
+        label: String::new(),
+        colour: 0,
+        mark: Mark::Bars(names.len()),
+        points: points.collect(),
+    };
+    chart(run.plots.of(&names[0]).title().unwrap_or(glob), &Axis::Categories(names), &[bars])
 }
 
 /// A chart for each metric and phase, with each run's epochs or, where it has none, its steps.

@@ -28,7 +28,7 @@ pub fn page(folders: &[PathBuf]) -> io::Result<String> {
     }
     let runs = folders.iter().map(|folder| Run::read(folder)).collect::<io::Result<Vec<_>>>()?;
     Ok(match runs.as_slice() {
-        [run] => document(&run.title(), views::single::show(run)),
+        [run] => document(&run.title, views::single::show(run)),
         _ => document(&format!("{} runs", runs.len()), views::several::show(&runs)),
     })
 }

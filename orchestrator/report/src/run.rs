@@ -11,6 +11,7 @@ use orchestrator_core::journal::Scope;
 use orchestrator_core::result::RunResult;
 use orchestrator_core::run_dir::{RunDir, naming};
 use orchestrator_vocabulary::Phase;
+use orchestrator_vocabulary::plot::Plots;
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -19,7 +20,8 @@ use crate::series::Series;
 pub struct Run {
     pub folder: PathBuf,
     pub configuration: String,
-    pub experiment: Option<Experiment>,
+    pub title: String,
+    pub plots: Plots,
     /// `None` while it runs, and after it was killed.
     pub result: Option<RunResult>,
     pub classes: Vec<String>,
@@ -57,9 +59,13 @@ impl Run {
         }
         let configuration =
             fs::read_to_string(run_dir.experiment()).map_err(naming(&run_dir.experiment()))?;
+        let experiment = Experiment::from_toml(&configuration).ok();
         let mut run = Self {
             folder: run_dir.path().to_owned(),
-            experiment: Experiment::from_toml(&configuration).ok(),
+            title: experiment
+                .as_ref()
+                .map_or_else(|| folder_name(folder), |each| each.name.clone()),
+            plots: Plots::new(&experiment.map(|each| each.plots).unwrap_or_default(), 1),
             configuration,
             result: fs::read(run_dir.result())
                 .ok()
@@ -117,12 +123,6 @@ impl Run {
                     .collect(),
             );
         }
-    }
-
-    pub fn title(&self) -> String {
-        self.experiment
-            .as_ref()
-            .map_or_else(|| folder_name(&self.folder), |experiment| experiment.name.clone())
     }
 
     pub fn status(&self) -> String {

@@ -3,11 +3,10 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use orchestrator_core::checkpoint::Checkpoint;
+use orchestrator_core::checkpoint::{Checkpoint, STATE_FILE};
 use orchestrator_core::experiment::{Experiment, Refusal, Source};
 use orchestrator_core::message::Job;
 use orchestrator_core::options::training::TestWith;
-use orchestrator_core::options::units::Auto;
 use orchestrator_core::result::Status;
 use orchestrator_core::run_dir::{Lock, RunDir, replace_file};
 use orchestrator_vocabulary::{Invalid, unknown_name};
@@ -45,6 +44,10 @@ impl Supervisor<'_> {
         let run_dir = RunDir::at(folder).map_err(Refusal::because)?;
         match run_dir.holds_run() {
             true => Source::open(&run_dir.experiment()),
+            false if folder.join(STATE_FILE).exists() => Err(Refusal::new(format!(
+                "{} is a checkpoint: name its run's folder, and pick it with --checkpoint",
+                folder.display()
+            ))),
             false => Err(Refusal::new(format!("{} holds no run", folder.display()))),
         }
     }
@@ -58,7 +61,9 @@ impl Supervisor<'_> {
         which: Option<Which>,
         run_dir: Option<&Path>,
     ) -> Result<Outcome, Refusal> {
-        let experiment = source.experiment()?;
+        let mut experiment = source.experiment()?;
+        // What cut a quick run short must not cut short its score.
+        experiment.training.max_batches.take_if(|_| of_run.is_some());
         if !experiment.data.contains_key(split) {
             return Err(source.explain(&Invalid::new(
                 "data",
@@ -79,11 +84,10 @@ impl Supervisor<'_> {
         self.supervise_in(claim, source, experiment, Work::Once { job, origin })
     }
 
-    /// Loads everything and tries a few samples, in one process, leaving nothing behind.
+    /// Loads everything and tries a few samples, leaving nothing behind.
     pub fn check(&mut self, source: &Source) -> Result<Outcome, Refusal> {
-        let mut experiment = source.experiment()?;
+        let experiment = source.experiment()?;
         experiment.check_trainable().map_err(|invalid| source.explain(&invalid))?;
-        experiment.launch.processes = Auto(None);
         let scratch = tempfile::tempdir().map_err(Refusal::because)?;
         let run_dir = RunDir::at(scratch.path()).map_err(Refusal::because)?;
         let session = Session {
@@ -154,7 +158,9 @@ impl Supervisor<'_> {
         experiment: &Experiment,
         resume: bool,
     ) -> Result<Claim, Refusal> {
-        let existed = given.is_some_and(Path::exists);
+        let wanted = std::path::absolute(given.unwrap_or(parent)).map_err(Refusal::because)?;
+        let existing =
+            wanted.ancestors().find(|folder| folder.exists()).unwrap_or(&wanted).to_owned();
         let run_dir =
             given.map_or_else(|| RunDir::fresh(parent), RunDir::at).map_err(Refusal::because)?;
         let shown = run_dir.path().display();
@@ -185,7 +191,7 @@ impl Supervisor<'_> {
             fs::write(run_dir.metrics(), "").map_err(Refusal::because)?;
             replace_file(&run_dir.experiment(), &experiment.to_toml()).map_err(Refusal::because)?;
         }
-        Ok(Claim { run_dir, lock, is_new, existed })
+        Ok(Claim { run_dir, lock, is_new, existing })
     }
 
     fn supervise_in(
@@ -204,7 +210,7 @@ impl Supervisor<'_> {
                 self.tell(Update::Warning(format!("can't save the result: {error}")));
             }
         } else if claim.is_new {
-            session.run_dir.remove_unused(claim.existed);
+            session.run_dir.remove_unused(&claim.existing);
         }
         Ok(outcome)
     }
@@ -215,5 +221,6 @@ struct Claim {
     lock: Lock,
     /// It held no run.
     is_new: bool,
-    existed: bool,
+    /// The deepest of its folders that was there before.
+    existing: PathBuf,
 }

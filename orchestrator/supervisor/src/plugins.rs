@@ -76,6 +76,12 @@ impl Supervisor<'_> {
         let mut command = Command::new(std::env::var_os("CARGO").unwrap_or("cargo".into()));
         command.args(["build", "--release", "--lib", "--message-format=json-render-diagnostics"]);
         command.arg("--config").arg(installation.libtorch.join("cargo.toml"));
+        // So that a backtrace has the author's lines, without the cost of having them for tch.
+        if let Some(name) = package_name(&manifest) {
+            command
+                .arg("--config")
+                .arg(format!("profile.release.package.{name}.debug='line-tables-only'"));
+        }
         command.arg("--target-dir").arg(installation.plugin_target_dir());
         command.current_dir(folder).stdin(Stdio::null()).stdout(Stdio::piped());
         orchestrator_os::prepare_child(&mut command, Vec::new());
@@ -115,6 +121,17 @@ impl Supervisor<'_> {
             Some(library) => Ok(keep(&library).unwrap_or(library)),
         })
     }
+}
+
+/// Quoted, as TOML has it.
+fn package_name(manifest: &Path) -> Option<toml::Value> {
+    fs::read_to_string(manifest)
+        .ok()?
+        .parse::<toml::Table>()
+        .ok()?
+        .get("package")?
+        .get("name")
+        .cloned()
 }
 
 fn cdylib_of(manifest: &Path, messages: &str) -> Option<PathBuf> {

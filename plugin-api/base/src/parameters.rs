@@ -1,6 +1,6 @@
 //! Reading a plugin's table, so that a wrong key or value is refused by name.
 
-use orchestrator_vocabulary::{Invalid, unknown_name};
+use orchestrator_vocabulary::{Invalid, in_plain_words, unknown_name};
 use serde::de::{self, DeserializeOwned, Visitor};
 use serde::{Deserialize, forward_to_deserialize_any};
 
@@ -27,7 +27,7 @@ pub(crate) fn parse<P: DeserializeOwned>(json: &str) -> Result<P, Invalid> {
     }
     parsed.map_err(|error| {
         let key = error.path().to_string();
-        Invalid::new(key.trim_start_matches('.'), error.inner().to_string())
+        Invalid::new(key.trim_start_matches('.'), in_plain_words(&error.inner().to_string()))
     })
 }
 

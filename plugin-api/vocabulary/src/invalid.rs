@@ -66,3 +66,30 @@ pub fn unknown_name<S: AsRef<str>>(what: &str, word: &str, choices: &[S]) -> Str
         None => format!("unknown {what} `{word}`; known: {}", listing(choices)),
     }
 }
+
+/// One of serde's messages, in the words of someone who writes TOML and not Rust.
+pub fn in_plain_words(message: &str) -> String {
+    const WORDS: [(&str, &str); 14] = [
+        ("expected u8", "expected a whole number from 0 to 255"),
+        ("expected u32", "expected a whole number that is not negative"),
+        ("expected u64", "expected a whole number that is not negative"),
+        ("expected usize", "expected a whole number that is not negative"),
+        ("expected a nonzero u32", "expected a whole number of at least 1"),
+        ("expected f32", "expected a number"),
+        ("expected i64", "expected a whole number"),
+        ("expected f64", "expected a number"),
+        ("expected a boolean", "expected true or false"),
+        ("expected a sequence", "expected a list"),
+        ("invalid type: sequence", "invalid type: list"),
+        ("invalid type: map", "invalid type: table"),
+        ("invalid type: unit variant", "invalid type"),
+        ("missing field", "missing key"),
+    ];
+    let plain = WORDS
+        .iter()
+        .fold(message.to_owned(), |message, (serde, ours)| message.replace(serde, ours));
+    match plain.split_once("expected struct ") {
+        Some((found, _)) => format!("{found}expected a table"),
+        None => plain,
+    }
+}

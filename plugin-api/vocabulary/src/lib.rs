@@ -5,6 +5,7 @@ mod declaration;
 mod event;
 mod invalid;
 pub mod loss;
+pub mod media;
 pub mod metric;
 pub mod plot;
 mod setup;
@@ -12,7 +13,7 @@ mod setup;
 pub use data::{DType, DataDescription, FieldDescription, Task};
 pub use declaration::{Declaration, Followed, Goal, Subscription};
 pub use event::{EventKind, Failure, FailureKind, Phase, SampleId};
-pub use invalid::{Invalid, listing, nearest, unknown_name};
+pub use invalid::{Invalid, in_plain_words, listing, nearest, unknown_name};
 pub use setup::Surroundings;
 
 /// The batch field that first-party readers put the features in.

@@ -143,6 +143,9 @@ pub fn refuse(refusal: &Refusal) {
         .with_wrap_lines(false)
         .with_links(false)
         .render_report(&mut rendered, refusal);
+    for line in refusal.log_tail.lines().chain(failure::own_frames(&refusal.backtrace)) {
+        rendered += &format!("    | {}\n", text::without_controls(line));
+    }
     let _ = io::stderr().write_all(
         if is_coloured { rendered } else { text::without_controls(&rendered) }.as_bytes(),
     );

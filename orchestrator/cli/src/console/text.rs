@@ -38,6 +38,9 @@ pub fn plan(Start { experiment, plan, threads, .. }: &Start) -> String {
         counted((*threads).into(), "thread", "threads"),
         splits.join(", "),
     );
+    if let Some(most) = training.max_batches {
+        text += &format!(", each cut to {}", counted(most, "batch", "batches"));
+    }
     if surroundings.steps_per_epoch > 0 {
         let length = training
             .epochs

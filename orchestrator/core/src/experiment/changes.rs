@@ -63,8 +63,11 @@ fn effect(key: &[&str], saved: &Experiment, wanted: &Experiment) -> Result<Strin
     let scheduler =
         |name: &str| wanted.optimizers.get(name).and_then(|each| each.scheduler.as_ref());
     let effect = match key {
-        ["seed"] | ["training", "shuffle" | "drop_last" | "max_batches"] => {
+        ["seed"] | ["training", "shuffle" | "drop_last" | "max_batches" | "samples_per_class"] => {
             return Err("it decides the order of the data");
+        }
+        ["training", "batch_size"] if saved.training.samples_per_class.is_some() => {
+            return Err("with `samples_per_class`, it decides the order of the data");
         }
         ["training", "batch_size" | "accumulate"] => {
             if saved.training.samples_per_step() != wanted.training.samples_per_step() {

@@ -3,6 +3,7 @@
 mod changes;
 mod checks;
 mod read;
+mod schema;
 mod section;
 mod source;
 mod write;
@@ -13,6 +14,7 @@ use std::path::PathBuf;
 pub use changes::{Change, compare};
 use orchestrator_vocabulary::Phase;
 use orchestrator_vocabulary::plot::PlotOptions;
+pub use schema::json_schema;
 pub use section::{Section, type_names};
 pub use source::{Refusal, Source};
 

@@ -34,6 +34,9 @@ impl Experiment {
         let mut file = Section::new("", table);
         let (model_table, data_table) = (file.take_section("model")?, file.take_section("data")?);
         let training_table = file.take_section("training")?;
+        if let Some(name) = file.table.get_mut("name").filter(|name| name.is_integer()) {
+            *name = name.to_string().into();
+        }
         let name = file.take("name")?.unwrap_or_default();
         let seed = file.take("seed")?.unwrap_or_default();
         let base_dir = file.take("base_dir")?.unwrap_or_default();

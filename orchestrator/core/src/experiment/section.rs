@@ -1,6 +1,6 @@
 //! Reading a table key by key, so that every refusal knows its dotted key.
 
-use orchestrator_vocabulary::{Invalid, unknown_name};
+use orchestrator_vocabulary::{Invalid, in_plain_words, unknown_name};
 use serde::de::DeserializeOwned;
 use toml::{Table, Value};
 
@@ -133,28 +133,4 @@ fn deserialize<T: DeserializeOwned>(value: Value, also_known: &[String]) -> Resu
         };
         Invalid::new(key, message)
     })
-}
-
-fn in_plain_words(message: &str) -> String {
-    const WORDS: [(&str, &str); 12] = [
-        ("expected u8", "expected a whole number from 0 to 255"),
-        ("expected u32", "expected a whole number that is not negative"),
-        ("expected u64", "expected a whole number that is not negative"),
-        ("expected usize", "expected a whole number that is not negative"),
-        ("expected i64", "expected a whole number"),
-        ("expected f64", "expected a number"),
-        ("expected a boolean", "expected true or false"),
-        ("expected a sequence", "expected a list"),
-        ("invalid type: sequence", "invalid type: list"),
-        ("invalid type: map", "invalid type: table"),
-        ("invalid type: unit variant", "invalid type"),
-        ("missing field", "missing key"),
-    ];
-    let plain = WORDS
-        .iter()
-        .fold(message.to_owned(), |message, (serde, ours)| message.replace(serde, ours));
-    match plain.split_once("expected struct ") {
-        Some((found, _)) => format!("{found}expected a table"),
-        None => plain,
-    }
 }

@@ -92,7 +92,10 @@ impl Worker {
     }
 
     pub fn fail(&self, cause: Cause) {
-        self.log(format!("error {}\n{}", cause.message, cause.backtrace).trim_end());
+        // Before the start, the supervisor shows the cause, and below it what plugins logged.
+        if self.vault.is_filled() {
+            self.log(format!("error {}\n{}", cause.message, cause.backtrace).trim_end());
+        }
         let _ = self.own_failure.set(cause.clone());
         self.send(&FromChild::Failed(cause));
     }

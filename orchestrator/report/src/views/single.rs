@@ -115,7 +115,7 @@ fn example(row: &Value) -> Markup {
 fn medium(run: &Run, row: &Value) -> Markup {
     let title = format!(
         "{} ({}, step {})",
-        curves::title(run, &plain(&row["name"])),
+        run.plots.title(&plain(&row["name"])),
         plain(&row["phase"]),
         plain(&row["step"])
     );
