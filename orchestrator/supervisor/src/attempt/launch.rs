@@ -16,6 +16,10 @@ use orchestrator_vocabulary::Surroundings;
 use super::child::Child;
 use super::{Brief, Input, Who};
 
+/// How long OpenMP's idle threads spin before they sleep. Its own default, 300,000, makes a run tens of
+/// times slower when other processes want the cores.
+const SPIN_COUNT: &str = "2000";
+
 pub struct Launcher<'a> {
     brief: &'a Brief<'a>,
     inputs: Sender<Input>,
@@ -99,6 +103,9 @@ impl<'a> Launcher<'a> {
 
     fn worker_command(&self, rank: u32, world_size: u32, port: u16) -> io::Result<Command> {
         let mut command = self.command("orchestrator-worker")?;
+        if std::env::var_os("OMP_WAIT_POLICY").or(std::env::var_os("GOMP_SPINCOUNT")).is_none() {
+            command.env("GOMP_SPINCOUNT", SPIN_COUNT);
+        }
         let numbers = [
             ("RANK", rank),
             ("LOCAL_RANK", rank),
