@@ -105,3 +105,16 @@ fn more_epochs_stretch_a_one_cycle_schedule_or_are_refused() {
     let expected = &EXPECTED["longer_cycle"].as_array().unwrap()[12..];
     assert_close(&json!(by_step(&longer, "lr")[12..]), &json!(expected), 1e-8, "the rates");
 }
+
+#[test]
+fn a_plateau_that_follows_another_metric_forgets_its_best() {
+    let plateau = "
+        training.epochs = 1
+        optimizers.sgd.scheduler = { type = 'reduce_on_plateau', patience = 0, factor = 0.5 }
+        handlers.scripted = { plugin = 'ARITHMETIC', scores = ['900', '800', '700', '750', '600'] }
+    ";
+    let bench = Bench::new(&[PLAIN, plateau]);
+    let sets = ["training.epochs=5", "optimizers.sgd.scheduler.metric=valid.score"];
+    let resumed = bench.resume(&bench.run(1, &[]).completed(), 1, &sets).completed();
+    assert_eq!(by_step(&resumed, "lr"), [&[0.05; 12][..], &[0.025; 3]].concat());
+}

@@ -9,6 +9,8 @@ use crate::options::scheduler::{ReduceOnPlateau, ThresholdMode};
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Plateau {
+    /// The metric and direction that `best` belongs to.
+    followed: Option<(Option<String>, Goal)>,
     /// Always finite.
     best: Option<f64>,
     bad_validations: u64,
@@ -28,6 +30,11 @@ impl Plateau {
         value: f64,
         goal: Goal,
     ) {
+        // A resumed run may follow another metric, of which the saved best says nothing.
+        let followed = Some((options.metric.clone(), goal));
+        if self.followed != followed {
+            *self = Self { followed, reductions: self.reductions, ..Self::default() };
+        }
         let margin = match options.threshold_mode {
             // Signed, as in PyTorch: against a negative best, a slightly worse value improves.
             ThresholdMode::Rel => options.threshold * self.best.unwrap_or(0.0),

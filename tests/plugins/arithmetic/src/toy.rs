@@ -1,7 +1,6 @@
 use std::collections::BTreeMap;
 
 use orchestrator_plugin::prelude::*;
-use orchestrator_plugin::tch::no_grad_guard;
 use serde::Deserialize;
 
 /// A head of this name gives no output. It has a loss of its own on the samples that the field of this
@@ -52,7 +51,7 @@ pub struct Toy {
 /// Starts from values that `reference.py` computes too.
 fn linear(vars: &nn::Path, name: &str, inputs: i64, outputs: i64) -> Linear {
     let layer = Linear::new(vars / name, inputs, outputs);
-    let _no_grad = no_grad_guard();
+    let _no_grad = tch::no_grad_guard();
     for tensor in layer.bias.iter().chain([&layer.weight]) {
         let places = Tensor::arange(tensor.numel() as i64, (Kind::Double, Device::Cpu));
         let phase = name.bytes().map(f64::from).sum::<f64>();
