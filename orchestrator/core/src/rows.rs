@@ -12,6 +12,12 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::array::Column;
+use crate::run_dir::naming;
+
+/// The field that says what the model makes of a sample: a class, labels or numbers.
+pub const PREDICTION: &str = "prediction";
+/// Ends the name of a field that says how much of another, padded one belongs to each sample.
+pub const LENGTH_SUFFIX: &str = "_length";
 
 /// One rank's share of one batch.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -19,6 +25,8 @@ pub struct Block {
     /// Where its first sample stands in the phase's order.
     pub position: u64,
     pub ids: Vec<String>,
+    /// The data names no ids, so they are row numbers.
+    pub ids_are_rows: bool,
     pub fields: BTreeMap<String, Column>,
 }
 
@@ -35,6 +43,14 @@ impl RowLog {
     /// The file is made in `folder`, once there is a row.
     pub fn new(folder: &Path) -> Self {
         Self { folder: Arc::new(folder.to_owned()), file: None, length: 0 }
+    }
+
+    /// The log in the file at `path`, which is made if there is none, and outlasts this process.
+    pub fn open(path: &Path) -> io::Result<Self> {
+        let file = File::options().read(true).write(true).create(true).truncate(false).open(path);
+        let file = file.map_err(naming(path))?;
+        let length = file.metadata()?.len();
+        Ok(Self { file: Some(Arc::new(file)), length, ..Self::new(path.parent().unwrap_or(path)) })
     }
 
     pub fn is_empty(&self) -> bool {
@@ -63,6 +79,11 @@ impl RowLog {
         }
         found.sort_by_key(|(position, _)| *position);
         Ok(found.into_iter().map(|(_, place)| place).collect())
+    }
+
+    /// One at a time, in the phase's order.
+    pub fn blocks(&self) -> io::Result<impl Iterator<Item = io::Result<Block>>> {
+        Ok(self.index()?.into_iter().map(|place| self.read(&place)))
     }
 
     pub fn read(&self, place: &Range<u64>) -> io::Result<Block> {

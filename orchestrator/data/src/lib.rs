@@ -13,6 +13,7 @@ mod missing;
 mod open;
 pub mod order;
 mod read_ahead;
+pub mod sampling;
 mod settings;
 mod source;
 mod split;

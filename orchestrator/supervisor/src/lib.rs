@@ -5,6 +5,7 @@ mod attempt;
 mod commands;
 mod installation;
 mod plugins;
+mod predict;
 mod restart;
 mod resume;
 mod session;
@@ -17,6 +18,7 @@ pub use commands::Which;
 use orchestrator_core::experiment::Refusal;
 use orchestrator_core::message::Plan;
 use orchestrator_core::result::RunResult;
+pub use predict::Prediction;
 pub use update::{Position, Report, Start, Update};
 
 pub struct Supervisor<'a> {

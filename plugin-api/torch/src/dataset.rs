@@ -6,7 +6,7 @@ use tch::Tensor;
 
 use crate::boundary::lend;
 use crate::serde::de::DeserializeOwned;
-use crate::{Context, Phase, Result, Setup, bail};
+use crate::{Context, Phase, Result, Setup, bail, ensure};
 
 /// Samples by index. The engine decides their order and shares them out.
 pub trait Dataset: Sized + Send + 'static {
@@ -124,6 +124,7 @@ impl<D: Dataset> Hooks for DatasetHooks<D> {
             }
         }
         if !ids.is_empty() {
+            ensure!(ids.len() == indices.len(), "only some of the samples {indices:?} have an id");
             call.put(topic::SAMPLES, "id", &Value::texts(&ids));
         }
         Ok(())

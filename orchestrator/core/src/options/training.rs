@@ -26,6 +26,8 @@ pub struct Training {
     pub accumulate: u64,
     pub stages: Vec<Stage>,
     pub shuffle: bool,
+    /// Fills each batch with this many samples of each of several classes, all drawn equally often.
+    pub samples_per_class: Option<u64>,
     pub drop_last: bool,
     pub precision: Precision,
     pub clip: Option<Clip>,
@@ -52,6 +54,7 @@ impl Default for Training {
             accumulate: 1,
             stages: Vec::new(),
             shuffle: true,
+            samples_per_class: None,
             drop_last: false,
             precision: Precision::Fp32,
             clip: None,
@@ -148,11 +151,18 @@ impl Training {
             ("batch_size", Some(self.batch_size)),
             ("eval_batch_size", self.eval_batch_size),
             ("accumulate", Some(self.accumulate)),
+            ("samples_per_class", self.samples_per_class),
             ("log_every", Some(self.log_every)),
         ];
         for (key, count) in counts {
             let fits = count.is_none_or(|count| (1..=Self::MOST).contains(&count));
             Invalid::unless(fits, key, format!("must be from 1 to {}", Self::MOST))?;
+        }
+        if let Some(count) = self.samples_per_class {
+            let holds_classes = self.batch_size.is_multiple_of(count) && self.batch_size > count;
+            let message = format!("must go into `batch_size`, {}, twice or more", self.batch_size);
+            Invalid::unless(holds_classes, "samples_per_class", message + ", with nothing left")?;
+            Invalid::unless(self.shuffle, "samples_per_class", "needs `shuffle = true`")?;
         }
         let is_counted = matches!(self.validate_every, Period::Epochs(_) | Period::Steps(_));
         Invalid::unless(

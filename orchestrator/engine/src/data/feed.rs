@@ -3,11 +3,14 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use orchestrator_core::array::Column;
 use orchestrator_core::board::Activity;
 use orchestrator_core::checkpoint::Origin;
+use orchestrator_core::message::Job;
 use orchestrator_core::options::parts::SplitSource;
 use orchestrator_data::{Augment, Data, Fitted, ReadAhead, Request};
-use orchestrator_vocabulary::{DataDescription, Phase, SampleId, Surroundings};
+use orchestrator_vocabulary::{DataDescription, Phase, SampleId, Surroundings, TARGET};
+use tch::Kind;
 
 use super::dataset::{self, PluginSplit};
 use super::{Batch, Field};
@@ -75,7 +78,7 @@ impl Feed {
             wanted,
             implied_task: losses.find_map(|loss| loss.kind.as_ref()?.implied_task()),
             fitted: fitted.as_ref(),
-            targets_optional: false,
+            targets_optional: matches!(worker.assignment.job, Job::Predict { .. }),
             progress: &|| worker.slot().beat(),
         };
         let Data { splits, description, fitted, held_out, notes } =
@@ -176,12 +179,33 @@ impl Feed {
                         columns
                     }
                 };
-                let fields = columns
-                    .into_iter()
-                    .map(|(name, column)| Ok((name, Field::from_column(column)?)));
-                Ok(Batch::new(ids, fields.collect::<Result<_>>()?))
+                batch_of(ids, columns)
             }
         }
+    }
+
+    /// Outside the flow of batches: nothing is posted, and nothing read ahead is disturbed.
+    pub fn read(&self, split: &str, indices: &[u64], draw: Draw) -> Result<Batch> {
+        match self.splits.get(split) {
+            None => Ok(Batch::default()),
+            Some(Split::Plugin(split)) => split.fetch(indices, draw),
+            Some(Split::Files(split, _)) => {
+                let ids = indices.iter().map(|index| split.id(*index)).collect();
+                batch_of(ids, split.fetch(indices, draw.augment())?)
+            }
+        }
+    }
+
+    /// `None` unless the sample's target is one class. A plugin can tell only by reading the sample.
+    pub fn class_of(&self, split: &str, index: u64, draw: Draw) -> Result<Option<i64>> {
+        self.worker.slot().beat();
+        if let Some(Split::Files(split, _)) = self.splits.get(split) {
+            return Ok(split.class_of(index));
+        }
+        let batch = self.read(split, &[index], draw)?;
+        let target = batch.fields.get(TARGET).and_then(Field::tensor);
+        let class = target.filter(|target| target.dim() == 1 && !target.is_floating_point());
+        Ok(class.map(|class| class.to_kind(Kind::Int64).int64_value(&[0])))
     }
 
     pub fn destroy_plugins(&self) -> Result<()> {
@@ -190,4 +214,9 @@ impl Feed {
             Split::Files(..) => Ok(()),
         })
     }
+}
+
+fn batch_of(ids: Vec<SampleId>, columns: Vec<(String, Column)>) -> Result<Batch> {
+    let fields = columns.into_iter().map(|(name, column)| Ok((name, Field::from_column(column)?)));
+    Ok(Batch::new(ids, fields.collect::<Result<_>>()?))
 }

@@ -3,16 +3,17 @@
 
 mod coupled;
 mod losses;
+mod rows;
 mod scores;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use orchestrator_core::experiment::Experiment;
 use orchestrator_core::options::parts::{Binding, LossOptions};
-use orchestrator_core::rows::Block;
+use orchestrator_core::rows::{Block, PREDICTION};
 use orchestrator_core::tally::Tallies;
 use orchestrator_toolbox::metric::{self, Tally};
-use orchestrator_vocabulary::{LOSS, OUTPUT, Phase, TARGET};
+use orchestrator_vocabulary::{DataDescription, LOSS, OUTPUT, Phase, TARGET};
 use tch::{Kind, Tensor};
 
 use crate::data::{Batch, Field, Fields};
@@ -29,6 +30,9 @@ pub struct Measurer {
     pub losses: BTreeMap<String, LossOptions>,
     /// The fields that plugins want of every sample.
     pub gather: BTreeMap<Phase, BTreeSet<String>>,
+    /// Whether every output is wanted too, the main one as `output`.
+    keeps_outputs: bool,
+    data: DataDescription,
     /// The mean and deviation that turn normalised targets back into the user's units.
     target_scale: Option<(Tensor, Tensor)>,
 }
@@ -70,15 +74,28 @@ impl Rows {
 }
 
 impl Measurer {
-    pub fn new(experiment: &'static Experiment, target_scale: Option<(&[f64], &[f64])>) -> Self {
+    pub fn new(
+        experiment: &'static Experiment,
+        data: DataDescription,
+        target_scale: Option<(&[f64], &[f64])>,
+    ) -> Self {
         let target_scale = target_scale
             .map(|(mean, deviation)| (Tensor::from_slice(mean), Tensor::from_slice(deviation)));
         Self {
             experiment,
             losses: experiment.losses.clone(),
             gather: BTreeMap::new(),
+            keeps_outputs: false,
+            data,
             target_scale,
         }
+    }
+
+    /// Asks for all that `predict` writes.
+    pub fn keep_outputs(&mut self) {
+        let wanted = BTreeSet::from([LOSS, PREDICTION].map(Into::into));
+        self.gather = Phase::ALL.iter().map(|phase| (*phase, wanted.clone())).collect();
+        self.keeps_outputs = true;
     }
 
     /// Every rank calls it for every batch, with or without samples: a loss may need them all.
@@ -98,25 +115,8 @@ impl Measurer {
             self.apply_losses(group, pass, (batch, outputs), wants_loss, &mut measured)?;
         self.apply_metrics(pass.phase, batch, &outputs.fields, rows, &mut measured.tallies)?;
 
-        let Some(wanted) = wanted else { return Ok(measured) };
-        rows.block.ids = batch.id_texts().to_vec();
-        for name in wanted {
-            let is_scaled = |field: &&Field| {
-                name == TARGET
-                    || main_output(&outputs.fields).is_some_and(|main| std::ptr::eq(main, *field))
-            };
-            let column = match outputs.fields.get(name).or(batch.fields.get(name)) {
-                _ if name == LOSS => sample_losses
-                    .as_ref()
-                    .map(|losses| Field::Tensor(losses.shallow_clone()).to_column()),
-                Some(field @ Field::Tensor(tensor)) if is_scaled(&field) => {
-                    Some(Field::Tensor(self.in_users_units(tensor)).to_column())
-                }
-                field => field.map(Field::to_column),
-            };
-            if let Some(column) = column.transpose()? {
-                rows.block.fields.entry(name.clone()).or_insert(column);
-            }
+        if let Some(wanted) = wanted {
+            self.fill_block(wanted, (batch, &outputs.fields), sample_losses, &mut rows.block)?;
         }
         Ok(measured)
     }
@@ -189,6 +189,9 @@ fn bound<'a>(
     outputs: &'a Fields,
     batch: &'a Batch,
 ) -> Option<(&'a Tensor, &'a Tensor)> {
-    let target = outputs.get(&binding.target).or(batch.fields.get(&binding.target))?;
-    Some((bound_output(binding, outputs)?, target.tensor()?))
+    let output = bound_output(binding, outputs)?;
+    let tensor = |fields: &'a Fields| fields.get(&binding.target)?.tensor();
+    // An output may be named after the field that it predicts.
+    let given = tensor(outputs).filter(|given| !std::ptr::eq(*given, output));
+    Some((output, given.or_else(|| tensor(&batch.fields))?))
 }

@@ -12,11 +12,12 @@ use orchestrator_core::seed;
 use orchestrator_vocabulary::{EventKind, Goal, Phase, Surroundings};
 use tch::Tensor;
 
+use super::order::{SAMPLING_FILE, Sampler};
 use super::{Course, Engine};
 use crate::data::Feed;
 use crate::measure::Measurer;
 use crate::optimize::Optimizers;
-use crate::plugins::Subscribers;
+use crate::plugins::{Recorder, Subscribers};
 use crate::process::Worker;
 use crate::reduce::Group;
 use crate::state::{Committed, Held, Snapshotter, Weights};
@@ -27,14 +28,17 @@ impl Engine {
         let experiment = &worker.experiment;
         let phases = Phase::ALL.iter().filter(|phase| experiment.has_split(**phase));
         let (splits, checkpoint): (Vec<_>, _) = match &worker.assignment.job {
-            Job::Evaluate { split, checkpoint } => (vec![split.clone()], checkpoint.as_deref()),
+            Job::Evaluate { split, checkpoint } | Job::Predict { split, checkpoint, .. } => {
+                (vec![split.clone()], checkpoint.as_deref())
+            }
             Job::Train { resume, .. } => (
                 phases.map(Phase::to_string).collect(),
                 resume.as_ref().map(|resume| &*resume.checkpoint),
             ),
             _ => (experiment.data.keys().cloned().collect(), None),
         };
-        let is_evaluation = matches!(worker.assignment.job, Job::Evaluate { .. });
+        let is_prediction = matches!(worker.assignment.job, Job::Predict { .. });
+        let is_evaluation = is_prediction || matches!(worker.assignment.job, Job::Evaluate { .. });
         let manifest = checkpoint.map(Manifest::read).transpose().map_err(Stop::error)?;
         let group = Group::join(worker)?;
         worker.slot().set(Cell::Activity, Activity::Working as u64);
@@ -73,12 +77,16 @@ impl Engine {
         let subscribers = worker.subscribers.get_or_init(|| subscribers);
         let mut measurer = Measurer::new(
             experiment,
+            feed.description.clone(),
             feed.fitted.as_ref().and_then(|fitted| fitted.target_scale()),
         );
         for (phase, fields) in
             subscribers.all().flat_map(|subscriber| &subscriber.declaration.gather)
         {
             measurer.gather.entry(*phase).or_default().extend(fields.iter().cloned());
+        }
+        if is_prediction {
+            measurer.keep_outputs();
         }
         let plan = Plan {
             goal: Goal::Min,
@@ -101,12 +109,13 @@ impl Engine {
             weights,
             measurer,
             optimizers: Optimizers::default(),
+            recorder: Recorder::new(worker),
             snapshotter: Snapshotter::new(worker),
             goals: BTreeMap::new(),
             watched: Vec::new(),
             progress: Progress::default(),
             rows: RowLog::new(worker.run_dir.path()),
-            order: None,
+            sampler: Sampler::default(),
             is_sealed: is_evaluation,
             started: Instant::now(),
             last_save: Instant::now(),
@@ -116,6 +125,9 @@ impl Engine {
             |load: &mut dyn FnMut() -> Result<()>| worker.slot().during(Activity::Loading, load);
         loading(&mut || engine.start_weights(checkpoint.is_none()))?;
         if !is_evaluation {
+            engine.start_sampler(
+                manifest.as_ref().is_some_and(|saved| saved.has_file(SAMPLING_FILE)),
+            )?;
             engine.optimizers =
                 Optimizers::new(worker, &engine.weights, course.length, &engine.plan.surroundings)?;
         }
@@ -166,6 +178,9 @@ impl Engine {
         ]);
         if !averaged.is_empty() {
             files.insert(EMA_FILE, with_buffers(averaged, false));
+        }
+        if let Some(weights) = &self.sampler.weights {
+            files.insert(SAMPLING_FILE, vec![Held::new(weights, false)]);
         }
         let origin = Origin {
             experiment: self.worker.assignment.experiment.clone(),

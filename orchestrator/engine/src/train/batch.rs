@@ -37,16 +37,13 @@ impl Batches<'_> {
 impl Engine {
     /// This rank's share of the batch that starts at `start`, and where that share starts.
     pub(super) fn fetch(&mut self, batches: Batches, start: u64) -> Result<(Batch, Rows)> {
-        let (worker, order) =
-            (self.worker, self.order.as_ref().filter(|_| batches.phase == Phase::Train));
+        let (worker, sampler) = (self.worker, &self.sampler);
         worker.vault.park_if_frozen();
         worker.slot().set(Cell::SamplesDone, start);
         worker.slot().set(Cell::SamplesInPhase, batches.samples);
         let own = |start| share(batches.at(start), worker.rank, worker.world_size);
         let indices = |start| {
-            own(start)
-                .map(|position| order.map_or(position, |(_, order)| order.get(position)))
-                .collect::<Vec<_>>()
+            own(start).map(|position| sampler.index(batches.phase, position)).collect::<Vec<_>>()
         };
         let draw = Draw {
             phase: batches.phase,
@@ -99,7 +96,8 @@ impl Engine {
 
     /// A rank with no samples doesn't call the model.
     pub(super) fn model_step(&self, moment: &Moment, batch: &Batch) -> Result<Outputs> {
-        let mut view = StepView { batch, experiment: self.experiment, outputs: Outputs::default() };
+        let (experiment, media) = (self.experiment, self.recorder.at(moment));
+        let mut view = StepView { batch, experiment, media, outputs: Outputs::default() };
         let half = match self.experiment.training.precision {
             Precision::Fp32 => None,
             Precision::Bf16 => Some(Kind::BFloat16),

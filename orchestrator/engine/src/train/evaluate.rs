@@ -1,6 +1,7 @@
 //! Validation and test: no updates, one reduction at the end, and redone after a death.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 use std::sync::Arc;
 
 use orchestrator_core::board::Activity;
@@ -8,7 +9,7 @@ use orchestrator_core::checkpoint::Checkpoint;
 use orchestrator_core::message::Summary;
 use orchestrator_core::number::Metrics;
 use orchestrator_core::options::training::TestWith;
-use orchestrator_core::rows::{Block, RowLog};
+use orchestrator_core::rows::RowLog;
 use orchestrator_core::tally::{Tallies, add_means};
 use orchestrator_loader::Moment;
 use orchestrator_torch_ext::foreach;
@@ -16,15 +17,11 @@ use orchestrator_vocabulary::{EventKind, Phase};
 
 use super::Engine;
 use super::batch::Batches;
-use super::events::readings;
 use super::phases::ending;
 use super::plan::cut_short;
-use crate::plugins::{Gathered, Replies, Scene};
+use crate::plugins::{Replies, Scene};
 use crate::state::tensors;
 use crate::stop::{Result, Stop};
-
-/// Rows travel in rounds of about this many bytes a rank, so memory doesn't grow with the split.
-const ROUND_BYTES: u64 = 4 << 20;
 
 /// Any split but `valid` is evaluated as a test.
 pub(super) fn phase_of(split: &str) -> Phase {
@@ -86,6 +83,16 @@ impl Engine {
         Ok(self.summary(BTreeMap::from([(split.to_owned(), metrics)])))
     }
 
+    /// Rank 0 leaves every sample's row in `file`.
+    pub(super) fn predict(&mut self, split: &str, file: &Path) -> Result<Summary> {
+        let rows = match self.worker.rank {
+            0 => RowLog::open(file)?,
+            _ => RowLog::new(self.worker.run_dir.path()),
+        };
+        self.pass_over(split, rows)?;
+        Ok(self.summary(BTreeMap::new()))
+    }
+
     fn summary(&self, metrics: BTreeMap<String, Metrics>) -> Summary {
         Summary {
             epochs: self.progress.position.epoch,
@@ -130,6 +137,12 @@ impl Engine {
     }
 
     fn evaluate(&mut self, split: &str) -> Result<Metrics> {
+        let (metrics, rows) = self.pass_over(split, RowLog::new(self.worker.run_dir.path()))?;
+        Ok(self.derive_from(split, phase_of(split), metrics, &rows)?.0)
+    }
+
+    /// Gives the metrics that are sums and, on rank 0, the rows of all ranks added to `own_rows`.
+    fn pass_over(&mut self, split: &str, mut own_rows: RowLog) -> Result<(Metrics, RowLog)> {
         let (phase, training) = (phase_of(split), &self.experiment.training);
         let size = training.eval_batch_size.unwrap_or(training.batch_size);
         let batches = Batches {
@@ -141,7 +154,6 @@ impl Engine {
         let start = self.moment(EventKind::PhaseStart, Some(phase));
         self.post(Some(phase), start.step);
         let (mut tallies, mut replies) = (Tallies::default(), Replies::default());
-        let mut own_rows = RowLog::new(self.worker.run_dir.path());
         let _no_grad = tch::no_grad_guard();
         self.deliver_locally(&start, Scene::default(), Metrics::new, &mut replies)?;
         self.notify(&start, &Metrics::new());
@@ -169,54 +181,6 @@ impl Engine {
         tallies.iter().try_for_each(|tallies| total.add(tallies))?;
         add_means(&mut total.scalars, &self.apply(Replies::merge(replies))?);
         let rows = if self.measurer.needs_rows(phase) { self.gather(own_rows)? } else { own_rows };
-        self.derive(phase, self.measurer.scores(&total), &rows)
-    }
-
-    /// Brings every rank's rows to rank 0.
-    fn gather(&self, own: RowLog) -> Result<RowLog> {
-        let is_sink = self.worker.rank == 0;
-        let mut places = if is_sink { Vec::new() } else { own.index()? }.into_iter();
-        let mut all = own.clone();
-        loop {
-            let (mut blocks, mut bytes) = (Vec::<Block>::new(), 0);
-            while let Some(place) = (bytes < ROUND_BYTES).then(|| places.next()).flatten() {
-                bytes += place.end - place.start;
-                blocks.push(own.read(&place)?);
-            }
-            let round: Vec<Block> = self.group.exchange(blocks)?.into_iter().flatten().collect();
-            if round.is_empty() {
-                return Ok(all);
-            }
-            round.iter().filter(|_| is_sink).try_for_each(|block| all.append(block))?;
-        }
-    }
-
-    /// Adds the metrics that rank 0 derives from the phase's rows: the built-in ones, and plugins'.
-    pub(super) fn derive(
-        &mut self,
-        phase: Phase,
-        mut metrics: Metrics,
-        rows: &RowLog,
-    ) -> Result<Metrics> {
-        if !self.measurer.needs_rows(phase) {
-            return Ok(metrics);
-        }
-        let mut replies = Replies::default();
-        if self.worker.rank == 0 {
-            let gathered = Gathered { rows, index: rows.index()? };
-            metrics.extend(self.measurer.row_scores(&gathered)?);
-            let scene = Scene { gathered: Some(&gathered), ..Scene::default() };
-            self.deliver_locally(
-                &self.moment(EventKind::OutputsGathered, Some(phase)),
-                scene,
-                || metrics.clone(),
-                &mut replies,
-            )?;
-        }
-        let own = (self.worker.rank == 0).then(|| serde_json::to_string(&metrics)).transpose()?;
-        let (metrics, replies) = self.group.exchange((own, replies))?.swap_remove(0);
-        let mut metrics: Metrics = serde_json::from_str(&metrics.unwrap_or_default())?;
-        metrics.extend(readings(&self.apply(replies)?));
-        Ok(metrics)
+        Ok((self.measurer.scores(&total), rows))
     }
 }

@@ -5,6 +5,8 @@ mod assemble;
 mod batch;
 mod evaluate;
 mod events;
+mod gather;
+mod order;
 mod phases;
 mod plan;
 mod restore;
@@ -20,14 +22,14 @@ use orchestrator_core::experiment::Experiment;
 use orchestrator_core::message::{Job, Plan, Summary};
 use orchestrator_core::progress::{Progress, Task};
 use orchestrator_core::rows::RowLog;
-use orchestrator_data::order::Order;
 use orchestrator_vocabulary::{EventKind, Goal, Subscription};
+use order::Sampler;
 use plan::Course;
 
 use crate::data::Feed;
 use crate::measure::Measurer;
 use crate::optimize::Optimizers;
-use crate::plugins::Subscribers;
+use crate::plugins::{Recorder, Subscribers};
 use crate::process::Worker;
 use crate::reduce::Group;
 use crate::state::{Snapshotter, Weights};
@@ -44,6 +46,7 @@ pub struct Engine {
     weights: Weights,
     optimizers: Optimizers,
     measurer: Measurer,
+    recorder: Recorder,
     snapshotter: Snapshotter,
     /// Each metric's direction, by `phase.name`.
     goals: BTreeMap<String, Goal>,
@@ -54,8 +57,7 @@ pub struct Engine {
     progress: Progress,
     /// This epoch's training rows, likewise.
     rows: RowLog,
-    /// The order of the epoch with that number.
-    order: Option<(u64, Order)>,
+    sampler: Sampler,
     /// Nothing is committed any more: the test is redone rather than saved.
     is_sealed: bool,
     started: Instant,
@@ -75,6 +77,10 @@ impl Engine {
             Job::Evaluate { split, .. } => {
                 self.announce_now(EventKind::RunStart)?;
                 self.evaluate_alone(split)?
+            }
+            Job::Predict { split, rows, .. } => {
+                self.announce_now(EventKind::RunStart)?;
+                self.predict(split, rows)?
             }
             _ => return Ok(Summary::default()),
         };

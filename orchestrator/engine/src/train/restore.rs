@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use orchestrator_core::checkpoint::{EMA_FILE, MODEL_FILE, Manifest, OPTIMIZER_FILE, ROWS_FILE};
 use orchestrator_core::message::{Job, Resume};
@@ -10,6 +10,7 @@ use orchestrator_core::result::StopReason;
 use orchestrator_core::seed;
 
 use super::Engine;
+use super::order::SAMPLING_FILE;
 use crate::state::{Fit, load_tensors};
 use crate::stop::{Result, Stop};
 
@@ -30,7 +31,7 @@ impl Engine {
         if is_fresh {
             if let Some(start) = &self.experiment.model.weights {
                 let fit = Fit { skip: &start.skip, allow_missing: start.allow_missing };
-                load_tensors(&start.path, self.weights.all(), fit)
+                load_tensors(&weights_file(&start.path), self.weights.all(), fit)
                     .map_err(|message| Stop::invalid("model.weights", message))?;
             }
             // A constructor may have drawn from a generator that we don't seed.
@@ -46,21 +47,20 @@ impl Engine {
         Ok(())
     }
 
-    /// The weights that evaluation uses: the averaged ones, if the checkpoint has them.
     pub(super) fn load_for_evaluation(&self, folder: &Path) -> Result<(), String> {
-        let averaged = Some(folder.join(EMA_FILE)).filter(|path| path.exists());
-        load_tensors(
-            &averaged.unwrap_or(folder.join(MODEL_FILE)),
-            self.weights.all(),
-            Fit::default(),
-        )
+        load_tensors(&weights_file(folder), self.weights.all(), Fit::default())
     }
 
     pub(super) fn restore(&mut self, folder: &Path, manifest: &Manifest) -> Result<()> {
+        let changes = match &self.worker.assignment.job {
+            Job::Train { resume: Some(resume), .. } => resume.changes.as_slice(),
+            _ => &[],
+        };
+        // Blames the key that was changed, if only one in that table was.
         let misfit = |table: &'static str| {
-            move |message| {
-                Stop::invalid(table, format!("it no longer matches the checkpoint: {message}"))
-            }
+            let mut keys = changes.iter().map(|change| change.key.as_str()).filter(|key| key.starts_with(table));
+            let key = keys.next().filter(|_| keys.next().is_none()).unwrap_or(table);
+            move |message| Stop::invalid(key, format!("it no longer matches the checkpoint: {message}"))
         };
         let fresh_states = std::mem::take(&mut self.progress.plugins);
         if let Job::Train { resume: Some(resume), .. } = &self.worker.assignment.job {
@@ -76,6 +76,9 @@ impl Engine {
                     weights.averaged.iter().chain(&weights.buffers),
                     Fit::default(),
                 )?;
+            }
+            if manifest.has_file(SAMPLING_FILE) {
+                load_tensors(&folder.join(SAMPLING_FILE), &self.sampler.weights, Fit::default())?;
             }
             if manifest.has_file(ROWS_FILE) {
                 io::copy(&mut File::open(folder.join(ROWS_FILE))?, &mut self.rows)?;
@@ -146,4 +149,10 @@ impl Engine {
             self.progress.best = None;
         }
     }
+}
+
+/// A checkpoint's folder stands for the weights that it is evaluated with: averaged, if it has them.
+fn weights_file(path: &Path) -> PathBuf {
+    let mut within = [EMA_FILE, MODEL_FILE].map(|name| path.join(name)).into_iter();
+    within.find(|file| file.exists()).unwrap_or_else(|| path.to_owned())
 }

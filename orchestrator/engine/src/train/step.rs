@@ -12,7 +12,6 @@ use orchestrator_core::progress::Task;
 use orchestrator_core::result::StopReason;
 use orchestrator_core::rows::Block;
 use orchestrator_core::tally::{Mean, Tallies, add_mean, add_means};
-use orchestrator_data::order::epoch_order;
 use orchestrator_loader::Moment;
 use orchestrator_vocabulary::{EventKind, Phase, SampleId};
 use serde::{Deserialize, Serialize};
@@ -65,15 +64,7 @@ pub(super) struct Step {
 impl Engine {
     pub(super) fn step(&mut self) -> Result<()> {
         let (training, position) = (&self.experiment.training, self.progress.position);
-        if self.order.as_ref().is_none_or(|(epoch, _)| *epoch != position.epoch) {
-            let order = epoch_order(
-                self.feed.len("train"),
-                self.experiment.seed,
-                position.epoch,
-                training.shuffle,
-            );
-            self.order = Some((position.epoch, order));
-        }
+        self.order_epoch()?;
         let number = position.step + 1;
         self.post(Some(Phase::Train), number);
         let is_announced = self.is_wanted(&Moment {
