@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use orchestrator_vocabulary::media::MediaRecord;
 use orchestrator_vocabulary::{
     EventKind, Failure, FailureKind, Goal, Invalid, Phase, SampleId, Subscription, Surroundings,
 };
@@ -210,15 +211,21 @@ pub struct Notice {
     pub learning_rates: BTreeMap<String, f64>,
     pub checkpoint: Option<PathBuf>,
     pub failure: Option<Failure>,
+    pub media: Option<MediaRecord>,
 }
 
 /// How many notices may wait for a background handler before some are dropped.
-pub const BACKLOG: usize = 4096;
+const BACKLOG: usize = 4096;
+/// Large media are dropped sooner, so that those that wait take about this much at most.
+const BACKLOG_BYTES: usize = 256 << 20;
 
 impl Notice {
-    /// Steps come faster than a slow handler can take them; the events of a run's life never do.
-    pub fn is_droppable(&self) -> bool {
-        self.event == EventKind::StepEnd
+    /// Whether to drop it when `waiting` others are ahead. Steps and media come faster than a slow
+    /// handler can take them; the events of a run's life never do.
+    pub fn is_too_much(&self, waiting: usize) -> bool {
+        let bytes = self.media.as_ref().map_or(0, |record| record.media.bytes());
+        matches!(self.event, EventKind::StepEnd | EventKind::MediaRecorded)
+            && (waiting >= BACKLOG || waiting * bytes >= BACKLOG_BYTES)
     }
 
     pub fn bare(event: EventKind, epoch: u64, step: u64) -> Self {
@@ -232,6 +239,7 @@ impl Notice {
             learning_rates: BTreeMap::new(),
             checkpoint: None,
             failure: None,
+            media: None,
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 
-use orchestrator_core::message::{BACKLOG, Notice};
+use orchestrator_core::message::Notice;
 use orchestrator_vocabulary::EventKind;
 
 #[derive(Default)]
@@ -22,7 +22,7 @@ struct Inner {
 impl Backlog {
     pub fn push(&self, notice: Arc<Notice>) {
         let mut inner = self.lock();
-        match inner.notices.len() >= BACKLOG && notice.is_droppable() {
+        match notice.is_too_much(inner.notices.len()) {
             true => inner.dropped += 1,
             false => inner.notices.push_back(notice),
         }

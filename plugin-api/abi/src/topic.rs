@@ -28,7 +28,7 @@ pub const METRIC: u32 = 11;
 pub const LEARNING_RATE: u32 = 12;
 /// Put: `stop`, `stop_early`, `save`, or `freeze` with a stage as `text`.
 pub const REQUEST: u32 = 13;
-/// Get, as `text`: `checkpoint` (a path) or `failure` (JSON).
+/// Get, as `text`: `checkpoint` (a path), or as JSON `failure`, `media` or `matrices`.
 pub const DETAIL: u32 = 14;
 /// Get: a field of the `index`th block of a phase's samples, as an array or `texts`.
 pub const GATHERED: u32 = 15;
@@ -36,3 +36,11 @@ pub const GATHERED: u32 = 15;
 pub const GOAL: u32 = 16;
 /// Put, at `outputs_gathered` in training: an array of f32 with a weight for each gathered sample.
 pub const SAMPLING: u32 = 17;
+/// Get: present if a histogram, image or text of this name would be kept just now.
+pub const PLOTTED: u32 = 18;
+/// Put: the values to count, as `tensor` or an array.
+pub const HISTOGRAM: u32 = 19;
+/// Put: an array of u8 as height, width, channels; or a `tensor` as (images,) (channels,) height, width.
+pub const IMAGE: u32 = 20;
+/// Put: `text` to show.
+pub const TEXT: u32 = 21;

@@ -7,6 +7,7 @@ mod event;
 mod gathered;
 mod handler;
 mod parameters;
+mod plots;
 mod setup;
 mod state;
 
@@ -15,6 +16,8 @@ pub use boundary::host::progress;
 pub use event::Event;
 pub use gathered::{Block, Numbers};
 pub use handler::Handler;
+pub use orchestrator_vocabulary::media::{Histogram, Image, Media, MediaRecord};
+pub use orchestrator_vocabulary::plot::{PlotKind, PlotOptions, Plots};
 pub use orchestrator_vocabulary::{
     DType, DataDescription, EventKind, Failure, FailureKind, FieldDescription, Goal, INPUT,
     Invalid, OUTPUT, Phase, SampleId, Subscription, TARGET, Task,
@@ -22,4 +25,4 @@ pub use orchestrator_vocabulary::{
 pub use parameters::NoParameters;
 pub use setup::Setup;
 pub use state::State;
-pub use {serde, tracing};
+pub use {serde, serde_json, tracing};

@@ -91,6 +91,16 @@ impl Setup {
         self.surroundings.steps_per_epoch
     }
 
+    /// The experiment with overrides and defaults filled in, as in `experiment()["training"]["epochs"]`.
+    pub fn experiment(&self) -> &serde_json::Value {
+        &self.surroundings.experiment
+    }
+
+    /// The same as TOML: the text of the run folder's `experiment.toml`.
+    pub fn experiment_toml(&self) -> &str {
+        &self.surroundings.experiment_toml
+    }
+
     /// A key of `[variables]`, if the experiment sets it.
     pub fn variable<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>> {
         let value = self.variables.get(name).map(T::deserialize).transpose();

@@ -3,7 +3,7 @@
 use orchestrator_abi::topic;
 use tch::Tensor;
 
-use crate::boundary::{tensor, tensor_from, tensors};
+use crate::boundary::{lend, tensor, tensor_from, tensors};
 use crate::{Block, Context, Event, Result};
 
 /// The tensors are the engine's own. A handler may change gradients in place, alike on all ranks,
@@ -25,6 +25,12 @@ pub trait EventTensors {
 
     /// At `OutputsGathered`: a field of every sample, in data order, if all have one shape.
     fn gathered_tensor(&self, field: &str) -> Result<Tensor>;
+
+    /// As [`Step::record_histogram`](crate::Step::record_histogram).
+    fn record_tensor_histogram(&mut self, name: &str, values: &Tensor);
+
+    /// As [`Step::record_image`](crate::Step::record_image).
+    fn record_tensor_image(&mut self, name: &str, image: &Tensor);
 }
 
 impl EventTensors for Event<'_> {
@@ -53,6 +59,14 @@ impl EventTensors for Event<'_> {
         let blocks = blocks.with_context(|| format!("no tensor `{field}` was gathered"))?;
         Tensor::f_cat(&blocks, 0)
             .with_context(|| format!("`{field}` differs in shape between batches"))
+    }
+
+    fn record_tensor_histogram(&mut self, name: &str, values: &Tensor) {
+        self.call().put(topic::HISTOGRAM, name, &lend(values));
+    }
+
+    fn record_tensor_image(&mut self, name: &str, image: &Tensor) {
+        self.call().put(topic::IMAGE, name, &lend(image));
     }
 }
 

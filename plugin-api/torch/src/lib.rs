@@ -19,13 +19,16 @@ pub use orchestrator_plugin_base::{
     SampleId, Setup, State, Subscription, TARGET, Task, anyhow, bail, ensure, progress, serde,
     tracing,
 };
+pub use orchestrator_plugin_base::{
+    Histogram, Image, Media, MediaRecord, PlotKind, PlotOptions, Plots, serde_json,
+};
 pub use step::Step;
 pub use {orchestrator_toolbox as toolbox, tch};
 
 /// `use orchestrator_plugin::prelude::*;` is all that most plugins import.
 pub mod prelude {
     pub use tch::nn::{self, Module, ModuleT};
-    pub use tch::{Device, Kind, Tensor};
+    pub use tch::{self, Device, Kind, Tensor};
 
     pub use crate::toolbox::layers::*;
     pub use crate::toolbox::loss::Terms;

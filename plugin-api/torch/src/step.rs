@@ -7,7 +7,7 @@ use tch::Tensor;
 use crate::boundary::{self, lend};
 use crate::{Context, Phase, Result};
 
-/// A model's view of one batch: its fields come in; outputs, losses and scalars go out.
+/// A model's view of one batch: its fields come in; outputs, losses and records go out.
 pub struct Step<'a> {
     pub(crate) call: &'a Call<'a>,
 }
@@ -96,5 +96,26 @@ impl Step<'_> {
     pub fn record(&mut self, name: &str, values: &Tensor) {
         let sum = values.detach().sum(tch::Kind::Double).double_value(&[]);
         self.record_sum(name, sum, values.numel() as f64);
+    }
+
+    /// Whether a histogram, image or text of this name would be kept: on rank 0, once per step and
+    /// phase, and in training only as often as `[plots]` says. Ask before working to make one.
+    pub fn is_plotted(&self, name: &str) -> bool {
+        self.call.is_plotted(name)
+    }
+
+    /// `values` may have any shape; those that aren't finite are left out.
+    pub fn record_histogram(&mut self, name: &str, values: &Tensor) {
+        self.call.put(topic::HISTOGRAM, name, &lend(values));
+    }
+
+    /// `[height, width]`, `[channels, height, width]` with 1, 3 or 4 channels, or a batch of those,
+    /// which is laid out as a grid. Values go from 0 to 1, or to 255 in a tensor of `u8`.
+    pub fn record_image(&mut self, name: &str, image: &Tensor) {
+        self.call.put(topic::IMAGE, name, &lend(image));
+    }
+
+    pub fn record_text(&mut self, name: &str, text: &str) {
+        self.call.put(topic::TEXT, name, &Value::text(text));
     }
 }

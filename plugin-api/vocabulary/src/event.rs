@@ -78,6 +78,8 @@ numbered! {
         CheckpointSaved = 12 "checkpoint_saved",
         Exception = 13 "exception",
         RunEnd = 14 "run_end",
+        /// For background handlers only: a plugin recorded a histogram, an image or a text.
+        MediaRecorded = 15 "media_recorded",
     }
 }
 

@@ -29,4 +29,10 @@ pub struct Surroundings {
     /// The steps that the run will take unless it is stopped early.
     pub total_steps: u64,
     pub steps_per_epoch: u64,
+    /// The experiment as resolved: the tables of the run folder's `experiment.toml`.
+    #[serde(skip_serializing_if = "serde_json::Value::is_null")]
+    pub experiment: serde_json::Value,
+    /// The same, as that file's text.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub experiment_toml: String,
 }

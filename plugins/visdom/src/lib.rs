@@ -1,1 +1,104 @@
-//! To come.
+//! `type = "visdom"`: windows on a Visdom server, and a log that can replay them.
+//!
+//! Events only change the [`Board`]. One thread keeps the log up with it and another the server, so
+//! a server that is slow or gone holds up nothing, and catching up is sending the board whole.
+
+mod board;
+mod follower;
+mod log;
+mod server;
+mod windows;
+
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use board::Board;
+use follower::{Follower, lock};
+use log::Log;
+use orchestrator_plugin_base::{Event, EventKind, Handler, Invalid, Result, Setup, export};
+use server::Server;
+use windows::Painter;
+
+#[derive(serde::Deserialize)]
+#[serde(default)]
+struct Parameters {
+    server: String,
+    env: Option<String>,
+    /// Seconds for each request, and for the last batch as a whole.
+    timeout: f64,
+}
+
+impl Default for Parameters {
+    fn default() -> Self {
+        Self { server: "http://localhost:8097".into(), env: None, timeout: 5.0 }
+    }
+}
+
+struct Visdom {
+    painter: Painter,
+    board: Arc<Mutex<Board>>,
+    log: PathBuf,
+    server: Server,
+    timeout: Duration,
+    /// None before the run starts: `check` must touch neither the log nor the server.
+    followers: Vec<Follower>,
+}
+
+impl Handler for Visdom {
+    type Parameters = Parameters;
+    const BACKGROUND: bool = true;
+
+    fn new(Parameters { server, env, timeout }: Parameters, setup: &mut Setup) -> Result<Self> {
+        let is_timeout = timeout > 0.0 && timeout <= 3600.0;
+        Invalid::unless(is_timeout, "timeout", "must be above 0 and at most 3600 seconds")?;
+        let timeout = Duration::from_secs_f64(timeout);
+        let env = env.unwrap_or_else(|| env_of_run(setup));
+        let is_env = !env.is_empty() && env.chars().all(suits_env);
+        Invalid::unless(is_env, "env", "must be made of letters, digits, `-`, `_` and `.`")?;
+        let log = setup.run_dir().join(format!("{}.log", setup.name()));
+        Ok(Self {
+            painter: Painter::new(setup),
+            board: Arc::new(Mutex::new(Board::new(env))),
+            server: Server::new(&server, timeout, &log)?,
+            log,
+            timeout,
+            followers: Vec::new(),
+        })
+    }
+
+    fn on_event(&mut self, event: &mut Event) -> Result<()> {
+        let mut board = lock(&self.board);
+        if event.kind() == EventKind::RunStart {
+            board.restore(log::read(&self.log), event.step());
+            self.followers = vec![
+                Follower::start(Log::new(&self.log), &self.board),
+                Follower::start(self.server.clone(), &self.board),
+            ];
+        }
+        self.painter.paint(event, &mut board);
+        drop(board);
+        if event.kind() == EventKind::RunEnd {
+            let deadline = Instant::now() + self.timeout;
+            self.followers.iter().for_each(Follower::end);
+            self.followers.drain(..).for_each(|follower| follower.wait_until(deadline));
+        }
+        Ok(())
+    }
+}
+
+/// The server names a file after it.
+fn suits_env(character: char) -> bool {
+    character.is_alphanumeric() || "-_.".contains(character)
+}
+
+/// Visdom groups environments by what comes before the first `_`.
+fn env_of_run(setup: &Setup) -> String {
+    let folders = setup.run_dir().iter().rev().take(2).filter_map(|folder| folder.to_str());
+    let mut parts = Vec::from_iter(folders.chain(setup.experiment()["name"].as_str()));
+    parts.reverse();
+    parts.dedup();
+    parts.join("_").replace(|character| !suits_env(character), "-")
+}
+
+export!(handler "visdom" => Visdom);

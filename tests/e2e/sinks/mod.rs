@@ -1,1 +1,7 @@
-//! To come.
+//! Recording values, and the places that show them.
+
+mod recording;
+mod support;
+mod system;
+mod tensorboard;
+mod visdom;

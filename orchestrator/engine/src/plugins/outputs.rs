@@ -8,6 +8,7 @@ use orchestrator_plugin::boundary::adopt;
 use orchestrator_toolbox::loss::Terms;
 use tch::Kind;
 
+use super::recorder::MediaView;
 use super::view::record;
 use crate::data::{Batch, Field, Fields};
 
@@ -28,6 +29,7 @@ pub struct ModelLoss {
 pub struct StepView<'a> {
     pub batch: &'a Batch,
     pub experiment: &'a Experiment,
+    pub media: MediaView<'a>,
     pub outputs: Outputs,
 }
 
@@ -65,8 +67,11 @@ impl StepView<'_> {
 }
 
 impl Exchange for StepView<'_> {
-    fn get(&mut self, topic: u32, name: &str, _index: u64) -> Option<Value<'_>> {
-        self.batch.shared(topic, name)
+    fn get(&mut self, topic: u32, name: &str, index: u64) -> Option<Value<'_>> {
+        match topic {
+            topic::PLOTTED => self.media.get(topic, name, index),
+            _ => self.batch.shared(topic, name),
+        }
     }
 
     fn put(&mut self, topic: u32, name: &str, value: Value) -> Result<(), String> {
@@ -79,7 +84,7 @@ impl Exchange for StepView<'_> {
             }
             topic::LOSS => self.take_loss(name, &value),
             topic::METRIC => record(&mut self.outputs.scalars, name, &value, self.experiment),
-            _ => Ok(()),
+            _ => self.media.put(topic, name, value),
         }
     }
 }

@@ -102,9 +102,9 @@ impl Engine {
                 round.iter().filter(|subscriber| subscriber.wants(&moment)).collect();
             self.hold_round(&moment, &audience)?.1?;
         }
-        self.progress.current = pending;
+        let recorded = std::mem::replace(&mut self.progress.current, pending);
         if event == EventKind::RunStart {
-            self.notify(&moment, &Metrics::new());
+            self.notify(&moment, &recorded);
         }
         self.commit(true)
     }
@@ -217,7 +217,9 @@ impl Engine {
             rates: &self.optimizers.rates(&self.progress),
             goals: &self.goals,
             reply,
+            media: self.recorder.at(moment),
             block: None,
+            json: String::new(),
         };
         subscriber.call(&self.worker.vault, |instance| {
             if moment.event == Some(EventKind::RunEnd) {

@@ -5,6 +5,7 @@ mod child;
 mod decide;
 mod dispatch;
 mod launch;
+mod media;
 mod observers;
 mod rescue;
 
@@ -108,6 +109,7 @@ struct Attempt<'a, 'b> {
     plan: Option<Plan>,
     journal: Option<JournalFile>,
     acknowledged: u64,
+    media: media::MediaFile,
     summary: Option<Box<Summary>>,
     trouble: Option<Trouble>,
     refusal: Option<Refusal>,
@@ -142,6 +144,7 @@ pub fn run(
         plan: None,
         journal: None,
         acknowledged: 0,
+        media: media::MediaFile::of(&brief.session.run_dir),
         summary: None,
         trouble: None,
         refusal: None,

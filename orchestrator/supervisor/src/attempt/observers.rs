@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use orchestrator_core::message::{BACKLOG, Notice, ToChild};
+use orchestrator_core::message::{Notice, ToChild};
 use orchestrator_vocabulary::{EventKind, Subscription};
 
 use super::child::Child;
@@ -36,7 +36,7 @@ impl Observer {
         {
             return;
         }
-        match notice.is_droppable() && self.child.unsent() >= BACKLOG {
+        match notice.is_too_much(self.child.unsent()) {
             true => self.dropped += 1,
             false => self.child.send(ToChild::Notice(notice.clone())),
         }
