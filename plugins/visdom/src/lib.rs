@@ -94,7 +94,9 @@ fn suits_env(character: char) -> bool {
 
 /// Visdom groups environments by what comes before the first `_`.
 fn env_of_run(setup: &Setup) -> String {
-    let folders = setup.run_dir().iter().rev().take(2).filter_map(|folder| folder.to_str());
+    // It takes three to tell one sweep's `trials/0001` from another's.
+    let folders = setup.run_dir().iter().rev().take(3).filter_map(|folder| folder.to_str());
+    let folders = folders.filter(|folder| !["/", "runs"].contains(folder));
     let mut parts = Vec::from_iter(folders.chain(setup.experiment()["name"].as_str()));
     parts.reverse();
     parts.dedup();

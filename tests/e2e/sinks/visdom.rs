@@ -176,6 +176,8 @@ fn every_kind_of_window_is_shown_as_plots_say() {
     let experiment = lab.read("run/experiment.toml").replace("<i>", "&lt;i&gt;");
     assert_eq!(env.content("experiment"), format!("<pre>{experiment}</pre>"));
     assert_eq!(*env, Env::of_log(&lab));
+    let name = bars["eid"].as_str().unwrap();
+    assert!(name.starts_with("paint_") && name.ends_with("_run"), "{name}");
 }
 
 #[test]
