@@ -1,0 +1,76 @@
+//! `orchestrator sweep`, and `resume` of a sweep's folder.
+
+mod text;
+
+use std::cell::RefCell;
+use std::path::{Path, PathBuf};
+
+use orchestrator_core::experiment::{Refusal, Source};
+use orchestrator_supervisor::Update as Line;
+use orchestrator_sweep::{SweepResult, SweepStatus, Sweeper, Update};
+use orchestrator_vocabulary::Failure;
+
+use crate::Answer;
+use crate::arguments::Overrides;
+use crate::console::Console;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    experiment: PathBuf,
+    /// Where the sweep's files go [default: a new folder under runs/]
+    #[arg(long, value_name = "DIR")]
+    run_dir: Option<PathBuf>,
+    /// Continue the sweep in --run-dir, or start one if there is none
+    #[arg(long, requires = "run_dir")]
+    resume: bool,
+    #[command(flatten)]
+    overrides: Overrides,
+}
+
+pub fn execute(arguments: &Arguments, quiet: bool) -> Answer {
+    let Arguments { experiment, run_dir, resume, overrides } = arguments;
+    let source = Source::open(experiment).and_then(|source| overrides.apply(source));
+    sweep(source, run_dir.as_deref(), *resume, quiet)
+}
+
+pub fn holds_sweep(folder: &Path) -> bool {
+    Sweeper::holds_sweep(folder)
+}
+
+pub fn resume(folder: &Path, overrides: &Overrides, quiet: bool) -> Answer {
+    let source = Sweeper::source_of_sweep(folder).and_then(|source| overrides.apply(source));
+    sweep(source, Some(folder), true, quiet)
+}
+
+fn sweep(
+    source: Result<Source, Refusal>,
+    folder: Option<&Path>,
+    resume: bool,
+    quiet: bool,
+) -> Answer {
+    let console = RefCell::new(Console::new(quiet, false));
+    let show = |line: Line| console.borrow_mut().show(line);
+    let listener = |update| match update {
+        Update::Note(text) => show(Line::Note(text)),
+        Update::Warning(text) => show(Line::Warning(text)),
+        Update::Trial { trial, planned, best } => show(text::trial(&trial, planned, best)),
+        _ => {}
+    };
+    let mut sweeper = Sweeper::new(&listener);
+    let listening = orchestrator_os::on_stop_signal(sweeper.signaller()).map_err(Refusal::because);
+    let result =
+        match listening.and(source).and_then(|source| sweeper.sweep(&source, folder, resume)) {
+            Ok(result) => {
+                text::ending(&result).into_iter().for_each(show);
+                result
+            }
+            Err(refusal) => {
+                crate::console::refuse(&refusal);
+                SweepResult::unstarted(
+                    SweepStatus::Invalid,
+                    Failure::new(refusal.kind, refusal.message),
+                )
+            }
+        };
+    Answer::new(&result, result.exit_code())
+}

@@ -1,0 +1,96 @@
+//! The sweep's folder. Every file in it is replaced whole or not at all.
+
+use std::fs;
+use std::io;
+use std::os::fd::{AsRawFd, RawFd};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use orchestrator_core::experiment::Refusal;
+use orchestrator_core::run_dir::{Lock, RunDir, naming, replace_file};
+use serde::{Deserialize, Serialize};
+
+use crate::state::{FORMAT, State};
+
+pub const EXPERIMENT: &str = "experiment.toml";
+pub const BEST: &str = "best.toml";
+pub const RESULT: &str = "result.json";
+pub const TABLE: &str = "trials.csv";
+const STATE: &str = "sweep.json";
+
+pub struct Folder {
+    dir: RunDir,
+    lock: Lock,
+}
+
+impl Folder {
+    pub fn holds_sweep(path: &Path) -> bool {
+        path.join(STATE).is_file()
+    }
+
+    /// Refuses a folder whose files a new sweep would overwrite.
+    pub fn check_vacant(path: &Path) -> Result<(), Refusal> {
+        let names = [STATE, EXPERIMENT, RESULT, TABLE, BEST, "trials"];
+        let why = match names.into_iter().find(|name| path.join(name).exists()) {
+            None => return Ok(()),
+            Some(STATE) => "already holds a sweep; add --resume to continue it, or".into(),
+            Some(name) => format!("holds no sweep, and one would overwrite its {name};"),
+        };
+        Err(Refusal::new(format!("{} {why} pick another folder", path.display())))
+    }
+
+    /// The trials of a sweep that was killed are waited for, up to `patience`.
+    pub fn lock(dir: RunDir, patience: Duration, on_wait: impl FnOnce()) -> io::Result<Self> {
+        Ok(Self { lock: dir.lock(patience, on_wait)?, dir })
+    }
+
+    /// Trials inherit it, so that it outlives a killed sweep while they save.
+    pub fn lock_for_trials(&self) -> RawFd {
+        self.lock.workers.as_raw_fd()
+    }
+
+    pub fn path(&self) -> &Path {
+        self.dir.path()
+    }
+
+    pub fn state_file(&self) -> PathBuf {
+        self.path().join(STATE)
+    }
+
+    pub fn load(&self) -> io::Result<State> {
+        #[derive(Deserialize)]
+        struct Versioned {
+            format: u32,
+        }
+        let read = || {
+            let text = fs::read_to_string(self.state_file())?;
+            let damaged = |error| io::Error::other(format!("the file is damaged: {error}"));
+            match serde_json::from_str(&text).map_err(damaged)? {
+                Versioned { format: ..=FORMAT } => serde_json::from_str(&text).map_err(damaged),
+                Versioned { format } => Err(io::Error::other(format!(
+                    "a newer orchestrator wrote it, in format {format}; this one reads up to {FORMAT}"
+                ))),
+            }
+        };
+        read().map_err(naming(&self.state_file()))
+    }
+
+    pub fn save(&self, state: &State) -> io::Result<()> {
+        self.write_json(STATE, state)
+    }
+
+    pub fn write_json(&self, name: &str, json: &impl Serialize) -> io::Result<()> {
+        self.write(name, &(serde_json::to_string_pretty(json)? + "\n"))
+    }
+
+    pub fn write(&self, name: &str, contents: &str) -> io::Result<()> {
+        replace_file(&self.path().join(name), contents)
+    }
+
+    /// A sweep that was killed between its first two files has its experiment only in its state.
+    pub fn stored_experiment(path: &Path) -> Option<String> {
+        let state: State =
+            serde_json::from_str(&fs::read_to_string(path.join(STATE)).ok()?).ok()?;
+        Some(state.experiment)
+    }
+}

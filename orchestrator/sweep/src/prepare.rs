@@ -1,0 +1,154 @@
+//! From an experiment to a locked folder with a state in it, or a refusal that leaves nothing behind.
+
+use std::path::Path;
+use std::time::Duration;
+
+use orchestrator_core::experiment::{Experiment, Refusal, Source};
+use orchestrator_core::options::running::Launch;
+use orchestrator_core::options::sweep::Sampler;
+use orchestrator_core::run_dir::RunDir;
+use orchestrator_vocabulary::Failure;
+
+use crate::definition::Definition;
+use crate::folder::{EXPERIMENT, Folder};
+use crate::shares::{Machine, Share};
+use crate::state::{FORMAT, State};
+use crate::{Objective, Sweeper, Update, changes};
+
+pub struct Prepared<'a> {
+    pub definition: Definition<'a>,
+    pub folder: Folder,
+    pub state: State,
+    pub planned: u32,
+    pub seed: u64,
+    /// One for each trial that runs at once.
+    pub shares: Vec<Share>,
+}
+
+pub enum Unready {
+    Refused(Refusal),
+    Interrupted(Box<Failure>),
+}
+
+impl From<Refusal> for Unready {
+    fn from(refusal: Refusal) -> Self {
+        Self::Refused(refusal)
+    }
+}
+
+impl Sweeper<'_> {
+    pub(crate) fn prepare<'s>(
+        &mut self,
+        source: &'s Source,
+        given: Option<&Path>,
+        resume: bool,
+    ) -> Result<Prepared<'s>, Unready> {
+        let mut definition = Definition::read(source)?;
+        let earlier = match given {
+            Some(path) if resume && Folder::holds_sweep(path) => {
+                Some(self.reopen(path, &mut definition)?)
+            }
+            _ => given.map(Folder::check_vacant).transpose().map(|_| None)?,
+        };
+        let (example, goal) = self.probe(&mut definition)?;
+        let planned = definition.planned()?;
+        let (folder, trials) = match earlier {
+            Some((folder, state)) => (folder, state.trials),
+            None => (claim(given, &example)?, Vec::new()),
+        };
+        let state = State {
+            format: FORMAT,
+            experiment: source.table().to_string(),
+            objective: Objective { metric: example.objective.metric, goal },
+            integers: definition.integers.clone(),
+            trials,
+        };
+        let saved = folder.save(&state).and_then(|()| folder.write(EXPERIMENT, &state.experiment));
+        saved.map_err(Refusal::because)?;
+
+        // Not the trials' own seed, which the space may hold.
+        let written_seed = source.table().get("seed").and_then(toml::Value::as_integer);
+        let seed = definition.search.seed.unwrap_or(written_seed.unwrap_or(0) as u64);
+        let left = (planned as usize).max(state.trials.len())
+            - state.trials.iter().filter(|trial| !trial.is_open()).count();
+        let parallel = (definition.search.parallel as usize).min(left).max(1);
+        let shares = self.shares(parallel, &example.launch);
+        let prepared = Prepared { definition, folder, state, planned, seed, shares };
+        self.announce(&example.name, &prepared, left);
+        Ok(prepared)
+    }
+
+    fn reopen(&self, path: &Path, definition: &mut Definition) -> Result<(Folder, State), Refusal> {
+        let source = definition.source;
+        let launch = source.table().get("launch").and_then(|table| table.clone().try_into().ok());
+        let patience = Launch::patience(&launch.unwrap_or_default()) * 6;
+        let waiting = || {
+            self.tell(Update::Note(
+                "waiting for the trials of a killed sweep to finish saving".into(),
+            ));
+        };
+        let folder = RunDir::at(path).and_then(|dir| Folder::lock(dir, patience, waiting));
+        let folder = folder.map_err(Refusal::because)?;
+        let state = folder.load().map_err(Refusal::because)?;
+        let damaged = || Refusal::new(format!("{} is damaged", folder.state_file().display()));
+        let saved = state.experiment.parse().map_err(|_| damaged())?;
+        let moved =
+            changes::compare(&saved, source.table()).map_err(|invalid| source.explain(&invalid))?;
+        for key in moved {
+            self.tell(Update::Warning(format!(
+                "{key} has changed; it is taken for the same file, moved"
+            )));
+        }
+        state.integers.iter().for_each(|key| definition.make_whole(key.clone()));
+        let mut numbered = state.trials.iter().zip(1..);
+        if !numbered
+            .all(|(trial, number)| trial.number == number && definition.space.holds(&trial.point))
+        {
+            return Err(damaged());
+        }
+        Ok((folder, state))
+    }
+
+    fn shares(&self, parallel: usize, launch: &Launch) -> Vec<Share> {
+        let (shares, shortage) = Machine::find().share_out(parallel, launch);
+        if let Some(shortage) = shortage {
+            let count = shares.len();
+            self.tell(Update::Warning(format!(
+                "{count} at a time, not {parallel}, for lack of {shortage}"
+            )));
+        }
+        shares
+    }
+
+    fn announce(&self, name: &str, prepared: &Prepared, left: usize) {
+        let Prepared { definition, folder, state, planned, shares, .. } = prepared;
+        let points = definition.space.count().unwrap_or(u64::MAX);
+        if definition.search.sampler == Sampler::Grid && points > u64::from(*planned) {
+            self.tell(Update::Warning(format!(
+                "only the first {planned} of the grid's {points} points are tried"
+            )));
+        } else if definition.search.trials.is_some_and(|wanted| wanted > *planned) {
+            self.tell(Update::Note(format!(
+                "the space has only {points} points, and each is tried once"
+            )));
+        }
+        for key in &state.integers {
+            self.tell(Update::Note(format!("{key} takes whole numbers only")));
+        }
+        self.tell(Update::Note(format!(
+            "{name}: {left} of {planned} trials to run, {} at a time, for the best {}\nwriting to {}",
+            shares.len(),
+            state.objective.metric,
+            folder.path().display()
+        )));
+    }
+}
+
+fn claim(given: Option<&Path>, experiment: &Experiment) -> Result<Folder, Refusal> {
+    let dir =
+        given.map_or_else(|| RunDir::fresh(&Path::new("runs").join(&experiment.name)), RunDir::at);
+    let folder =
+        dir.and_then(|dir| Folder::lock(dir, Duration::ZERO, || {})).map_err(Refusal::because)?;
+    // Another command may have used it during the check.
+    Folder::check_vacant(folder.path()).map(|()| folder)
+}

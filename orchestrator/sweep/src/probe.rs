@@ -1,0 +1,136 @@
+//! Tries the space out before the first trial.
+//!
+//! A value may be wrong only beside some other, as `nesterov` is without momentum. Trials that draw
+//! such a pair fail on their own; what is refused here is wrong in any company.
+
+use orchestrator_core::experiment::{Experiment, Refusal};
+use orchestrator_core::result::Status;
+use orchestrator_vocabulary::{Goal, nearest};
+
+use crate::definition::Definition;
+use crate::prepare::Unready;
+use crate::sampler::Dice;
+use crate::{Point, Sweeper, Update};
+
+/// How many points to try a value in, by reading the experiment alone.
+const READINGS: usize = 64;
+/// How many points to try in a worker, which loads the plugins and the data.
+const CHECKS: usize = 5;
+
+impl Sweeper<'_> {
+    /// An experiment of the space that works, and the objective's goal.
+    pub(crate) fn probe(
+        &mut self,
+        definition: &mut Definition,
+    ) -> Result<(Experiment, Goal), Unready> {
+        self.check_variables(definition)?;
+        let (mut failed, mut first_refusal) = (Vec::new(), None);
+        loop {
+            let refusal = match readable_points(definition) {
+                Ok(points) => {
+                    let untried = points.into_iter().find(|point| !failed.contains(point));
+                    let Some(point) = untried.filter(|_| failed.len() < CHECKS) else { break };
+                    match self.check(definition, &point) {
+                        Err(Unready::Refused(refusal)) => {
+                            failed.push(point);
+                            refusal
+                        }
+                        other => return other,
+                    }
+                }
+                Err(refusal) => refusal,
+            };
+            let blamed = definition.undecided().filter(|key| refuses_fractions(&refusal, key));
+            if let Some(key) = blamed.max_by_key(|key| key.len()).cloned() {
+                definition.make_whole(key);
+                (failed, first_refusal) = (Vec::new(), None);
+            } else if failed.is_empty() || is_wrong_everywhere(&refusal) {
+                return Err(refusal.into());
+            } else {
+                first_refusal.get_or_insert(refusal);
+            }
+        }
+        Err(first_refusal.unwrap_or_else(|| Refusal::new("no point of the space works")).into())
+    }
+
+    fn check(
+        &mut self,
+        definition: &Definition,
+        point: &Point,
+    ) -> Result<(Experiment, Goal), Unready> {
+        let source = definition.source_at(point)?;
+        let outcome = self.checker.check(&source)?;
+        match (outcome.plan, outcome.result.failure) {
+            (Some(plan), None) => Ok((source.experiment()?, plan.goal)),
+            (_, Some(failure)) if outcome.result.status == Status::Interrupted => {
+                Err(Unready::Interrupted(Box::new(failure)))
+            }
+            (_, failure) => {
+                Err(Refusal::new(failure.map(|each| each.message).unwrap_or_default()).into())
+            }
+        }
+    }
+
+    /// `[variables]` is free-form, so only the file itself can tell a misspelling.
+    fn check_variables(&self, definition: &Definition) -> Result<(), Refusal> {
+        let keys = definition.space.keys.iter();
+        let searched =
+            keys.filter_map(|key| Some((key, key.strip_prefix("variables.")?.split('.').next()?)));
+        let table = definition.source.table().get("variables").and_then(toml::Value::as_table);
+        let declared: Vec<_> =
+            table.into_iter().flat_map(toml::Table::keys).map(String::as_str).collect();
+        let is_fixed = |name: &&str| searched.clone().all(|(_, other)| other != *name);
+        let fixed: Vec<_> = declared.iter().copied().filter(is_fixed).collect();
+        for (key, name) in searched.filter(|(_, name)| !declared.contains(name)) {
+            if let Some(guess) = nearest(name, &fixed) {
+                let message = format!(
+                    "[variables] has no `{name}`; did you mean `{guess}`? If not, add `{name}` there"
+                );
+                return Err(definition.refuse(&format!("space.{key}"), message));
+            }
+            self.tell(Update::Warning(format!(
+                "[variables] has no `{name}`; if no plugin reads it, searching it changes nothing"
+            )));
+        }
+        Ok(())
+    }
+}
+
+/// A plugin's types are known to the plugin alone, and show only in what it refuses.
+fn refuses_fractions(refusal: &Refusal, key: &str) -> bool {
+    let says = |words: &str| refusal.message.contains(words);
+    says(key) && ["floating point", "whole number", "wrong type"].into_iter().any(says)
+}
+
+/// Saves loading the data again for a fault that no other values would mend.
+fn is_wrong_everywhere(refusal: &Refusal) -> bool {
+    ["unknown key", "objective."].iter().any(|words| refusal.message.contains(words))
+}
+
+/// Some points whose experiments can be read, once every choice and end has been seen in one.
+fn readable_points(definition: &Definition) -> Result<Vec<Point>, Refusal> {
+    let (space, mut dice) = (&definition.space, Dice::new(0, 0));
+    let mut points: Vec<_> = (0..READINGS).map(|_| dice.point(space)).collect();
+    // Fractions first, to learn which keys refuse them.
+    let is_whole =
+        |value: &toml::Value| value.as_float().is_some_and(|number| number.fract() == 0.0);
+    points.sort_by_cached_key(|point| space.params(point).into_values().filter(is_whole).count());
+    let is_readable = |point: &Point| definition.experiment_at(point).is_ok();
+    let readable: Vec<_> =
+        points.iter().filter(|point| is_readable(point)).take(CHECKS).cloned().collect();
+    let Some(first) = readable.first() else {
+        return definition.experiment_at(&points[0]).map(|_| readable.clone());
+    };
+    for (index, axis) in space.axes.iter().enumerate() {
+        for landmark in axis.landmarks() {
+            let moved =
+                |point: &Point| [&point[..index], &[landmark], &point[index + 1..]].concat();
+            if let Err(refusal) = definition.experiment_at(&moved(first))
+                && !points.iter().any(|point| is_readable(&moved(point)))
+            {
+                return Err(refusal);
+            }
+        }
+    }
+    Ok(readable)
+}

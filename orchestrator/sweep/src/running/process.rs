@@ -1,0 +1,77 @@
+//! A trial's `orchestrator run`.
+
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::os::fd::RawFd;
+use std::os::unix::process::ExitStatusExt;
+use std::path::Path;
+use std::process::{Child, Command, Stdio};
+use std::sync::mpsc::Sender;
+use std::{env, thread};
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use orchestrator_core::experiment::Experiment;
+use orchestrator_core::result::RunResult;
+use orchestrator_core::run_dir::naming;
+use orchestrator_vocabulary::{Failure, FailureKind};
+
+use super::{Input, os};
+use crate::shares::Share;
+
+pub struct Process(Child);
+
+pub struct Launch<'a> {
+    pub experiment: &'a Experiment,
+    pub run_dir: &'a Path,
+    pub share: &'a Share,
+    pub lock: RawFd,
+}
+
+impl Process {
+    /// What it prints reaches `inputs` when it ends, under `slot`.
+    pub fn start(launch: &Launch, slot: usize, inputs: Sender<Input>) -> io::Result<Self> {
+        let Launch { experiment, run_dir, share, lock } = *launch;
+        let (file, log) = (run_dir.join("trial.toml"), run_dir.join("logs/supervisor.log"));
+        fs::create_dir_all(run_dir.join("logs")).map_err(naming(run_dir))?;
+        fs::write(&file, experiment.to_toml()).map_err(naming(&file))?;
+        let log = File::options().create(true).append(true).open(&log).map_err(naming(&log))?;
+
+        let program = env::current_exe()?;
+        let mut command = Command::new(&program);
+        command.arg("run").arg(file).arg("--run-dir").arg(run_dir).args(["--resume", "--quiet"]);
+        command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(log);
+        if !share.gpus.is_empty() {
+            command.env("CUDA_VISIBLE_DEVICES", share.gpus.join(","));
+        }
+        orchestrator_os::prepare_child(&mut command, vec![lock]);
+        os::bind(&mut command, &share.cores);
+        let mut child = command.spawn().map_err(naming(&program))?;
+        let output = child.stdout.take();
+        thread::spawn(move || {
+            let mut printed = String::new();
+            output.into_iter().for_each(|mut output| drop(output.read_to_string(&mut printed)));
+            let _ = inputs.send(Input::Ended { slot, printed });
+        });
+        Ok(Self(child))
+    }
+
+    /// Until `finish` reaps it, its id can't have passed to a stranger.
+    pub fn signal(&self, signal: Signal) {
+        let _ = kill(Pid::from_raw(self.0.id() as i32), signal);
+    }
+
+    /// Its result, or how it died without one.
+    pub fn finish(mut self, printed: &str) -> Result<RunResult, Box<Failure>> {
+        let status = self.0.wait();
+        serde_json::from_str(printed).map_err(|_| {
+            let signal = status.as_ref().ok().and_then(ExitStatusExt::signal);
+            let kind = if signal.is_some() { FailureKind::Signal } else { FailureKind::Error };
+            let ending = status.map_or_else(|error| error.to_string(), |status| status.to_string());
+            let mut failure =
+                Failure::new(kind, format!("its supervisor gave no result ({ending})"));
+            failure.signal = signal;
+            Box::new(failure)
+        })
+    }
+}
