@@ -17,6 +17,7 @@ fn the_text_example_restores_capitals_and_weighs_its_loss_by_characters() {
     let (alone, shared) = (train("--set launch.threads=1"), train("--run-dir run --processes 2"));
     let loss = shared.metric("valid", "loss");
     assert!((alone.metric("valid", "loss") - loss).abs() < 1e-3);
+    assert!(loss < 0.1, "{loss}; guessing by the share of capitals gives 0.29");
     assert!(shared.metric("train", "sentence_accuracy") > 0.9);
     let hard = json_lines(lab.path("run/hard_examples.jsonl")).pop().unwrap();
     assert!(
@@ -35,10 +36,13 @@ fn the_text_example_restores_capitals_and_weighs_its_loss_by_characters() {
     }
     assert_near(loss, sum / characters);
 
-    lab.write("new.txt", "we sail for oslo on monday.\n");
+    lab.write("new.txt", "the train to paris leaves on monday.\n");
     run(&lab, "predict run --data new.txt --output new.jsonl --checkpoint last --processes 1")
         .completed();
-    assert_eq!(json_lines(lab.path("new.jsonl"))[0]["prediction"], "We sail for Oslo on Monday.");
+    assert_eq!(
+        json_lines(lab.path("new.jsonl"))[0]["prediction"],
+        "The train to Paris leaves on Monday."
+    );
 }
 
 #[test]

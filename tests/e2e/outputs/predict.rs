@@ -158,6 +158,7 @@ fn regression_is_in_the_users_units_and_follows_the_checkpoint() {
         ("", 0.75),
         ("--checkpoint last", 0.625),
         ("--checkpoint run/checkpoints/step-00000001", 0.75),
+        ("--checkpoint run/checkpoints/step-00000002/model.safetensors", 0.625),
     ] {
         run(&lab, &format!("predict run --split valid --output p.jsonl {which}")).completed();
         let (value, loss) = (200.0 + 100.0 * weight, (1.0 - weight) * (1.0 - weight));

@@ -15,8 +15,8 @@ fn ids(rows: &[Value]) -> Vec<u64> {
 }
 
 fn weighed(lab: &Lab, weights: &[i64]) {
-    let data =
-        split("train", weights.iter().map(|weight| json!({ "input": [1], "weight": weight })));
+    let sample = |(row, weight)| json!({ "input": [1], "target": row % 2, "weight": weight });
+    let data = split("train", weights.iter().enumerate().map(sample));
     let rest = "training = { epochs = 3, batch_size = 4 }
         handlers.dump = { plugin = $GATHER, type = 'dump', phases = ['train'], fields = ['weight'], weigh_by = 'weight' }";
     experiment(lab, "e", &format!("{ECHO}{data}{rest}"));
@@ -32,6 +32,17 @@ fn samples_are_drawn_in_proportion_to_their_weights() {
         assert_eq!(counts(ids(epoch)), [(1, 3), (2, 1), (4, 2)].into());
     }
     assert_eq!(gathered(&run(&lab, "run e.toml --processes 3").completed(), "train"), epochs);
+}
+
+#[test]
+fn weights_act_within_the_classes_of_balanced_batches() {
+    let lab = Lab::new();
+    weighed(&lab, &[0, 9, 0, 1, 5, 1]);
+    let line = "run e.toml --set training.samples_per_class=1 --set training.batch_size=2";
+    let epochs = gathered(&run(&lab, line).completed(), "train");
+    let drawn = counts(ids(&epochs[1]));
+    assert_eq!((drawn[&4], drawn.get(&0), drawn.get(&2)), (3, None, None));
+    assert!(drawn[&1] >= 2, "{drawn:?}");
 }
 
 #[test]

@@ -34,7 +34,7 @@ impl Engine {
         self.progress.current = Arc::new(metrics);
         self.progress.position.validated = Some(self.progress.position.step);
         self.next(ending(Phase::Valid));
-        self.commit(false)?;
+        self.commit(true)?;
         self.snapshotter.take(self.progress.commit);
         Ok(())
     }

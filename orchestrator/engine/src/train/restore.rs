@@ -58,9 +58,14 @@ impl Engine {
         };
         // Blames the key that was changed, if only one in that table was.
         let misfit = |table: &'static str| {
-            let mut keys = changes.iter().map(|change| change.key.as_str()).filter(|key| key.starts_with(table));
+            let mut keys = changes
+                .iter()
+                .map(|change| change.key.as_str())
+                .filter(|key| key.starts_with(table));
             let key = keys.next().filter(|_| keys.next().is_none()).unwrap_or(table);
-            move |message| Stop::invalid(key, format!("it no longer matches the checkpoint: {message}"))
+            move |message| {
+                Stop::invalid(key, format!("it no longer matches the checkpoint: {message}"))
+            }
         };
         let fresh_states = std::mem::take(&mut self.progress.plugins);
         if let Job::Train { resume: Some(resume), .. } = &self.worker.assignment.job {
@@ -84,8 +89,9 @@ impl Engine {
                 io::copy(&mut File::open(folder.join(ROWS_FILE))?, &mut self.rows)?;
             }
             self.progress = manifest.progress.clone();
-            self.take_in_changes(resume);
+            self.take_in_changes(resume)?;
         } else {
+            self.check_held_out(manifest)?;
             self.load_for_evaluation(folder).map_err(misfit("model"))?;
             self.progress.position = manifest.progress.position;
         }
@@ -100,6 +106,17 @@ impl Engine {
         Ok(())
     }
 
+    /// A share of another train file may hold samples that the model was trained on.
+    fn check_held_out(&self, manifest: &Manifest) -> Result<()> {
+        let is_other = |(split, now): &(String, String)| {
+            self.feed.held_out.contains_key(split) && manifest.origin.fingerprints.get(split).is_some_and(|then| then != now)
+        };
+        match self.feed.fingerprints().into_iter().find(is_other) {
+            Some((split, _)) => Err(Stop::invalid(format!("data.{split}"), "its samples aren't those that were held out of training")),
+            None => Ok(()),
+        }
+    }
+
     fn check_data(&self, manifest: &Manifest) -> Result<()> {
         let now = self.feed.fingerprints();
         let differs = |split: &&str| now.get(*split) != manifest.origin.fingerprints.get(*split);
@@ -110,7 +127,8 @@ impl Engine {
                     "its samples aren't those that the checkpoint was made with",
                 ));
             }
-            None if serde_json::to_value(&self.feed.fitted)? != manifest.origin.fitted => {
+            // As values, not as JSON: a later version may have added keys.
+            None if self.feed.fitted != serde_json::from_value(manifest.origin.fitted.clone())? => {
                 "its columns, classes or statistics"
             }
             None if self.feed.description != manifest.origin.data => "its fields or shapes",
@@ -122,13 +140,21 @@ impl Engine {
         ))
     }
 
-    fn take_in_changes(&mut self, resume: &Resume) {
+    fn take_in_changes(&mut self, resume: &Resume) -> Result<()> {
         let has_changed =
             |key: &str| resume.changes.iter().any(|change| change.key.starts_with(key));
-        // Whoever asks for a longer run, or other handlers, means training to go on.
-        if ["training.epochs", "training.max_steps", "handlers."].into_iter().any(has_changed)
-            && self.progress.stop.is_some()
-        {
+        let length = ["training.epochs", "training.max_steps"].into_iter().find(|key| has_changed(key));
+        let (total, step) = (self.course.length.total_steps, self.progress.position.step);
+        if let Some(key) = length.filter(|_| total < step) {
+            return Err(Stop::invalid(key, format!("the run would end at step {total}, and is already at step {step}")));
+        }
+        // Whoever changes the run's length, or the settings of what stopped it, means it to go on.
+        let is_setting_of = |table: &String| {
+            let mut rests = resume.changes.iter().filter_map(|change| change.key.strip_prefix(table));
+            rests.any(|rest| rest.is_empty() || (rest.starts_with('.') && rest != ".plugin"))
+        };
+        if self.progress.stop.is_some() && (length.is_some() || self.progress.stopped_by.as_ref().is_some_and(is_setting_of)) {
+            self.progress.stopped_by = None;
             self.progress.stop = None;
             if self.progress.frozen_stages.len() == self.experiment.training.stages.len() {
                 self.progress.frozen_stages.clear();
@@ -141,13 +167,13 @@ impl Engine {
                     || has_changed(&format!("optimizers.{name}.scheduler"))
             });
         }
-        let Some(best) = self.progress.best.as_ref().map(|best| best.step) else { return };
-        if best != self.progress.position.step
-            && !self.worker.run_dir.checkpoints().path_of(best).exists()
-        {
-            self.plan.notes.push(format!("the best checkpoint, of step {best}, is gone; the best of the steps to come takes its place"));
+        let store = self.worker.run_dir.checkpoints();
+        let is_gone = |best: &u64| *best != step && !store.path_of(*best).exists();
+        if let Some(gone) = self.progress.best.as_ref().and_then(|best| best.steps().find(is_gone)) {
+            self.plan.notes.push(format!("the best checkpoint, of step {gone}, is gone; the best of the steps to come takes its place"));
             self.progress.best = None;
         }
+        Ok(())
     }
 }
 
