@@ -1,15 +1,17 @@
 //! What may change when a run is resumed, and how it then takes effect.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsStr;
 use std::fmt;
 
-use orchestrator_vocabulary::Invalid;
+use orchestrator_vocabulary::{Invalid, LOSS};
 use serde::{Deserialize, Serialize};
 use toml::{Table, Value};
 
 use super::Experiment;
 use super::write::split_table;
 use crate::options::parts::UpdateRule;
+use crate::options::scheduler::SchedulerKind;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Change {
@@ -28,6 +30,7 @@ impl fmt::Display for Change {
 /// Every difference with its effect, or the first that can't be honoured. The workers check the rest:
 /// that the model keeps its shapes, and the data its contents.
 pub fn compare(saved: &Experiment, wanted: &Experiment) -> Result<Vec<Change>, Invalid> {
+    check_intervals(saved, wanted)?;
     let (before, after) = (flatten(saved), flatten(wanted));
     let mut changes = Vec::new();
     for path in before.keys().chain(after.keys()).collect::<BTreeSet<_>>() {
@@ -56,6 +59,20 @@ pub fn compare(saved: &Experiment, wanted: &Experiment) -> Result<Vec<Change>, I
         }
     }
     Ok(changes)
+}
+
+/// A schedule's default interval depends on other keys, which must not turn its epochs into steps.
+fn check_intervals(saved: &Experiment, wanted: &Experiment) -> Result<(), Invalid> {
+    for (name, optimizer) in &wanted.optimizers {
+        let before = saved.optimizers.get(name).and_then(|each| each.scheduler.as_ref());
+        let Some((before, after)) = before.zip(optimizer.scheduler.as_ref()) else { continue };
+        let is_same = before.interval(saved.training.max_steps.is_some()) == after.interval(wanted.training.max_steps.is_some());
+        let is_moot = after.kind.is_none() || matches!(after.kind, Some(SchedulerKind::ReduceOnPlateau(_)));
+        let message = "with this `max_steps` or `warmup` it would count in another unit than so far; say which, \"epoch\" or \"step\"";
+        let key = format!("optimizers.{name}.scheduler.interval");
+        Invalid::unless(is_same || is_moot || after.pacing.interval.is_some() || before.kind != after.kind, &key, message)?;
+    }
+    Ok(())
 }
 
 fn effect(key: &[&str], saved: &Experiment, wanted: &Experiment) -> Result<String, &'static str> {
@@ -94,6 +111,10 @@ fn effect(key: &[&str], saved: &Experiment, wanted: &Experiment) -> Result<Strin
             return Err("the best score so far would no longer be comparable");
         }
         ["objective", ..] => return Err("the best checkpoint was chosen by the old objective"),
+        ["losses", name, ..] if [LOSS, name].contains(&saved.objective().1) => {
+            return Err("the objective is made of it, so the best score so far would no longer be comparable");
+        }
+        ["model", "weights", "path"] if weights_name(saved) == weights_name(wanted) => "a resumed run doesn't read it",
         ["model", "weights", ..] => {
             return Err("the checkpoint's weights are the ones that continue");
         }
@@ -126,6 +147,10 @@ fn effect(key: &[&str], saved: &Experiment, wanted: &Experiment) -> Result<Strin
         _ => FROM_NOW,
     };
     Ok(effect.into())
+}
+
+fn weights_name(experiment: &Experiment) -> Option<&OsStr> {
+    experiment.model.weights.as_ref()?.path.file_name()
 }
 
 fn reads_lr_once(rule: &UpdateRule) -> bool {

@@ -11,11 +11,12 @@ use orchestrator_core::progress::Progress;
 use orchestrator_core::result::StopReason;
 use orchestrator_core::rows::{Block, RowLog};
 use orchestrator_core::tally::{Mean, Means, add_mean};
-use orchestrator_loader::{Exchange, get_metric};
+use orchestrator_loader::{Exchange, get_matrices, get_metric};
 use orchestrator_vocabulary::{Goal, LOSS, Phase, unknown_name};
 use tch::Tensor;
 
 use super::Reply;
+use super::recorder::MediaView;
 use crate::data::{Batch, Fields, shared_field};
 use crate::state::{Weights, shared};
 
@@ -26,6 +27,8 @@ pub struct Scene<'a> {
     pub outputs: Option<&'a Fields>,
     pub gradients: &'a [(String, Tensor)],
     pub gathered: Option<&'a Gathered<'a>>,
+    /// At `outputs_gathered`: reads the nth gathered sample from the data again.
+    pub reread: Option<&'a dyn Fn(u64) -> Option<Block>>,
     pub checkpoint: Option<&'a str>,
 }
 
@@ -43,6 +46,9 @@ pub struct EventView<'a> {
     pub rates: &'a BTreeMap<String, f64>,
     pub goals: &'a BTreeMap<String, Goal>,
     pub reply: &'a mut Reply,
+    pub media: MediaView<'a>,
+    /// The detail last asked for.
+    pub json: String,
     /// The gathered block last asked for.
     pub block: Option<(u64, Block)>,
 }
@@ -59,7 +65,7 @@ impl EventView<'_> {
         let (_, block) = self.block.as_ref()?;
         Some(match name {
             "" => Value::texts(block.fields.keys()),
-            "id" => Value::texts(&block.ids),
+            "id" => Value { number: f64::from(block.ids_are_rows), ..Value::texts(&block.ids) },
             _ => match block.fields.get(name)? {
                 Column::Text(texts) => Value::texts(texts),
                 Column::Array(array) => Value::array(ArrayRef {
@@ -105,11 +111,16 @@ impl Exchange for EventView<'_> {
             topic::PARAMETER => shared(&self.weights.parameters, name),
             topic::BUFFER => shared(&self.weights.buffers, name),
             topic::GRADIENT => shared(self.scene.gradients, name),
+            topic::FIELD if self.scene.reread.is_some() => {
+                self.block = Some((u64::MAX, self.scene.reread?(index)?));
+                self.gathered(name, u64::MAX)
+            }
             topic::FIELD | topic::SAMPLES => self.scene.batch?.shared(topic, name),
             topic::OUTPUT => shared_field(self.scene.outputs?, name),
             topic::DETAIL if name == "checkpoint" => self.scene.checkpoint.map(Value::text),
+            topic::DETAIL if name == "matrices" => get_matrices(self.metrics, &mut self.json),
             topic::GATHERED => self.gathered(name, index),
-            _ => None,
+            _ => self.media.get(topic, name, index),
         }
     }
 
@@ -131,7 +142,7 @@ impl Exchange for EventView<'_> {
                 Ok(())
             }
             topic::LEARNING_RATE => Err(format!("{} is no learning rate", value.number)),
-            _ => Ok(()),
+            _ => self.media.put(topic, name, value),
         }
     }
 }

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use orchestrator_core::experiment::type_names;
 use orchestrator_core::options::parts::{Binding, LossOptions};
+use orchestrator_core::rows::PREDICTION;
 use orchestrator_loader::Moment;
 use orchestrator_vocabulary::loss::LossKind;
 use orchestrator_vocabulary::{Goal, LOSS, Phase, Task, listing, unknown_name};
@@ -208,10 +209,9 @@ impl Engine {
                         attempt.outputs.fields.keys().chain(attempt.batch.fields.keys())
                     })
                     .collect();
-                if let Some(field) = wanted
-                    .iter()
-                    .find(|field| !fields.is_empty() && *field != LOSS && !fields.contains(field))
-                {
+                let is_derived = |field: &str| field == LOSS || field == PREDICTION;
+                let is_unknown = |field: &&String| !is_derived(field) && !fields.contains(field);
+                if let Some(field) = wanted.iter().find(is_unknown).filter(|_| !fields.is_empty()) {
                     return Err(Stop::invalid(
                         subscriber.key(),
                         format!("in {phase}: {}", unknown_name("output or field", field, &fields)),
@@ -272,6 +272,7 @@ impl Engine {
                 .and_then(|(_, name)| self.experiment.metrics.get(name))
                 .is_some_and(|each| each.kind.goal().is_none());
             let message = match goal_key {
+                _ if key.starts_with("optimizers.") && metric.starts_with("test.") => "must be a train or valid metric: test runs once, at the end".into(),
                 _ if !known.iter().any(|each| each == metric) => {
                     format!("nothing produces it: {}", unknown_name("metric", metric, &known))
                 }
