@@ -27,7 +27,14 @@ pub struct Snapshotter {
 impl Snapshotter {
     pub fn new(worker: &'static Worker) -> Self {
         let regions = worker.snapshots.as_ref().filter(|_| worker.local_rank == 0);
-        Self { worker, regions, due: Instant::now(), quickest: Duration::MAX, newest_commit: None, reserving: None }
+        Self {
+            worker,
+            regions,
+            due: Instant::now(),
+            quickest: Duration::MAX,
+            newest_commit: None,
+            reserving: None,
+        }
     }
 
     /// Takes the first snapshot, and has the other region's pages made ready off this thread.

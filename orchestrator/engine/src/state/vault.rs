@@ -70,6 +70,10 @@ impl Vault {
         self.lock().committed = Some(committed);
     }
 
+    pub fn is_filled(&self) -> bool {
+        self.lock().committed.is_some()
+    }
+
     pub fn park_if_frozen(&self) {
         while self.is_frozen() {
             std::thread::park();

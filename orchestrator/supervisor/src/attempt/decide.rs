@@ -66,7 +66,6 @@ pub fn death(who: &str, ending: Ending) -> Failure {
         Ok(Signal::SIGSEGV | Signal::SIGBUS) => ": an invalid memory access, probably in a plugin's native code".into(),
         Ok(Signal::SIGABRT) => ": it aborted, as an uncaught C++ exception, a stack overflow or a failed allocation does".into(),
         Ok(Signal::SIGILL) => ": it met an instruction that this processor lacks".into(),
-        Ok(Signal::SIGXFSZ) => ": a file outgrew the size limit".into(),
         _ => String::new(),
     };
     let mut failure = Failure::new(

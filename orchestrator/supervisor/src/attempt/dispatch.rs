@@ -4,7 +4,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use orchestrator_core::board::{Activity, Cell};
+use orchestrator_core::board::{Activity, Cell, Slot};
 use orchestrator_core::journal::{JournalFile, Record};
 use orchestrator_core::message::{FromChild, Job, Notice, Plan, ToChild};
 use orchestrator_core::run_dir::{naming, replace_file};
@@ -61,6 +61,7 @@ impl Attempt<'_, '_> {
         match message {
             FromChild::Ready(plan) => self.ready(rank, *plan),
             FromChild::Record { number, record } => self.write(number, &record),
+            FromChild::Notice(notice) if notice.media.is_some() => self.keep_media(&notice),
             FromChild::Notice(notice) if self.stage != Stage::Leaving => self.pass_on(&notice),
             FromChild::Checkpointed => self.journal.iter().for_each(|journal| drop(journal.sync())),
             FromChild::Signalled(signal) => self.signalled(signal, Some(rank)),
@@ -135,6 +136,13 @@ impl Attempt<'_, '_> {
         }
         let Some(plan) = &self.plan else { return };
         let session = self.brief.session;
+        // Only now is it certain that they can be honoured.
+        if let Job::Train { resume: Some(resume), .. } = &self.brief.job {
+            resume
+                .changes
+                .iter()
+                .for_each(|change| self.supervisor.tell(Update::Note(change.to_string())));
+        }
         plan.notes.iter().for_each(|note| self.supervisor.tell(Update::Note(note.clone())));
         let start = Start {
             experiment: &session.experiment,
@@ -158,6 +166,7 @@ impl Attempt<'_, '_> {
             replace_file(&session.run_dir.splits(), &(serde_json::to_string(&held_out)? + "\n"))?;
             replace_file(&session.run_dir.experiment(), &session.experiment.to_toml())?;
             let _ = std::fs::remove_file(session.run_dir.result());
+            self.media.go_back_to(self.launcher.board.slot(0).get(Cell::Step))?;
         }
         let (journal, lost) =
             JournalFile::open(&metrics, &self.brief.journal).map_err(naming(&metrics))?;
@@ -222,7 +231,9 @@ impl Attempt<'_, '_> {
     pub(super) fn tick(&mut self, passed: Duration) {
         let (launch, board) = (&self.brief.session.experiment.launch, &self.launcher.board);
         let activities: Vec<_> = board.slots().map(|slot| slot.activity()).collect();
-        let beats: Vec<_> = board.slots().map(|slot| slot.get(Cell::Beats)).collect();
+        // A new activity is progress too: the time spent loading must not count against the next.
+        let beat = |(slot, now): (Slot, &Activity)| (slot.get(Cell::Beats) << 2) | *now as u64;
+        let beats: Vec<_> = board.slots().zip(&activities).map(beat).collect();
         let mut advanced =
             (0..beats.len()).filter(|rank| self.beats.get(*rank) != Some(&beats[*rank]));
         let is_alive = |rank: usize| self.ranks[rank].child.is_alive;

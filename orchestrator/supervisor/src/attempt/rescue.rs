@@ -77,6 +77,9 @@ impl Attempt<'_, '_> {
             self.blame(failure, String::new(), false);
             self.ranks.iter().for_each(|rank| rank.child.send(ToChild::Interrupt));
             self.enter(Stage::Interrupting);
+        } else if self.stage == Stage::Halting && self.trouble.is_none() {
+            // Another rank's word that it has stopped overtook this one's word of why.
+            self.blame(failure, String::new(), false);
         } else if self
             .trouble
             .as_ref()
@@ -106,7 +109,8 @@ impl Attempt<'_, '_> {
             Some(key) => self.brief.session.source.explain(&Invalid::new(key, cause.message)),
             None => Refusal::new(cause.message),
         };
-        refusal.kind = cause.kind;
+        (refusal.kind, refusal.backtrace) = (cause.kind, cause.backtrace);
+        refusal.log_tail = self.ranks[0].child.log_tail();
         self.refusal = Some(refusal);
         self.kill_all();
     }
@@ -121,6 +125,14 @@ impl Attempt<'_, '_> {
                 self.save_error =
                     Some(decide::death("the process that was saving", ending).message);
                 self.save();
+            }
+            // SIGKILL is then our own doing.
+            (Stage::Leaving, _)
+                if ending.signal.is_some_and(|signal| signal != Signal::SIGKILL as i32) =>
+            {
+                let death = decide::death("a worker that was winding up", ending).message;
+                self.supervisor
+                    .tell(Update::Warning(format!("{death}; its handlers may not have finished")));
             }
             (Stage::Saving(_) | Stage::Leaving, _) => {}
             (_, Who::Rank(rank)) => {
@@ -227,6 +239,8 @@ impl Attempt<'_, '_> {
             }
             (Saver::Rescuer, _) => return self.after_save(self.save_error.clone()),
         };
+        // A saver that died left its claim behind, and the ranks go by it if we are killed.
+        self.launcher.board.slot(0).set(Cell::Claimed, 0);
         self.child(who).into_iter().for_each(|child| {
             child.send(ToChild::Save { failure: failure.clone(), from_snapshot })
         });
@@ -252,9 +266,9 @@ impl Attempt<'_, '_> {
 
     /// Ends the attempt now, saving nothing.
     pub(super) fn give_up(&mut self, failure: Failure) {
-        self.late_signal = failure
-            .signal
-            .filter(|_| failure.kind == FailureKind::Interrupt && self.trouble.is_some());
+        if failure.kind == FailureKind::Interrupt && self.trouble.is_some() {
+            self.late_signal = failure.signal;
+        }
         self.blame(failure, String::new(), false);
         self.kill_all();
     }
