@@ -1,1 +1,14 @@
-//! To come.
+//! A crash costs no work: real deaths of the real binary, held against runs that never stopped.
+
+mod changes;
+mod chaos;
+mod deaths;
+mod handlers;
+mod places;
+mod report;
+mod restarts;
+mod rig;
+mod signals;
+mod stalls;
+mod storage;
+mod system;
