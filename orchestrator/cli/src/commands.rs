@@ -3,7 +3,7 @@
 use orchestrator_core::experiment::{Refusal, Source};
 use orchestrator_core::message::ParameterPlan;
 use orchestrator_core::result::RunResult;
-use orchestrator_supervisor::{Outcome, Supervisor, Which};
+use orchestrator_supervisor::{Outcome, Supervisor};
 use serde::Serialize;
 
 use crate::arguments::{Arguments, Command};
@@ -25,7 +25,9 @@ pub fn execute(Arguments { command, quiet }: &Arguments) -> Answer {
             };
             supervised(console, run).result.into()
         }
-        Command::Resume { run_dir, overrides } if sweep::holds_sweep(run_dir) => sweep::resume(run_dir, overrides, *quiet),
+        Command::Resume { run_dir, overrides } if sweep::holds_sweep(run_dir) => {
+            sweep::resume(run_dir, overrides, *quiet)
+        }
         Command::Resume { run_dir, overrides } => {
             let resume = |supervisor: &mut Supervisor| {
                 let source = overrides.apply(Supervisor::source_of_run(run_dir)?)?;
@@ -36,22 +38,21 @@ pub fn execute(Arguments { command, quiet }: &Arguments) -> Answer {
         Command::Evaluate { subject, split, checkpoint, run_dir, overrides } => {
             let evaluate = |supervisor: &mut Supervisor| {
                 let of_run = Some(subject.as_path()).filter(|subject| subject.is_dir());
-                let source = of_run.map_or_else(|| Source::open(subject), Supervisor::source_of_run)?;
-                let mut source = overrides.apply(source)?;
-                let (of_run, checkpoint) = match checkpoint {
-                    Some(Which::Path(file)) if file.is_file() => {
-                        source.set_value("model.weights", file.display().to_string().into(), "--checkpoint".into())?;
-                        (None, None)
-                    }
-                    _ => (of_run, checkpoint.clone()),
-                };
-                supervisor.evaluate(&source, of_run, split, checkpoint, run_dir.as_deref())
+                let source =
+                    of_run.map_or_else(|| Source::open(subject), Supervisor::source_of_run)?;
+                supervisor.evaluate(
+                    &overrides.apply(source)?,
+                    of_run,
+                    split,
+                    checkpoint.clone(),
+                    run_dir.as_deref(),
+                )
             };
             supervised(console, evaluate).result.into()
         }
-        Command::Check { experiment, overrides } => {
-            checked(supervised(console, |supervisor| supervisor.check(&overrides.apply(Source::open(experiment)?)?)))
-        }
+        Command::Check { experiment, overrides } => checked(supervised(console, |supervisor| {
+            supervisor.check(&overrides.apply(Source::open(experiment)?)?)
+        })),
         Command::Predict(arguments) => predict::execute(arguments, console),
         Command::Sweep(arguments) => sweep::execute(arguments, *quiet),
         Command::Report(arguments) => report::execute(arguments, *quiet),
@@ -60,9 +61,13 @@ pub fn execute(Arguments { command, quiet }: &Arguments) -> Answer {
 }
 
 /// Runs `command` with this process's signals and the console attached.
-pub fn supervised(mut console: Console, command: impl FnOnce(&mut Supervisor) -> Result<Outcome, Refusal>) -> Outcome {
+pub fn supervised(
+    mut console: Console,
+    command: impl FnOnce(&mut Supervisor) -> Result<Outcome, Refusal>,
+) -> Outcome {
     let mut supervisor = Supervisor::new(|update| console.show(update));
-    let listening = orchestrator_os::on_stop_signal(supervisor.signaller()).map_err(Refusal::because);
+    let listening =
+        orchestrator_os::on_stop_signal(supervisor.signaller()).map_err(Refusal::because);
     let outcome = listening.and_then(|_| command(&mut supervisor)).unwrap_or_else(Outcome::from);
     drop(supervisor);
     console.finish(&outcome);

@@ -29,6 +29,8 @@ pub struct Progress {
     pub best: Option<Arc<Best>>,
     pub save_due: bool,
     pub stop: Option<StopReason>,
+    /// The dotted key of the plugin that asked for the stop, if one did.
+    pub stopped_by: Option<String>,
     pub frozen_stages: BTreeSet<String>,
     pub schedules: BTreeMap<String, Steering>,
     pub loss_scale: LossScale,
@@ -83,6 +85,17 @@ pub struct Best {
     pub value: f64,
     /// The valid metrics of the same weights, if they were validated.
     pub valid: Option<Metrics>,
+    /// Its score was taken only because `max_time` ran out. It counts until the run is next scored,
+    /// and then gives way to `replaces`, so that a run in instalments ends as an unbroken one does.
+    pub is_interim: bool,
+    pub replaces: Option<Arc<Best>>,
+}
+
+impl Best {
+    /// The steps whose checkpoints must be kept for it.
+    pub fn steps(&self) -> impl Iterator<Item = u64> {
+        [self.step].into_iter().chain(self.replaces.as_ref().map(|earlier| earlier.step))
+    }
 }
 
 /// What an optimizer's rate depends on beside the step.

@@ -134,10 +134,10 @@ impl RunDir {
     /// Takes away what a refused command made below `existing`; whatever else is there stays.
     pub fn remove_unused(&self, existing: &Path) {
         let is_log = |entry: &fs::DirEntry| {
-            entry
-                .file_name()
-                .to_str()
-                .is_some_and(|name| name.starts_with("rank-") || name == "observer.log")
+            entry.file_name().to_str().is_some_and(|name| {
+                let rank = name.strip_prefix("rank-").and_then(|rest| rest.strip_suffix(".log"));
+                rank.is_some_and(|rank| rank.parse::<u32>().is_ok()) || name == "observer.log"
+            })
         };
         let logs = fs::read_dir(self.logs())
             .into_iter()

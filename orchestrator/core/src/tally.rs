@@ -1,6 +1,6 @@
 //! Sums and weights, which add up to the same totals however samples are shared out.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
@@ -48,9 +48,31 @@ pub struct Tallies {
     pub scalars: Means,
     /// Each built-in metric's own counts.
     pub sums: BTreeMap<String, Vec<Exact>>,
+    /// By stage; the name is empty where there is none.
+    pub stages: BTreeMap<String, StageTally>,
+}
+
+/// A model may leave a loss out of a batch, or of one rank's share. Those samples count as zeros, or the
+/// mean would depend on how they were shared out.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct StageTally {
+    pub samples: u64,
+    /// The losses without weights that the model gave at all.
+    pub per_sample_losses: BTreeSet<String>,
 }
 
 impl Tallies {
+    /// A loss that had no weight adds nothing.
+    pub fn mean_losses(&self) -> impl Iterator<Item = (&String, f64)> {
+        self.losses.iter().map(|(name, mean)| {
+            let stages =
+                self.stages.values().filter(|stage| stage.per_sample_losses.contains(name));
+            let samples =
+                stages.map(|stage| stage.samples as f64).reduce(|total, more| total + more);
+            (name, Mean::new(mean.sum.0, samples.unwrap_or(mean.weight.0)).value().unwrap_or(0.0))
+        })
+    }
+
     pub fn add_sums(
         &mut self,
         name: &str,
@@ -72,6 +94,11 @@ impl Tallies {
     pub fn add(&mut self, more: &Self) -> Result<(), String> {
         add_means(&mut self.losses, &more.losses);
         add_means(&mut self.scalars, &more.scalars);
+        for (name, more) in &more.stages {
+            let stage = self.stages.entry(name.clone()).or_default();
+            stage.samples += more.samples;
+            stage.per_sample_losses.extend(more.per_sample_losses.iter().cloned());
+        }
         more.sums
             .iter()
             .try_for_each(|(name, sums)| self.add_sums(name, sums.iter().map(|sum| sum.0)))

@@ -11,6 +11,7 @@ use orchestrator_core::journal::Scope;
 use orchestrator_core::result::RunResult;
 use orchestrator_core::run_dir::{RunDir, naming};
 use orchestrator_vocabulary::Phase;
+use orchestrator_vocabulary::media::MEDIA_FILE;
 use orchestrator_vocabulary::plot::Plots;
 use serde::Deserialize;
 use serde_json::Value;
@@ -92,7 +93,7 @@ impl Run {
             });
             rows.push(row);
         })?;
-        each_line(&folder.join("media.jsonl"), |line| {
+        each_line(&folder.join(MEDIA_FILE), |line| {
             let rows = serde_json::from_slice::<Value>(line).into_iter();
             run.media.extend(rows.map(|row| ((plain(&row["name"]), plain(&row["phase"])), row)));
         })?;

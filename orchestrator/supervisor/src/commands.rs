@@ -6,9 +6,11 @@ use std::path::{Path, PathBuf};
 use orchestrator_core::checkpoint::{Checkpoint, STATE_FILE};
 use orchestrator_core::experiment::{Experiment, Refusal, Source};
 use orchestrator_core::message::Job;
+use orchestrator_core::options::parts::Weights;
 use orchestrator_core::options::training::TestWith;
 use orchestrator_core::result::Status;
 use orchestrator_core::run_dir::{Lock, RunDir, replace_file};
+use orchestrator_vocabulary::media::MEDIA_FILE;
 use orchestrator_vocabulary::{Invalid, unknown_name};
 
 use crate::session::{Session, Work};
@@ -63,14 +65,31 @@ impl Supervisor<'_> {
     ) -> Result<Outcome, Refusal> {
         let mut experiment = source.experiment()?;
         // What cut a quick run short must not cut short its score.
-        experiment.training.max_batches.take_if(|_| of_run.is_some());
+        experiment
+            .training
+            .max_batches
+            .take_if(|_| of_run.is_some() && !source.overrides("training.max_batches"));
         if !experiment.data.contains_key(split) {
             return Err(source.explain(&Invalid::new(
                 "data",
                 unknown_name("split", split, &Vec::from_iter(experiment.data.keys())),
             )));
         }
-        let checkpoint = self.choose(&experiment, of_run, which)?;
+        let checkpoint = match which {
+            Some(Which::Path(file)) if file.is_file() => {
+                let path = std::path::absolute(file).map_err(Refusal::because)?;
+                experiment.model.weights =
+                    Some(Weights { path, skip: Vec::new(), allow_missing: false });
+                None
+            }
+            _ => self.choose(&experiment, of_run, which)?,
+        };
+        if checkpoint.is_some() && source.overrides("model.weights") {
+            return Err(source.explain(&Invalid::new(
+                "model.weights",
+                "a checkpoint's weights are used instead; give others with --checkpoint",
+            )));
+        }
         let parent = of_run.map_or_else(
             || Path::new("runs").join(&experiment.name),
             |run| run.join("evaluations"),
@@ -167,7 +186,17 @@ impl Supervisor<'_> {
         let is_foreign = |path: &PathBuf| {
             !run_dir.holds_run() && fs::metadata(path).is_ok_and(|file| file.len() > 0)
         };
-        if let Some(file) = [run_dir.experiment(), run_dir.metrics()].into_iter().find(is_foreign) {
+        if let Some(file) = [
+            run_dir.experiment(),
+            run_dir.metrics(),
+            run_dir.result(),
+            run_dir.splits(),
+            run_dir.logs().join("rank-0.log"),
+            run_dir.path().join(MEDIA_FILE),
+        ]
+        .into_iter()
+        .find(is_foreign)
+        {
             return Err(Refusal::new(format!(
                 "{shown} holds no run, and one would overwrite {}; pick another folder",
                 file.display()

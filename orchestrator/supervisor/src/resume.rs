@@ -2,6 +2,7 @@
 
 use orchestrator_core::checkpoint::Checkpoint;
 use orchestrator_core::experiment::{Change, Experiment, Refusal, Source, compare};
+use orchestrator_core::result::RunResult;
 use orchestrator_core::run_dir::RunDir;
 
 use crate::{Supervisor, Update};
@@ -20,6 +21,10 @@ impl Supervisor<'_> {
         let Some(checkpoint) = sound else {
             let faults: Vec<_> = damaged.iter().map(|(_, fault)| fault.to_string()).collect();
             return match faults.is_empty() {
+                true if had_checkpoints(run_dir) => Err(Refusal::new(format!(
+                    "the checkpoints of {} are gone, and starting over would erase its history; run in another folder",
+                    run_dir.path().display()
+                ))),
                 true => Ok(None),
                 false => {
                     Err(Refusal::new(format!("no checkpoint is sound: {}", faults.join("; "))))
@@ -37,7 +42,13 @@ impl Supervisor<'_> {
             )));
         }
         self.tell(Update::Note(format!("resuming from {}", checkpoint.path.display())));
-        changes.iter().for_each(|change| self.tell(Update::Note(change.to_string())));
         Ok(Some((checkpoint, changes)))
     }
+}
+
+fn had_checkpoints(run_dir: &RunDir) -> bool {
+    let result = std::fs::read(run_dir.result())
+        .ok()
+        .and_then(|json| serde_json::from_slice::<RunResult>(&json).ok());
+    result.is_some_and(|result| result.checkpoints.last.is_some())
 }

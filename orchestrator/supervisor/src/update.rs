@@ -24,7 +24,8 @@ pub enum Update<'a> {
 pub struct Start<'a> {
     pub experiment: &'a Experiment,
     pub plan: &'a Plan,
-    pub run_dir: &'a Path,
+    /// `None` for a command that keeps no folder.
+    pub run_dir: Option<&'a Path>,
     pub threads: u32,
 }
 

@@ -62,7 +62,10 @@ fn an_unused_head_stays_and_one_used_on_a_single_rank_matches() {
     ";
     let bench = Bench::on(data, &[heads]);
     let start = bench.run(1, &["optimizers.adamw.lr=0"]).completed().weights();
-    let [alone, shared] = [1, 2].map(|processes| bench.run(processes, &[]).completed().weights());
+    let runs = [1, 2].map(|processes| bench.run(processes, &[]).completed());
+    let [alone, shared] = runs.each_ref().map(|run| run.metric("train", "rare"));
+    assert_close(&shared.into(), &alone.into(), ROUNDING, "the loss that rank 0 left out");
+    let [alone, shared] = runs.map(|run| run.weights());
     assert_eq!(shared["unused.weight"], start["unused.weight"]);
     assert_ne!(shared["rare.weight"], start["rare.weight"]);
     assert_close(&as_json(&shared), &as_json(&alone), ROUNDING, "weights");

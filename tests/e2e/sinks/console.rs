@@ -101,7 +101,7 @@ fn a_terminal_gets_one_bar_for_the_whole_run() {
         .split([' ', '\r'])
         .collect::<Vec<_>>()
         .windows(3)
-        .filter(|words| words[1].contains('/') && words[2] == "·")
+        .filter(|words| words[1].contains('/') && words[1] != "samples/s" && words[2] == "·")
     {
         let total = counter[1].split_once('/').unwrap().1;
         assert!(

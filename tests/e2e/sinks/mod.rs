@@ -1,6 +1,8 @@
 //! Recording values, and the places that show them.
 
+mod console;
 mod recording;
+mod report;
 mod support;
 mod system;
 mod tensorboard;

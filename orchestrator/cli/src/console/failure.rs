@@ -55,7 +55,7 @@ pub fn describe(report: &Report) -> String {
 }
 
 /// The plugin's part of a backtrace: below the panic's machinery, above the boundary's.
-fn own_frames(backtrace: &str) -> Vec<&str> {
+pub fn own_frames(backtrace: &str) -> Vec<&str> {
     let lines: Vec<_> = backtrace.lines().collect();
     let start = lines.iter().position(|line| line.contains("core::panicking::panic")).unwrap_or(0);
     lines[start..]

@@ -90,7 +90,8 @@ impl Console {
         if self.is_check {
             return self.say(&format!("{}\n{}", text::plan(start), text::parameters(start.plan)));
         }
-        self.say(&format!("{}\nwriting to {}", text::plan(start), start.run_dir.display()));
+        self.say(&text::plan(start));
+        start.run_dir.into_iter().for_each(|folder| self.say(&format!("writing to {}", folder.display())));
         self.progress = Some(Progress::new(start));
     }
 

@@ -87,8 +87,14 @@ impl Manifest {
         if hex(xxh3_64(text.replacen(&checksum, NO_CHECKSUM, 1).as_bytes())) != checksum {
             return Err(damaged("its checksum doesn't match".into()));
         }
+        // It is whole, so what can't be read in it was written by a later version.
         let manifest: Self =
-            serde_json::from_str(&text).map_err(|error| damaged(error.to_string()))?;
+            serde_json::from_str(&text).map_err(|error| OpenError::Unreadable {
+                path: folder.join(STATE_FILE),
+                cause: io::Error::other(format!(
+                    "{error}; a later orchestrator may have written it"
+                )),
+            })?;
         Ok(Self { checksum: NO_CHECKSUM.into(), ..manifest })
     }
 }

@@ -95,7 +95,7 @@ impl Store {
         }
         let (step, best) = (
             manifest.progress.position.step,
-            manifest.progress.best.as_ref().map(|best| best.step),
+            Vec::from_iter(manifest.progress.best.iter().flat_map(|best| best.steps())),
         );
         let scratch = self.0.join(SCRATCH);
         let written = write_folder(&scratch, manifest, contents, advance)
@@ -107,7 +107,7 @@ impl Store {
                 format!("can't save {}: {error}", self.path_of(step).display()),
             )
         })?;
-        for step in prunable(&self.steps(), keep, best) {
+        for step in prunable(&self.steps(), keep, &best) {
             let _ = fs::rename(self.path_of(step), &scratch)
                 .and_then(|()| fs::remove_dir_all(&scratch));
         }
@@ -179,9 +179,9 @@ impl Write for Paced<'_> {
 }
 
 /// All but the newest `keep` and the best.
-fn prunable(steps: &[u64], keep: Keep, best: Option<u64>) -> Vec<u64> {
+fn prunable(steps: &[u64], keep: Keep, best: &[u64]) -> Vec<u64> {
     let kept = keep.0.map_or(steps.len(), |keep| keep.get() as usize);
-    steps.iter().rev().skip(kept).copied().filter(|step| Some(*step) != best).collect()
+    steps.iter().rev().skip(kept).copied().filter(|step| !best.contains(step)).collect()
 }
 
 #[cfg(test)]
@@ -193,9 +193,9 @@ mod tests {
     #[test]
     fn pruning_spares_the_newest_and_the_best() {
         let steps = [10, 20, 30, 40, 50];
-        assert_eq!(prunable(&steps, Keep(NonZeroU32::new(2)), Some(20)), [30, 10]);
-        assert_eq!(prunable(&steps, Keep(NonZeroU32::new(1)), Some(50)), [40, 30, 20, 10]);
-        assert_eq!(prunable(&steps, Keep(None), None), [0; 0]);
+        assert_eq!(prunable(&steps, Keep(NonZeroU32::new(2)), &[20]), [30, 10]);
+        assert_eq!(prunable(&steps, Keep(NonZeroU32::new(1)), &[50]), [40, 30, 20, 10]);
+        assert_eq!(prunable(&steps, Keep(None), &[]), [0; 0]);
     }
 
     #[test]

@@ -66,11 +66,17 @@ fn check_intervals(saved: &Experiment, wanted: &Experiment) -> Result<(), Invali
     for (name, optimizer) in &wanted.optimizers {
         let before = saved.optimizers.get(name).and_then(|each| each.scheduler.as_ref());
         let Some((before, after)) = before.zip(optimizer.scheduler.as_ref()) else { continue };
-        let is_same = before.interval(saved.training.max_steps.is_some()) == after.interval(wanted.training.max_steps.is_some());
-        let is_moot = after.kind.is_none() || matches!(after.kind, Some(SchedulerKind::ReduceOnPlateau(_)));
+        let is_same = before.interval(saved.training.max_steps.is_some())
+            == after.interval(wanted.training.max_steps.is_some());
+        let is_moot =
+            after.kind.is_none() || matches!(after.kind, Some(SchedulerKind::ReduceOnPlateau(_)));
         let message = "with this `max_steps` or `warmup` it would count in another unit than so far; say which, \"epoch\" or \"step\"";
         let key = format!("optimizers.{name}.scheduler.interval");
-        Invalid::unless(is_same || is_moot || after.pacing.interval.is_some() || before.kind != after.kind, &key, message)?;
+        Invalid::unless(
+            is_same || is_moot || after.pacing.interval.is_some() || before.kind != after.kind,
+            &key,
+            message,
+        )?;
     }
     Ok(())
 }
@@ -112,9 +118,13 @@ fn effect(key: &[&str], saved: &Experiment, wanted: &Experiment) -> Result<Strin
         }
         ["objective", ..] => return Err("the best checkpoint was chosen by the old objective"),
         ["losses", name, ..] if [LOSS, name].contains(&saved.objective().1) => {
-            return Err("the objective is made of it, so the best score so far would no longer be comparable");
+            return Err(
+                "the objective is made of it, so the best score so far would no longer be comparable",
+            );
         }
-        ["model", "weights", "path"] if weights_name(saved) == weights_name(wanted) => "a resumed run doesn't read it",
+        ["model", "weights", "path"] if weights_name(saved) == weights_name(wanted) => {
+            "a resumed run doesn't read it"
+        }
         ["model", "weights", ..] => {
             return Err("the checkpoint's weights are the ones that continue");
         }

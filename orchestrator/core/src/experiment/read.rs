@@ -269,7 +269,9 @@ fn metric(name: &str, mut section: Section) -> Result<MetricOptions, Invalid> {
 
 fn plot(pattern: &str, mut section: Section) -> Result<PlotOptions, Invalid> {
     let options: PlotOptions = section.rest()?;
-    glob("", pattern).and_then(|_| options.validate()).map_err(|invalid| section.locate(invalid))?;
+    glob("", pattern)
+        .and_then(|_| options.validate())
+        .map_err(|invalid| section.locate(invalid))?;
     Ok(options)
 }
 

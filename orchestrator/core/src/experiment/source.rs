@@ -181,6 +181,11 @@ impl Source {
         Ok(())
     }
 
+    /// Whether an override has set this key, or one under it.
+    pub fn overrides(&self, key: &str) -> bool {
+        self.overrides.iter().any(|(set, _)| set.starts_with(key))
+    }
+
     pub fn experiment(&self) -> Result<Experiment, Refusal> {
         let mut tree = self.tree.clone();
         tree.iter_mut().for_each(|(_, value)| whole_floats_to_integers(value));

@@ -1,6 +1,6 @@
 //! The model's own losses and the experiment's, as sums and weights.
 
-use orchestrator_core::tally::{Mean, add_mean};
+use orchestrator_core::tally::{Mean, StageTally, add_mean};
 use orchestrator_toolbox::loss::{self, Terms};
 use tch::{Kind, Tensor};
 
@@ -88,6 +88,12 @@ impl Measurer {
                 add(name, name, &terms.values, &terms)?;
             }
         }
+        let unweighted = outputs.losses.iter().filter(|own| own.terms.weights.is_none());
+        let stage = StageTally {
+            samples: batch.ids.len() as u64,
+            per_sample_losses: unweighted.map(|own| own.name.clone()).collect(),
+        };
+        measured.tallies.stages.insert(pass.stage.unwrap_or_default().to_owned(), stage);
         // A model may leave a loss out where all its terms are zero. Those samples count all the same,
         // or the divisor would depend on how they were shared out.
         if pass.prescale.is_some() && !measured.sums.contains_key(PER_SAMPLE) {

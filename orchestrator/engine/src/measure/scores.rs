@@ -14,19 +14,16 @@ use crate::plugins::Gathered;
 use crate::stop::Result;
 
 impl Measurer {
-    /// `None` without a loss. One that had no weight adds nothing.
+    /// `None` without a loss.
     pub fn total_loss(&self, tallies: &Tallies) -> Option<f64> {
-        let terms = tallies
-            .losses
-            .iter()
-            .map(|(name, mean)| self.scale(name) * mean.value().unwrap_or(0.0));
+        let terms = tallies.mean_losses().map(|(name, mean)| self.scale(name) * mean);
         terms.reduce(|total, term| total + term)
     }
 
     pub fn scores(&self, tallies: &Tallies) -> Metrics {
         let scalars =
             tallies.scalars.iter().map(|(name, mean)| (name, mean.value().unwrap_or(f64::NAN)));
-        let losses = tallies.losses.iter().map(|(name, mean)| (name, mean.value().unwrap_or(0.0)));
+        let losses = tallies.mean_losses();
         let mut metrics: Metrics =
             scalars.chain(losses).map(|(name, value)| (name.clone(), value.into())).collect();
         metrics.extend(self.total_loss(tallies).map(|total| (LOSS.to_owned(), total.into())));

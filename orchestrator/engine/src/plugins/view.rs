@@ -129,7 +129,8 @@ impl Exchange for EventView<'_> {
             topic::METRIC => record(&mut self.reply.records, name, &value, self.experiment),
             topic::SAMPLING if self.scene.gathered.is_some() => {
                 let bytes = value.array.map_or(&[][..], |array| array.bytes).as_chunks().0;
-                self.reply.sampling_weights = Some(bytes.iter().copied().map(f32::from_le_bytes).collect());
+                self.reply.sampling_weights =
+                    Some(bytes.iter().copied().map(f32::from_le_bytes).collect());
                 Ok(())
             }
             topic::SAMPLING => Err("sampling weights can be set at outputs_gathered only".into()),

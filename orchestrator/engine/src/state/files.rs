@@ -1,8 +1,8 @@
 //! Named tensors to and from safetensors.
 
 use std::collections::BTreeSet;
-use std::fs;
-use std::io::{self, Write};
+use std::fs::{self, File};
+use std::io::{self, Read, Write};
 use std::path::Path;
 
 use orchestrator_core::options::parts::glob;
@@ -59,6 +59,19 @@ pub fn write_tensors<'a>(
     })
 }
 
+/// A file that doesn't start as safetensors do is read no further, however large it is.
+fn read_if_plausible(path: &Path) -> io::Result<Vec<u8>> {
+    if !fs::metadata(path)?.is_file() {
+        return Err(io::Error::other("it is neither a file nor a checkpoint's folder"));
+    }
+    let (mut file, mut bytes) = (File::open(path)?, Vec::new());
+    (&mut file).take(9).read_to_end(&mut bytes)?;
+    if bytes.get(8) == Some(&b'{') {
+        file.read_to_end(&mut bytes)?;
+    }
+    Ok(bytes)
+}
+
 /// How closely a file must match.
 #[derive(Clone, Copy, Default)]
 pub struct Fit<'a> {
@@ -74,7 +87,7 @@ pub fn load_tensors<'a>(
     targets: impl IntoIterator<Item = &'a (String, Tensor)>,
     fit: Fit,
 ) -> Result<(), String> {
-    let bytes = fs::read(path).map_err(|error| naming(path)(error).to_string())?;
+    let bytes = read_if_plausible(path).map_err(|error| naming(path)(error).to_string())?;
     let file = SafeTensors::deserialize(&bytes).map_err(|error| {
         let hint = if bytes.starts_with(b"PK") {
             "; convert what `torch.save` wrote with `safetensors.torch.save_file`"

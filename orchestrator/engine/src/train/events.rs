@@ -256,6 +256,7 @@ impl Engine {
         for (key, reply) in replies.0 {
             add_means(&mut records, &reply.records);
             let progress = &mut self.progress;
+            let was_going = progress.stop.is_none();
             progress.save_due |= reply.save;
             progress.stop = progress.stop.or(reply.stop);
             if !reply.freeze.is_empty() {
@@ -263,6 +264,9 @@ impl Engine {
                 let none_is_left =
                     progress.frozen_stages.len() == self.experiment.training.stages.len();
                 progress.stop = progress.stop.or(none_is_left.then_some(StopReason::EarlyStopping));
+            }
+            if was_going && progress.stop.is_some() {
+                progress.stopped_by = Some(key.clone());
             }
             for (optimizer, rate) in reply.rates {
                 progress.schedules.entry(optimizer).or_default().rate = Some(rate);

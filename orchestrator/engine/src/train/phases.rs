@@ -15,9 +15,8 @@ use orchestrator_vocabulary::{EventKind, Phase};
 use super::Engine;
 use crate::stop::Result;
 
-pub(super) fn ending(phase: Phase) -> [Task; 3] {
-    let announce = |event| Task::Announce { event, phase: Some(phase) };
-    [announce(EventKind::PhaseEnd), Task::Score(phase), announce(EventKind::PhaseScored)]
+pub(super) fn ending(phase: Phase) -> [Task; 2] {
+    [Task::Announce { event: EventKind::PhaseEnd, phase: Some(phase) }, Task::Score(phase)]
 }
 
 impl Engine {
@@ -51,21 +50,25 @@ impl Engine {
         let validation = self.course.validation_is_due(&self.progress).then_some(Task::Validate);
         let end = Task::Announce { event: EventKind::EpochEnd, phase: None };
         self.next(ending(Phase::Train).into_iter().chain(validation).chain([end]));
-        self.commit(false)
+        self.commit(true)
     }
 
     pub(super) fn score(&mut self, phase: Phase) -> Result<()> {
         let metrics = self.progress.current.clone();
         self.log(phase, Scope::Epoch, (*metrics).clone());
         Arc::make_mut(&mut self.progress.scores).insert(phase, (*metrics).clone());
+        let is_interim = !self.is_sealed && self.course.is_interim(phase, &self.progress);
         if !self.is_sealed {
-            self.follow(phase, &metrics);
+            self.follow(phase, &metrics, is_interim);
+        }
+        if !is_interim {
+            self.next([Task::Announce { event: EventKind::PhaseScored, phase: Some(phase) }]);
         }
         self.commit(false)
     }
 
     /// Keeps the best checkpoint and the plateau schedules up with a phase's metrics.
-    fn follow(&mut self, phase: Phase, metrics: &Metrics) {
+    fn follow(&mut self, phase: Phase, metrics: &Metrics, is_interim: bool) {
         let objective = &self.experiment.objective.metric;
         let value_of = |dotted: &str| {
             let (_, name) = Phase::of_metric(dotted).filter(|(own, _)| *own == phase)?;
@@ -73,11 +76,17 @@ impl Engine {
         };
         let step = self.progress.position.step;
         let progress = &mut self.progress;
+        if let Some(interim) =
+            progress.best.take_if(|best| best.is_interim && value_of(objective).is_some())
+        {
+            progress.best.clone_from(&interim.replaces);
+        }
         let best_value = progress.best.as_ref().map(|best| best.value);
         if let Some(value) =
             value_of(objective).filter(|value| self.plan.goal.improves(*value, best_value, 0.0))
         {
-            progress.best = Some(Arc::new(Best { step, value, valid: None }));
+            let replaces = progress.best.take().filter(|_| is_interim);
+            progress.best = Some(Arc::new(Best { step, value, valid: None, is_interim, replaces }));
             progress.save_due = true;
         }
         if let Some(best) = progress
@@ -87,7 +96,7 @@ impl Engine {
         {
             Arc::make_mut(best).valid = progress.scores.get(&Phase::Valid).cloned();
         }
-        for member in &self.optimizers.members {
+        for member in self.optimizers.members.iter().filter(|_| !is_interim) {
             let Some((schedule, followed)) =
                 member.schedule.as_ref().and_then(|each| Some((each, each.follows()?)))
             else {

@@ -5,7 +5,7 @@ use orchestrator_core::options::units::Period;
 use orchestrator_core::progress::{Position, Progress, Task};
 use orchestrator_core::result::StopReason;
 use orchestrator_core::schedule::RunLength;
-use orchestrator_vocabulary::Invalid;
+use orchestrator_vocabulary::{Invalid, Phase};
 
 /// The length of a run that only `max_time` ends.
 const ENDLESS: u64 = 1 << 62;
@@ -69,18 +69,32 @@ impl Course {
         position.samples >= self.epoch_samples
     }
 
+    /// Whether the run scores `phase` here however long it goes on.
+    fn is_scheduled(&self, phase: Phase, position: &Position) -> bool {
+        match (phase, self.validate_every) {
+            (Phase::Valid, Some(Period::Steps(steps))) => {
+                position.step > 0 && position.step.is_multiple_of(steps)
+            }
+            (Phase::Valid, Some(Period::Epochs(epochs))) => {
+                self.epoch_is_used_up(position) && position.epoch.is_multiple_of(epochs)
+            }
+            _ => self.epoch_is_used_up(position),
+        }
+    }
+
+    /// Whether `phase` is being scored only because `max_time` ran out. Such a score must steer nothing.
+    pub fn is_interim(&self, phase: Phase, progress: &Progress) -> bool {
+        let is_final = progress.stop.is_some_and(|stop| stop != StopReason::MaxTime)
+            || progress.position.step >= self.length.total_steps;
+        !is_final && !self.is_scheduled(phase, &progress.position)
+    }
+
     /// The last step is always validated.
     pub fn validation_is_due(&self, progress: &Progress) -> bool {
         let position = &progress.position;
-        let by_period = |period| match period {
-            Period::Steps(steps) => position.step > 0 && position.step.is_multiple_of(steps),
-            Period::Epochs(epochs) => {
-                self.epoch_is_used_up(position) && position.epoch.is_multiple_of(epochs)
-            }
-            _ => false,
-        };
-        position.validated != Some(position.step)
-            && self.validate_every.is_some_and(|period| self.is_over(progress) || by_period(period))
+        self.validate_every.is_some()
+            && position.validated != Some(position.step)
+            && (self.is_over(progress) || self.is_scheduled(Phase::Valid, position))
     }
 
     /// For an empty agenda. `None` once only the last save is left.

@@ -109,10 +109,14 @@ impl Engine {
     /// A share of another train file may hold samples that the model was trained on.
     fn check_held_out(&self, manifest: &Manifest) -> Result<()> {
         let is_other = |(split, now): &(String, String)| {
-            self.feed.held_out.contains_key(split) && manifest.origin.fingerprints.get(split).is_some_and(|then| then != now)
+            self.feed.held_out.contains_key(split)
+                && manifest.origin.fingerprints.get(split).is_some_and(|then| then != now)
         };
         match self.feed.fingerprints().into_iter().find(is_other) {
-            Some((split, _)) => Err(Stop::invalid(format!("data.{split}"), "its samples aren't those that were held out of training")),
+            Some((split, _)) => Err(Stop::invalid(
+                format!("data.{split}"),
+                "its samples aren't those that were held out of training",
+            )),
             None => Ok(()),
         }
     }
@@ -143,17 +147,24 @@ impl Engine {
     fn take_in_changes(&mut self, resume: &Resume) -> Result<()> {
         let has_changed =
             |key: &str| resume.changes.iter().any(|change| change.key.starts_with(key));
-        let length = ["training.epochs", "training.max_steps"].into_iter().find(|key| has_changed(key));
+        let length =
+            ["training.epochs", "training.max_steps"].into_iter().find(|key| has_changed(key));
         let (total, step) = (self.course.length.total_steps, self.progress.position.step);
         if let Some(key) = length.filter(|_| total < step) {
-            return Err(Stop::invalid(key, format!("the run would end at step {total}, and is already at step {step}")));
+            return Err(Stop::invalid(
+                key,
+                format!("the run would end at step {total}, and is already at step {step}"),
+            ));
         }
         // Whoever changes the run's length, or the settings of what stopped it, means it to go on.
         let is_setting_of = |table: &String| {
-            let mut rests = resume.changes.iter().filter_map(|change| change.key.strip_prefix(table));
+            let mut rests =
+                resume.changes.iter().filter_map(|change| change.key.strip_prefix(table));
             rests.any(|rest| rest.is_empty() || (rest.starts_with('.') && rest != ".plugin"))
         };
-        if self.progress.stop.is_some() && (length.is_some() || self.progress.stopped_by.as_ref().is_some_and(is_setting_of)) {
+        if self.progress.stop.is_some()
+            && (length.is_some() || self.progress.stopped_by.as_ref().is_some_and(is_setting_of))
+        {
             self.progress.stopped_by = None;
             self.progress.stop = None;
             if self.progress.frozen_stages.len() == self.experiment.training.stages.len() {
@@ -169,7 +180,8 @@ impl Engine {
         }
         let store = self.worker.run_dir.checkpoints();
         let is_gone = |best: &u64| *best != step && !store.path_of(*best).exists();
-        if let Some(gone) = self.progress.best.as_ref().and_then(|best| best.steps().find(is_gone)) {
+        if let Some(gone) = self.progress.best.as_ref().and_then(|best| best.steps().find(is_gone))
+        {
             self.plan.notes.push(format!("the best checkpoint, of step {gone}, is gone; the best of the steps to come takes its place"));
             self.progress.best = None;
         }

@@ -272,7 +272,9 @@ impl Engine {
                 .and_then(|(_, name)| self.experiment.metrics.get(name))
                 .is_some_and(|each| each.kind.goal().is_none());
             let message = match goal_key {
-                _ if key.starts_with("optimizers.") && metric.starts_with("test.") => "must be a train or valid metric: test runs once, at the end".into(),
+                _ if key.starts_with("optimizers.") && metric.starts_with("test.") => {
+                    "must be a train or valid metric: test runs once, at the end".into()
+                }
                 _ if !known.iter().any(|each| each == metric) => {
                     format!("nothing produces it: {}", unknown_name("metric", metric, &known))
                 }

@@ -26,7 +26,7 @@ pub fn show(run: &Run) -> Markup {
     html! {
         p {
             (badge(&run.status())) " step " (run.result.as_ref().map_or(run.step, |result| result.steps))
-            @if let Some(result) = &run.result { " · " (result.world_size) " process(es) · " (format!("{:.1}", result.timing.total_s)) " s" }
+            @if let Some(result) = &run.result { " · " (result.world_size) (if result.world_size == 1 { " process · " } else { " processes · " }) (format!("{:.1}", result.timing.total_s)) " s" }
             " · " code { (run.folder.display()) }
         }
         @if let Some(failure) = run.result.as_ref().and_then(|result| result.failure.as_ref()) { (failed(failure)) }

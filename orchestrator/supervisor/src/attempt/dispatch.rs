@@ -147,7 +147,7 @@ impl Attempt<'_, '_> {
         let start = Start {
             experiment: &session.experiment,
             plan,
-            run_dir: session.run_dir.path(),
+            run_dir: session.lock.as_ref().map(|_| session.run_dir.path()),
             threads: self.brief.threads,
         };
         self.supervisor.tell(Update::Started(start));
