@@ -14,6 +14,7 @@ use std::path::PathBuf;
 pub use changes::{Change, compare};
 use orchestrator_vocabulary::Phase;
 use orchestrator_vocabulary::plot::PlotOptions;
+pub(crate) use read::whole_floats_to_integers;
 pub use schema::json_schema;
 pub use section::{Section, type_names};
 pub use source::{Refusal, Source};

@@ -91,7 +91,7 @@ impl Experiment {
 }
 
 /// HyperOpt sends 64.0 for 64. Whatever wants a float takes an integer too, so nothing is lost.
-pub(super) fn whole_floats_to_integers(value: &mut Value) {
+pub(crate) fn whole_floats_to_integers(value: &mut Value) {
     match value {
         Value::Float(number) if number.fract() == 0.0 && number.abs() < 2f64.powi(53) => {
             *value = Value::Integer(*number as i64);

@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use toml::{Table, Value};
 
-use crate::experiment::Section;
+use crate::experiment::{Section, whole_floats_to_integers};
 
 /// So that a trial's number has four digits.
 pub const MOST_TRIALS: u32 = 9_999;
@@ -99,6 +99,7 @@ pub struct Range {
 impl SweepOptions {
     pub fn read(mut section: Section) -> Result<Self, Invalid> {
         let tree = section.take_section("space")?.map(|space| space.table).unwrap_or_default();
+        section.table.iter_mut().for_each(|(_, value)| whole_floats_to_integers(value));
         let (search, mut space): (Search, _) = (section.rest()?, BTreeMap::new());
         search.validate().map_err(|invalid| section.locate(invalid))?;
         read_space("", tree, &mut space)
@@ -146,6 +147,7 @@ impl Dimension {
     fn read(table: Table) -> Result<Self, Invalid> {
         let mut section = Section::new("", table);
         let Some(choices) = section.take::<Vec<Value>>("choices")? else {
+            section.table.iter_mut().for_each(|(_, value)| whole_floats_to_integers(value));
             let range: Range = section.rest()?;
             return range.validate().map(|()| Self::Range(range));
         };
