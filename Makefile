@@ -1,8 +1,11 @@
 PYTHON ?= python3
 CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/orchestrator
 LINTERS := $(CACHE)/linters/bin
+TEST_PYTHON := $(CACHE)/test-python
+BENCH_PYTHON := $(CACHE)/bench-python
+SYSTEM_PACKAGES := chromium dataset-fashion-mnist jq
 
-.PHONY: run build setup test test-system lint
+.PHONY: run build setup test test-system soak bench lint
 
 run: build
 	target/release/orchestrator run examples/digits/experiment.toml
@@ -17,11 +20,27 @@ setup:
 test: setup
 	cargo test --workspace --locked
 
-# The tests that need root or a system package.
+# The tests that need root, a system package or Python packages.
 test-system: setup
-	dpkg -s dataset-fashion-mnist >/dev/null 2>&1 || \
-		(apt-get update && apt-get install -y dataset-fashion-mnist)
-	cargo test --workspace --locked --test e2e -- --ignored system::
+	dpkg -s $(SYSTEM_PACKAGES) >/dev/null 2>&1 || \
+		(apt-get update && DEBIAN_FRONTEND=noninteractive apt-get install -y $(SYSTEM_PACKAGES))
+	$(PYTHON) -m venv $(TEST_PYTHON)
+	$(TEST_PYTHON)/bin/pip install --quiet 'setuptools<81' wheel
+	$(TEST_PYTHON)/bin/pip install --quiet --no-build-isolation -r tests/requirements.txt
+	ORCHESTRATOR_TEST_PYTHON=$(TEST_PYTHON)/bin/python \
+		cargo test --workspace --locked --test e2e -- --ignored
+
+# 1,000 kills, from four seeds at once: a single one spends most of its time waiting.
+soak: build
+	cargo test --workspace --locked --test e2e --no-run
+	seq 4 | ORCHESTRATOR_TEST_BINARIES=$(CURDIR)/target/release CHAOS_KILLS=250 xargs -P4 -I{} \
+		env CHAOS_SEED={} cargo test --workspace --locked --test e2e -- crashes::chaos --nocapture
+
+# The peers that these compare with take about 5 GB.
+bench: build
+	$(PYTHON) -m venv $(BENCH_PYTHON)
+	$(BENCH_PYTHON)/bin/pip install --quiet -r benches/requirements.txt
+	for name in crashes data sweeps background; do $(BENCH_PYTHON)/bin/python benches/$$name.py || exit; done
 
 lint: setup $(LINTERS)/mypy
 	cargo fmt --all --check

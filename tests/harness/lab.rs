@@ -45,8 +45,8 @@ impl Lab {
         repository().join("examples").join(name).display().to_string()
     }
 
-    /// Any program, run here. All that it starts can be found by [`processes`](Self::processes), and its
-    /// temporary files go to `tmp`.
+    /// Any program, run here. All that it starts can be found by [`processes`](Self::processes),
+    /// and its temporary files go to `tmp`.
     pub fn program(&self, program: impl AsRef<Path>) -> Command {
         let mut command = Command::new(program.as_ref());
         command

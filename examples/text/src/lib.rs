@@ -63,7 +63,8 @@ impl Model for Capitaliser {
         setup.declare_metric("sentence_accuracy", Goal::Max);
         let options = ConvOptions { padding: 3, ..ConvOptions::default() };
         Ok(Self {
-            // Padding embeds as zeros, as the convolution's own does, so a batch doesn't change a result.
+            // Padding embeds as zeros, as the convolution's own does, so a batch doesn't change a
+            // result.
             bytes: Embedding::new(vars / "bytes", 256, width).with_padding_idx(PADDING),
             context: Conv::new(vars / "context", width, width, &[7], options),
             head: Linear::new(vars / "head", width, 1),

@@ -1,4 +1,5 @@
-//! A small 3-D U-Net. It trains on patches, and is evaluated on whole volumes with a sliding window.
+//! A small 3-D U-Net. It trains on patches, and is evaluated on whole volumes with a sliding
+//! window.
 
 mod volumes;
 

@@ -51,7 +51,8 @@ pub enum Command {
         /// Which weights [default: those that the run is tested with]
         #[arg(long, value_name = "best|last|PATH", value_parser = which)]
         checkpoint: Option<Which>,
-        /// Where this evaluation's files go [default: a new folder under evaluations/ in the run's]
+        /// Where this evaluation's files go [default: a new folder under evaluations/ in the
+        /// run's]
         #[arg(long, value_name = "DIR")]
         run_dir: Option<PathBuf>,
         #[command(flatten)]

@@ -121,7 +121,9 @@ mod tests {
     /// checkpoint of 5 records, 3 of them known to be written.
     fn reopened(lines: u64) -> Vec<u64> {
         let mut journal = Journal::default();
-        (0..5).for_each(|step| drop(journal.add(record(step), 3)));
+        for step in 0..5 {
+            assert_eq!(journal.add(record(step), 3), step);
+        }
         let file = tempfile::NamedTempFile::new().unwrap();
         let text: String =
             (0..lines).map(|step| serde_json::to_string(&record(step)).unwrap() + "\n").collect();

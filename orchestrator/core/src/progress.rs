@@ -85,8 +85,9 @@ pub struct Best {
     pub value: f64,
     /// The valid metrics of the same weights, if they were validated.
     pub valid: Option<Metrics>,
-    /// Its score was taken only because `max_time` ran out. It counts until the run is next scored,
-    /// and then gives way to `replaces`, so that a run in instalments ends as an unbroken one does.
+    /// Its score was taken only because `max_time` ran out. It counts until the run is next
+    /// scored, and then gives way to `replaces`, so that a run in instalments ends as an
+    /// unbroken one does.
     pub is_interim: bool,
     pub replaces: Option<Arc<Best>>,
 }

@@ -1,5 +1,5 @@
-//! Per-sample rows, for the metrics and handlers that need every sample. They are appended to a file
-//! with no name, so memory stays flat however many there are.
+//! Per-sample rows, for the metrics and handlers that need every sample. They are appended to a
+//! file with no name, so memory stays flat however many there are.
 
 use std::collections::BTreeMap;
 use std::fs::File;

@@ -108,7 +108,8 @@ impl RunDir {
             match file.try_lock() {
                 Ok(()) => Ok(Some(file)),
                 Err(TryLockError::WouldBlock) => Ok(None),
-                // Some cluster file systems are mounted without locks; a run must still be possible.
+                // Some cluster file systems are mounted without locks; a run must still be
+                // possible.
                 Err(TryLockError::Error(error)) if error.kind() == io::ErrorKind::Unsupported => {
                     Ok(Some(file))
                 }

@@ -52,8 +52,8 @@ pub struct Tallies {
     pub stages: BTreeMap<String, StageTally>,
 }
 
-/// A model may leave a loss out of a batch, or of one rank's share. Those samples count as zeros, or the
-/// mean would depend on how they were shared out.
+/// A model may leave a loss out of a batch, or of one rank's share. Those samples count as zeros,
+/// or the mean would depend on how they were shared out.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct StageTally {
     pub samples: u64,

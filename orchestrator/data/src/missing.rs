@@ -97,6 +97,7 @@ pub(crate) fn not_finite(
 fn advice(is_feature: bool) -> String {
     let choices = if is_feature { r#""mean" or "drop""# } else { r#""drop""# };
     format!(
-        "the value is missing (empty, or a mark such as NA); fill it in, or set missing = {choices}"
+        "the value is missing (empty, or a mark such as NA); fill it in, or set missing = \
+         {choices}"
     )
 }

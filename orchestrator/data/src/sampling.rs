@@ -1,5 +1,5 @@
-//! Orders that favour some samples: by weight, by class, or both. Checkpoints rely on these functions
-//! never changing.
+//! Orders that favour some samples: by weight, by class, or both. Checkpoints rely on these
+//! functions never changing.
 
 use std::collections::BTreeMap;
 
@@ -50,8 +50,8 @@ pub enum Sampling {
 }
 
 impl Sampling {
-    /// Batches of `per_class` samples from each of several classes. `classes` has each sample's class;
-    /// `weights`, unless empty, favour samples within their class.
+    /// Batches of `per_class` samples from each of several classes. `classes` has each sample's
+    /// class; `weights`, unless empty, favour samples within their class.
     pub fn balanced(
         classes: &[i64],
         weights: &[f32],

@@ -288,7 +288,8 @@ fn framing(options: &SplitOptions, fitted: &Fitted) -> Result<Option<Framing>> {
         return Err(DataError::at_key(key, message));
     }
     let to = fitted.crop.unwrap_or(from);
-    // A split that sets no padding of its own still needs train's, if the crop is larger than the image.
+    // A split that sets no padding of its own still needs train's, if the crop is larger than the
+    // image.
     let fits = |padding| (0..2).all(|axis| to[axis] <= from[axis] + 2 * padding);
     let padding = if fits(padding) { padding } else { fitted.crop_padding };
     if !fits(padding) || limits::values_in(&fitted.cropped(&fitted.shape)).is_none() {

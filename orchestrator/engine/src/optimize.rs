@@ -181,7 +181,8 @@ fn plan_stage(stage: Option<&'static Stage>, all: &[Member]) -> Result<StagePlan
         for (name, parameter) in &member.parameters {
             if let Some(first) = claims.insert(name, member.name) {
                 let message = format!(
-                    "the parameter `{name}` is claimed by `{first}` too; give each optimizer a `match` of its own"
+                    "the parameter `{name}` is claimed by `{first}` too; give each optimizer a \
+                     `match` of its own"
                 );
                 return Err(Stop::invalid(format!("optimizers.{}.match", member.name), message));
             }

@@ -124,8 +124,8 @@ fn open(path: &Path, libtorch: Option<[u32; 3]>) -> Result<&'static abi::Library
     {
         return Err(format!("is cut short: it has {} of its {promised} bytes", found.len()));
     }
-    // SAFETY: running a library's initialisers is what naming it as a plugin asks for. RTLD_NOW finds
-    // a missing symbol here and not in the middle of the night.
+    // SAFETY: running a library's initialisers is what naming it as a plugin asks for. RTLD_NOW
+    // finds a missing symbol here and not in the middle of the night.
     let library =
         unsafe { unix::Library::open(Some(path), RTLD_NOW | RTLD_LOCAL) }.map_err(|error| {
             let cause = error.source().map_or_else(|| error.to_string(), ToString::to_string);

@@ -44,7 +44,8 @@ pub fn provide(
     });
 }
 
-/// The plugins of one library that are in use. A line from one of its own threads may be any of theirs.
+/// The plugins of one library that are in use. A line from one of its own threads may be any of
+/// theirs.
 pub(crate) type InUse = Mutex<BTreeSet<&'static str>>;
 
 pub(crate) fn host(in_use: &'static InUse) -> &'static Host {

@@ -12,8 +12,9 @@ use nix::unistd::Pid;
 use crate::STOP_SIGNALS;
 
 /// The child leads a process group, inherits `fds`, and starts with the stop signals blocked: one
-/// that comes while libtorch is still loading waits until [`on_stop_signal`](crate::on_stop_signal).
-/// A file that outgrows its size limit is an error that names the file, and not the child's death.
+/// that comes while libtorch is still loading waits until
+/// [`on_stop_signal`](crate::on_stop_signal). A file that outgrows its size limit is an error that
+/// names the file, and not the child's death.
 pub fn prepare_child(command: &mut Command, fds: Vec<RawFd>) {
     let blocked: SigSet = STOP_SIGNALS.into_iter().collect();
     let before_exec = move || {

@@ -64,8 +64,8 @@ pub fn wait_for_hang_up(channel: &UnixStream) {
     while unsafe { libc::poll(&mut watch, 1, -1) } < 0 && Errno::last() == Errno::EINTR {}
 }
 
-/// Kills this process's descendants and exits at once. Exit handlers are skipped: another thread may
-/// be inside libtorch or a plugin, and their static destructors would crash it.
+/// Kills this process's descendants and exits at once. Exit handlers are skipped: another thread
+/// may be inside libtorch or a plugin, and their static destructors would crash it.
 pub fn exit_with_children(code: i32) -> ! {
     kill_children_of(std::process::id() as i32);
     let _ = io::stderr().flush();

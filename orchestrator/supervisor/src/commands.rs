@@ -54,7 +54,8 @@ impl Supervisor<'_> {
         }
     }
 
-    /// Evaluates one split, in a folder of its own. `of_run` is the run whose checkpoints `which` means.
+    /// Evaluates one split, in a folder of its own. `of_run` is the run whose checkpoints `which`
+    /// means.
     pub fn evaluate(
         &mut self,
         source: &Source,
@@ -136,7 +137,8 @@ impl Supervisor<'_> {
             (Some(Which::Path(path)), _) => return open(path),
             (Some(_), None) => {
                 return Err(Refusal::new(
-                    "`best` and `last` are a run folder's; with an experiment file, give a checkpoint's path",
+                    "`best` and `last` are a run folder's; with an experiment file, give a \
+                     checkpoint's path",
                 ));
             }
             (None, None) => {

@@ -1,5 +1,5 @@
-//! Starts, watches and rescues a run's processes. It loads neither libtorch nor a plugin, so nothing
-//! that they do can take it down.
+//! Starts, watches and rescues a run's processes. It loads neither libtorch nor a plugin, so
+//! nothing that they do can take it down.
 
 mod attempt;
 mod commands;
@@ -52,8 +52,8 @@ impl<'a> Supervisor<'a> {
         Self { inputs, sender, listener: Box::new(listener) }
     }
 
-    /// Call the result with a signal's number to have the run save and stop. A second SIGINT stops it
-    /// at once.
+    /// Call the result with a signal's number to have the run save and stop. A second SIGINT stops
+    /// it at once.
     pub fn signaller(&self) -> impl Fn(i32) + Send + use<> {
         let sender = self.sender.clone();
         move |signal| drop(sender.send(Input::Signal(signal)))

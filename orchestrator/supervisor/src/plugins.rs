@@ -150,8 +150,8 @@ fn cdylib_of(manifest: &Path, messages: &str) -> Option<PathBuf> {
     files.find_map(|file| file.as_str().filter(|name| name.ends_with(".so")).map(PathBuf::from))
 }
 
-/// The shared target folder may get another crate of the same name, or a newer build, while this run
-/// restarts or rescues. A link named after this very build stays what it is.
+/// The shared target folder may get another crate of the same name, or a newer build, while this
+/// run restarts or rescues. A link named after this very build stays what it is.
 fn keep(library: &Path) -> Option<PathBuf> {
     let (built, folder) = (fs::metadata(library).ok()?, library.with_file_name("in-use"));
     let kept = folder.join(format!(

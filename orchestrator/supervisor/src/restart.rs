@@ -10,7 +10,8 @@ pub enum Decision {
 }
 
 pub fn decide(failure: &Failure, earlier: &[Failure], budget: u32) -> Decision {
-    // A run is deterministic, so these come back for good. A kill or a stall may be the machine's doing.
+    // A run is deterministic, so these come back for good. A kill or a stall may be the machine's
+    // doing.
     let is_own_doing =
         matches!(failure.kind, FailureKind::Error | FailureKind::Panic | FailureKind::NonFinite);
     let is_same = |other: &Failure| {

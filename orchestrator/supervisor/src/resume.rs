@@ -22,7 +22,8 @@ impl Supervisor<'_> {
             let faults: Vec<_> = damaged.iter().map(|(_, fault)| fault.to_string()).collect();
             return match faults.is_empty() {
                 true if had_checkpoints(run_dir) => Err(Refusal::new(format!(
-                    "the checkpoints of {} are gone, and starting over would erase its history; run in another folder",
+                    "the checkpoints of {} are gone, and starting over would erase its history; \
+                     run in another folder",
                     run_dir.path().display()
                 ))),
                 true => Ok(None),

@@ -97,7 +97,8 @@ impl Supervisor<'_> {
                     self.tell(Update::Failed(&report));
                     report.failure
                 }
-                // The run did train, so it isn't invalid: it has failed, for the reason that it first did.
+                // The run did train, so it isn't invalid: it has failed, for the reason that it
+                // first did.
                 Err(refusal) if !earlier.is_empty() => {
                     self.tell(Update::Warning(format!("can't restart: {refusal}")));
                     return Ok(Err(earlier.swap_remove(earlier.len() - 1)));

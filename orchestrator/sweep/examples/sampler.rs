@@ -1,5 +1,5 @@
-//! The sampler alone, for `benches/sweeps.py`. Its argument is the contents of a `[sweep]` table. It
-//! prints each trial's values as a line of JSON, and reads a line with the value to minimise.
+//! The sampler alone, for `benches/sweeps.py`. Its argument is the contents of a `[sweep]` table.
+//! It prints each trial's values as a line of JSON, and reads a line with the value to minimise.
 
 use std::error::Error;
 use std::{env, io};

@@ -38,7 +38,8 @@ fn walk(
             }
             _ => {
                 let message = format!(
-                    "can't change from {} to {} in a resumed sweep, whose trials must stay comparable",
+                    "can't change from {} to {} in a resumed sweep, whose trials must stay \
+                     comparable",
                     show(old),
                     show(new)
                 );

@@ -27,8 +27,8 @@ impl<'a> Definition<'a> {
         let options = || {
             let section = Section::new("", source.table().clone()).take_section("sweep")?;
             let options = section.map(SweepOptions::read).transpose()?;
-            let message = "nothing to search; add an entry such as \
-                           \"optimizers.adam.lr\" = { min = 1e-4, max = 0.1, log = true }";
+            let message = "nothing to search; add an entry such as \"optimizers.adam.lr\" = { min \
+                           = 1e-4, max = 0.1, log = true }";
             options
                 .filter(|each| !each.space.is_empty())
                 .ok_or(Invalid::new("sweep.space", message))

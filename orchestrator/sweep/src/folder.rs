@@ -68,7 +68,8 @@ impl Folder {
             match serde_json::from_str(&text).map_err(damaged)? {
                 Versioned { format: ..=FORMAT } => serde_json::from_str(&text).map_err(damaged),
                 Versioned { format } => Err(io::Error::other(format!(
-                    "a newer orchestrator wrote it, in format {format}; this one reads up to {FORMAT}"
+                    "a newer orchestrator wrote it, in format {format}; this one reads up to \
+                     {FORMAT}"
                 ))),
             }
         };

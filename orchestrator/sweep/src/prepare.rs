@@ -1,4 +1,5 @@
-//! From an experiment to a locked folder with a state in it, or a refusal that leaves nothing behind.
+//! From an experiment to a locked folder with a state in it, or a refusal that leaves nothing
+//! behind.
 
 use std::path::Path;
 use std::time::Duration;
@@ -136,7 +137,8 @@ impl Sweeper<'_> {
             self.tell(Update::Note(format!("{key} takes whole numbers only")));
         }
         self.tell(Update::Note(format!(
-            "{name}: {left} of {planned} trials to run, {} at a time, for the best {}\nwriting to {}",
+            "{name}: {left} of {planned} trials to run, {} at a time, for the best {}\nwriting to \
+             {}",
             shares.len(),
             state.objective.metric,
             folder.path().display()

@@ -84,7 +84,8 @@ impl Sweeper<'_> {
         for (key, name) in searched.filter(|(_, name)| !declared.contains(name)) {
             if let Some(guess) = nearest(name, &fixed) {
                 let message = format!(
-                    "[variables] has no `{name}`; did you mean `{guess}`? If not, add `{name}` there"
+                    "[variables] has no `{name}`; did you mean `{guess}`? If not, add `{name}` \
+                     there"
                 );
                 return Err(definition.refuse(&format!("space.{key}"), message));
             }

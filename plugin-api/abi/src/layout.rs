@@ -113,7 +113,8 @@ pub struct Call {
         name: Str,
         index: u64,
     ) -> *const RawValue,
-    /// The host copies what it needs. A value that it refuses fails the call when the hook returns.
+    /// The host copies what it needs. A value that it refuses fails the call when the hook
+    /// returns.
     pub put:
         unsafe extern "C" fn(context: *mut c_void, topic: u32, name: Str, value: *const RawValue),
     pub fail: unsafe extern "C" fn(context: *mut c_void, fault: *const Fault),

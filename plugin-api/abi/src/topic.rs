@@ -40,7 +40,8 @@ pub const SAMPLING: u32 = 17;
 pub const PLOTTED: u32 = 18;
 /// Put: the values to count, as `tensor` or an array.
 pub const HISTOGRAM: u32 = 19;
-/// Put: an array of u8 as height, width, channels; or a `tensor` as (images,) (channels,) height, width.
+/// Put: an array of u8 as height, width, channels; or a `tensor` as (images,) (channels,) height,
+/// width.
 pub const IMAGE: u32 = 20;
 /// Put: `text` to show.
 pub const TEXT: u32 = 21;

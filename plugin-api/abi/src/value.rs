@@ -12,7 +12,8 @@ pub struct TensorRef<'a>(NonNull<c_void>, PhantomData<&'a ()>);
 
 impl TensorRef<'_> {
     /// # Safety
-    /// `tensor` must be null, or an `at::Tensor` of this process's libtorch that outlives the result.
+    /// `tensor` must be null, or an `at::Tensor` of this process's libtorch that outlives the
+    /// result.
     pub unsafe fn new(tensor: *const c_void) -> Option<Self> {
         NonNull::new(tensor.cast_mut()).map(|tensor| Self(tensor, PhantomData))
     }

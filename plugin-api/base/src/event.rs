@@ -94,7 +94,8 @@ impl Event<'_> {
         self.record_sum(name, value, 1.0);
     }
 
-    /// Records a value as `sum / weight`, so that the result is exact however samples are shared out.
+    /// Records a value as `sum / weight`, so that the result is exact however samples are shared
+    /// out.
     pub fn record_sum(&mut self, name: &str, sum: f64, weight: f64) {
         self.call.put(topic::METRIC, name, &Value { weight, ..Value::number(sum) });
     }
@@ -124,11 +125,12 @@ impl Event<'_> {
         self.call.put(topic::LEARNING_RATE, optimizer, &Value::number(rate));
     }
 
-    /// At `OutputsGathered` in training: a weight for each gathered sample, in their order. The next
-    /// epoch draws its samples in proportion to them.
+    /// At `OutputsGathered` in training: a weight for each gathered sample, in their order. The
+    /// next epoch draws its samples in proportion to them.
     pub fn set_sampling_weights(&mut self, weights: &[f32]) {
         let bytes: Vec<u8> = weights.iter().flat_map(|weight| weight.to_le_bytes()).collect();
-        let array = ArrayRef { dtype: DType::F32 as u32, shape: &[weights.len() as i64], bytes: &bytes };
+        let array =
+            ArrayRef { dtype: DType::F32 as u32, shape: &[weights.len() as i64], bytes: &bytes };
         self.call.put(topic::SAMPLING, "weights", &Value::array(array));
     }
 

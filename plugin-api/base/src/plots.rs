@@ -77,7 +77,8 @@ impl Event<'_> {
         all.into_iter().map(|(name, rows)| (name, rows.into_iter().map(row).collect())).collect()
     }
 
-    /// The [`metrics`](Self::metrics) that a sink is to show: at `StepEnd`, only those that are due.
+    /// The [`metrics`](Self::metrics) that a sink is to show: at `StepEnd`, only those that are
+    /// due.
     pub fn plotted_metrics(&self, plots: &Plots) -> BTreeMap<String, f64> {
         let mut metrics = self.metrics();
         metrics

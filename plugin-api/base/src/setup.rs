@@ -91,7 +91,8 @@ impl Setup {
         self.surroundings.steps_per_epoch
     }
 
-    /// The experiment with overrides and defaults filled in, as in `experiment()["training"]["epochs"]`.
+    /// The experiment with overrides and defaults filled in, as in
+    /// `experiment()["training"]["epochs"]`.
     pub fn experiment(&self) -> &serde_json::Value {
         &self.surroundings.experiment
     }
@@ -123,7 +124,8 @@ impl Setup {
 
     /// Depends on `metric`, such as `valid.accuracy`, which the parameter `key` names: the run is
     /// refused unless something produces it. Gives its phase and its name within that phase.
-    /// With `needs_goal` it must have a direction too, which [`Event::goal`](crate::Event::goal) tells.
+    /// With `needs_goal` it must have a direction too, which [`Event::goal`](crate::Event::goal)
+    /// tells.
     pub fn follow(&mut self, key: &str, metric: &str, needs_goal: bool) -> Result<(Phase, String)> {
         let (phase, name) = Phase::of_metric(metric).ok_or_else(|| {
             Invalid::new(

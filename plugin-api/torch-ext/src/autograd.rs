@@ -10,7 +10,8 @@ use crate::ffi::{self, Addresses};
 /// The gradient of `loss` for each of `parameters`, or `None` where the loss doesn't depend on it.
 ///
 /// Each is dense, has its parameter's strides and type, and shares memory with nothing, so it can
-/// be changed in place. No `.grad` is touched. `keep_graph` allows another pass over the same graph.
+/// be changed in place. No `.grad` is touched. `keep_graph` allows another pass over the same
+/// graph.
 pub fn gradients(
     loss: &Tensor,
     parameters: &[Tensor],

@@ -107,7 +107,8 @@ pub fn numbers(tensors: &[impl Borrow<Tensor>]) -> Result<Vec<f64>> {
     Ok(numbers)
 }
 
-/// Each tensor's `p`-norm, in single precision at least; `p` may be infinite. An empty tensor's is 0.
+/// Each tensor's `p`-norm, in single precision at least; `p` may be infinite. An empty tensor's is
+/// 0.
 pub fn norms(tensors: &[impl Borrow<Tensor>], p: f64) -> Result<Vec<f64>> {
     let mut norms = vec![0.0; tensors.len()];
     // SAFETY: there is one slot per tensor.

@@ -34,8 +34,8 @@ pub struct SampleRequest {
     pub epoch: u64,
     /// Augment only in `Train`: a share of the training data may be serving as `Valid`.
     pub phase: Phase,
-    /// Derived from the run's seed, the index and, in training, the epoch. libtorch's generator has
-    /// just been seeded with it.
+    /// Derived from the run's seed, the index and, in training, the epoch. libtorch's generator
+    /// has just been seeded with it.
     pub seed: u64,
 }
 

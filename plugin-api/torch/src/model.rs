@@ -29,9 +29,10 @@ pub trait Model: Sized + Send + 'static {
         Ok(())
     }
 
-    /// The events subscribed to in `new`, each before any handler gets it. Parameters may be changed
-    /// in place here, alike on all ranks, but not within a step. Prefer `StepEnd` and `EpochStart`: a
-    /// change after a validation is saved with that step, though its score doesn't include it.
+    /// The events subscribed to in `new`, each before any handler gets it. Parameters may be
+    /// changed in place here, alike on all ranks, but not within a step. Prefer `StepEnd` and
+    /// `EpochStart`: a change after a validation is saved with that step, though its score
+    /// doesn't include it.
     fn on_event(&mut self, _event: &mut Event) -> Result<()> {
         Ok(())
     }

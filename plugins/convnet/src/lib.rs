@@ -37,7 +37,8 @@ impl Model for ConvNet {
             [height, width] => [1, height, width],
             [channels, height, width] => [channels, height, width],
             ref shape => bail!(
-                "it needs images, and a sample has shape {shape:?}; `data.shape = [1, 8, 8]` reshapes a table's rows"
+                "it needs images, and a sample has shape {shape:?}; `data.shape = [1, 8, 8]` \
+                 reshapes a table's rows"
             ),
         };
         let [mut depth, mut height, mut width] = image;

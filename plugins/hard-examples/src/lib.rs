@@ -1,4 +1,5 @@
-//! `[handlers.hard_examples]`: lists each epoch's worst samples, and can have them drawn more often.
+//! `[handlers.hard_examples]`: lists each epoch's worst samples, and can have them drawn more
+//! often.
 
 mod list;
 mod picture;
@@ -145,7 +146,8 @@ impl HardExamples {
     }
 }
 
-/// NaN is the worst of all, and ties keep their order. A sample that was drawn twice is listed once.
+/// NaN is the worst of all, and ties keep their order. A sample that was drawn twice is listed
+/// once.
 fn worst(losses: &[f64], ids: &[SampleId], count: usize) -> Vec<usize> {
     let badness =
         |sample: &usize| if losses[*sample].is_nan() { f64::INFINITY } else { losses[*sample] };

@@ -37,8 +37,9 @@ impl List {
         Self { path, last: None }
     }
 
-    /// A resumed run may come to a group again, and so may a second validation in one epoch. The new
-    /// lines then take its place, and later epochs, which the resumed run has yet to do, are dropped.
+    /// A resumed run may come to a group again, and so may a second validation in one epoch. The
+    /// new lines then take its place, and later epochs, which the resumed run has yet to do,
+    /// are dropped.
     pub fn replace(&mut self, epoch: u64, phase: Phase, entries: &[Entry]) -> Result<()> {
         let mut lines = String::new();
         for entry in entries {

@@ -155,9 +155,10 @@ fn a_change_that_cannot_be_honoured_is_refused_by_name_and_costs_nothing() {
 
 #[test]
 fn a_run_in_instalments_of_max_time_ends_as_an_unbroken_one() {
-    // No score is ever good enough, so each one that counted would lower the rate and spend patience.
-    let tables = "[optimizers.adam.scheduler]\ntype = 'reduce_on_plateau'\npatience = 0\nthreshold = 0.99\n\
-                  [handlers.early_stopping]\npatience = 2\nmin_delta = 100\n";
+    // No score is ever good enough, so each one that counted would lower the rate and spend
+    // patience.
+    let tables = "[optimizers.adam.scheduler]\ntype = 'reduce_on_plateau'\npatience = \
+                  0\nthreshold = 0.99\n[handlers.early_stopping]\npatience = 2\nmin_delta = 100\n";
     let (rig, other) = (Rig::with_tables(1, tables), Rig::with_tables(1, tables));
     let whole = other.go(&[], &[]).completed();
     for step in 1..=3 {

@@ -1,5 +1,6 @@
 //! Kills random processes at random moments, and ends with the bits of a run that never stopped.
-//! `CHAOS_KILLS` and `CHAOS_SEED` make it a soak. The seed fixes the choices, not the machine's timing.
+//! `CHAOS_KILLS` and `CHAOS_SEED` make it a soak. The seed fixes the choices, not the machine's
+//! timing.
 
 use std::collections::BTreeMap;
 use std::thread::sleep;
@@ -10,8 +11,8 @@ use serde_json::Value;
 
 use super::rig::*;
 
-/// Each batch takes at least this long, so steps lost give a least amount of work lost, and an epoch
-/// is long enough for a missing snapshot to show.
+/// Each batch takes at least this long, so steps lost give a least amount of work lost, and an
+/// epoch is long enough for a missing snapshot to show.
 const PACE_MS: u64 = 20;
 const EPOCH: u64 = 80;
 const SETTINGS: [&str; 2] = ["checkpoint.every=never", "training.log_every=7"];

@@ -31,8 +31,8 @@ pub fn in_step(action: &str, step: u64, rank: u32) -> Value {
     in_phase(action, "train", step, rank)
 }
 
-/// Holds a rank in `step` until it is released. Later steps are slow, so that a run can't get far in
-/// the time that a signal takes to be passed on.
+/// Holds a rank in `step` until it is released. Later steps are slow, so that a run can't get far
+/// in the time that a signal takes to be passed on.
 pub fn held_in_step(step: u64, rank: u32) -> [Value; 2] {
     let slow = fault("model", "step", "sleep").with("after", step).with("amount", 500);
     [in_step("hold", step, rank), slow]
@@ -85,13 +85,12 @@ impl Rig {
             lab.write(&format!("{split}.csv"), table(split, rows));
         }
         let experiment = format!(
-            "[model]\nplugin = '{model}'\nwidth = 8\n\
-             [data]\ntarget = 'label'\nid = 'name'\ntrain = {{ path = 'train.csv' }}\n\
-             valid = {{ path = 'valid.csv' }}\ntest = {{ path = 'test.csv' }}\n\
-             [training]\nepochs = 8\nbatch_size = 8\nlog_every = 1\n\
-             [losses.cross_entropy]\n[metrics.accuracy]\n[optimizers.adam]\nlr = 0.03\n\
-             [launch]\nprocesses = {processes}\nthreads = 1\n\
-             [handlers.witness]\ntype = 'inline'\nplugin = 'HANDLERS'\n{tables}"
+            "[model]\nplugin = '{model}'\nwidth = 8\n[data]\ntarget = 'label'\nid = 'name'\ntrain \
+             = {{ path = 'train.csv' }}\nvalid = {{ path = 'valid.csv' }}\ntest = {{ path = \
+             'test.csv' }}\n[training]\nepochs = 8\nbatch_size = 8\nlog_every = \
+             1\n[losses.cross_entropy]\n[metrics.accuracy]\n[optimizers.adam]\nlr = \
+             0.03\n[launch]\nprocesses = {processes}\nthreads = 1\n[handlers.witness]\ntype = \
+             'inline'\nplugin = 'HANDLERS'\n{tables}"
         );
         lab.write(
             "experiment.toml",
@@ -146,8 +145,8 @@ impl Rig {
         self.heard("witness", "step_end").iter().filter_map(|line| line["step"].as_u64()).max()
     }
 
-    /// The handler heard `exception` once and then, in the same process, nothing but `run_end`. Gives
-    /// the line of the first.
+    /// The handler heard `exception` once and then, in the same process, nothing but `run_end`.
+    /// Gives the line of the first.
     #[track_caller]
     pub fn farewell(&self, handler: &str) -> Value {
         let (all, exceptions) = (self.heard(handler, "*"), self.heard(handler, "exception"));

@@ -1,4 +1,5 @@
-//! When checkpoints are taken and pruned, and what happens when they are damaged or can't be written.
+//! When checkpoints are taken and pruned, and what happens when they are damaged or can't be
+//! written.
 
 use std::fs;
 

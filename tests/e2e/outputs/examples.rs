@@ -63,7 +63,8 @@ fn the_retrieval_example_learns_to_ignore_noise() {
         lab.write(&format!("{name}.npy"), npy("|u1", &[240, 4, 4], &pixels));
         lab.write("labels.npy", npy("|u1", &[240], &labels));
     }
-    let data = "--set data.train={path='train.npy',labels='labels.npy'} --set data.test={path='test.npy',labels='labels.npy'}
+    let data = "--set data.train={path='train.npy',labels='labels.npy'} --set \
+                data.test={path='test.npy',labels='labels.npy'}
         --set launch.threads=1 --set training.test_with=last --set model.hidden=[]";
     let recall = |rest| {
         run_example(&lab, "retrieval", &["model"], &format!("{data} {rest}"))

@@ -108,7 +108,8 @@ fn wrong_data_is_refused_with_its_place() {
         &lab,
         "e",
         &format!(
-            "{MLP}data = {{ target = 'kind', id = 'name', train.path = 'clean.csv', test.path = 'bad.csv' }}"
+            "{MLP}data = {{ target = 'kind', id = 'name', train.path = 'clean.csv', test.path = \
+             'bad.csv' }}"
         ),
     );
     for (line, words) in [
@@ -139,7 +140,8 @@ fn augmentation_is_alike_on_any_number_of_processes_and_after_a_resume() {
     let keys = files("images", "resize = [4, 5], crop = [3, 3], crop_padding = 1, flip = true");
     let rest = "model.type = 'mlp'
         training = { epochs = 3, batch_size = 2 }
-        handlers.dump = { plugin = $GATHER, type = 'dump', phases = ['train', 'valid'], fields = ['input'] }";
+        handlers.dump = { plugin = $GATHER, type = 'dump', phases = ['train', 'valid'], fields = \
+                ['input'] }";
     experiment(
         &lab,
         "e",

@@ -100,10 +100,12 @@ fn early_stopping_follows_a_derived_metric_in_either_order() {
     let lab = Lab::new();
     let data = split("train", (0..4).map(sample)) + &split("valid", (0..7).map(sample));
     let stopper = "{ type = 'early_stopping', patience = 2 }";
-    let deriver = "{ plugin = $GATHER, type = 'dump', phases = ['valid'], fields = ['shout'], scores = [1, 3, 2, 2, 9] }";
+    let deriver = "{ plugin = $GATHER, type = 'dump', phases = ['valid'], fields = ['shout'], \
+                   scores = [1, 3, 2, 2, 9] }";
     for [first, second] in [[stopper, deriver], [deriver, stopper]] {
         let rest = format!(
-            "training.epochs = 5\nobjective.metric = 'valid.derived'\nhandlers.a = {first}\nhandlers.b = {second}"
+            "training.epochs = 5\nobjective.metric = 'valid.derived'\nhandlers.a = \
+             {first}\nhandlers.b = {second}"
         );
         experiment(&lab, "e", &format!("{ECHO}{FROZEN}{data}{rest}"));
         let finished = run(&lab, "run e.toml --processes 2").completed();
@@ -119,7 +121,8 @@ fn early_stopping_follows_a_derived_metric_in_either_order() {
 #[test]
 fn a_field_that_nothing_gives_is_refused() {
     let lab = Lab::new();
-    let handler = "handlers.dump = { plugin = $GATHER, type = 'dump', phases = ['train'], fields = ['shuot'] }";
+    let handler = "handlers.dump = { plugin = $GATHER, type = 'dump', phases = ['train'], fields \
+                   = ['shuot'] }";
     experiment(&lab, "e", &format!("{ECHO}{}{handler}", split("train", [sample(0)])));
     run(&lab, "check e.toml").refused(&["handlers.dump", "shuot", "`shout`"]);
 }

@@ -11,7 +11,8 @@ fn listed(lab: &Lab, run: &str) -> Vec<Value> {
 fn the_worst_of_each_epoch_and_phase_are_listed() {
     let lab = Lab::new();
     lab.write("all.csv", "a,b,kind\n2,0,cat\n0,3,cat\n1,0,dog\n0,5,dog\n4,0,dog\n");
-    let rest = "data = { target = 'kind', train.path = 'all.csv', valid = { path = 'all.csv', limit = 1 } }
+    let rest = "data = { target = 'kind', train.path = 'all.csv', valid = { path = 'all.csv', \
+                limit = 1 } }
         training = { epochs = 2, batch_size = 2 }
         handlers.hard_examples.k = 3";
     experiment(&lab, "e", &format!("{}{FROZEN}{rest}", identity(&lab, 2)));

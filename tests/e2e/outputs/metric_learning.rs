@@ -74,7 +74,8 @@ fn recall_is_the_brute_force_count_with_either_index() {
     for index in ["kd_tree", "matrix"] {
         for (kind, keys) in kinds {
             text += &format!(
-                "handlers.{index}_{kind} = {{ type = 'retrieval', prefix = '{index}_{kind}_', index = '{index}', k = [1, 4, 500], {keys} }}\n"
+                "handlers.{index}_{kind} = {{ type = 'retrieval', prefix = '{index}_{kind}_', \
+                 index = '{index}', k = [1, 4, 500], {keys} }}\n"
             );
         }
     }

@@ -147,7 +147,8 @@ fn regression_is_in_the_users_units_and_follows_the_checkpoint() {
     // The targets have mean 200 and deviation 100, so the model starts out right on valid.
     lab.write("train.csv", "x,y\n-2,100\n2,300\n");
     lab.write("valid.csv", "x,y\n1,300\n");
-    let rest = "data = { target = 'y', normalize_target = true, train.path = 'train.csv', valid.path = 'valid.csv' }
+    let rest = "data = { target = 'y', normalize_target = true, train.path = 'train.csv', \
+                valid.path = 'valid.csv' }
         losses.mse = {}
         optimizers.sgd.lr = 0.0625
         training.epochs = 2";

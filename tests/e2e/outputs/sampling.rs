@@ -18,7 +18,8 @@ fn weighed(lab: &Lab, weights: &[i64]) {
     let sample = |(row, weight)| json!({ "input": [1], "target": row % 2, "weight": weight });
     let data = split("train", weights.iter().enumerate().map(sample));
     let rest = "training = { epochs = 3, batch_size = 4 }
-        handlers.dump = { plugin = $GATHER, type = 'dump', phases = ['train'], fields = ['weight'], weigh_by = 'weight' }";
+        handlers.dump = { plugin = $GATHER, type = 'dump', phases = ['train'], fields = \
+                ['weight'], weigh_by = 'weight' }";
     experiment(lab, "e", &format!("{ECHO}{data}{rest}"));
 }
 

@@ -110,7 +110,8 @@ pub fn by_step(run: &Finished, name: &str) -> Vec<f64> {
     records(run, "train", "step").iter().map(value).collect()
 }
 
-/// Numbers may differ by `tolerance`, relative to 1 or to their size. `found` may have further keys.
+/// Numbers may differ by `tolerance`, relative to 1 or to their size. `found` may have further
+/// keys.
 #[track_caller]
 pub fn assert_close(found: &Value, expected: &Value, tolerance: f64, what: &str) {
     match (found, expected) {

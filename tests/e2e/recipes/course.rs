@@ -71,7 +71,8 @@ fn early_stopping_with_a_stage_freezes_only_that_one() {
     assert_eq!(at(6)["value.weight"], at(12)["value.weight"]);
     assert_ne!(at(9)["class.weight"], at(12)["class.weight"]);
 
-    let other = "handlers.other={ type = 'early_stopping', metric = 'valid.score', patience = 2, stage = 'first' }";
+    let other = "handlers.other={ type = 'early_stopping', metric = 'valid.score', patience = 2, \
+                 stage = 'first' }";
     assert_eq!(ending(&bench.run(1, &[other]).completed()), json!(["early_stopping", 3, 9]));
 }
 

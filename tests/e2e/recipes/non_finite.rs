@@ -10,7 +10,8 @@ const EVERY_STEP: &str = "checkpoint = { every = '1 step', keep = 'all' }";
 const SCHEDULED: &str = "
     training.epochs = 2
     losses.cross_entropy.scale = 0.1
-    optimizers.sgd = { lr = 1, momentum = 0.9, scheduler = { type = 'exponential', gamma = 0.5, interval = 'step' } }
+    optimizers.sgd = { lr = 1, momentum = 0.9, scheduler = { type = 'exponential', gamma = 0.5, \
+                         interval = 'step' } }
 ";
 
 fn saved(run: &Finished, step: u64, file: &str) -> orchestrator_tests::Tensors {
@@ -31,7 +32,8 @@ fn assert_third_is_skipped(run: &Finished) {
 
 #[test]
 fn clipping_sees_the_gradient_without_its_loss_scale() {
-    // The gradient is 32 × the input, of norm 10. Half precision holds 32 × 1024, and not twice that.
+    // The gradient is 32 × the input, of norm 10. Half precision holds 32 × 1024, and not twice
+    // that.
     let data = json!({ "input": [[6.0 / 32.0, 8.0 / 32.0]], "target": [[-100.0]] });
     let clipped = "
         model.heads.output = [1]

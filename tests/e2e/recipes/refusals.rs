@@ -60,7 +60,8 @@ fn a_bad_argument_is_named() {
                 &["losses.cross_entropy.stage", "training.stages"],
             ),
             (
-                "optimizers.sgd.scheduler = { type = 'reduce_on_plateau', metric = 'valid.accuracy' }",
+                "optimizers.sgd.scheduler = { type = 'reduce_on_plateau', metric = \
+                 'valid.accuracy' }",
                 &["optimizers.sgd.scheduler.metric", "nothing produces it"],
             ),
         ],

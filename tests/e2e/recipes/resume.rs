@@ -20,7 +20,8 @@ fn assert_same_bits(resumed: &Finished, unbroken: &Finished, files: &[&str]) {
     assert_eq!(resumed.json["metrics"], unbroken.json["metrics"]);
 }
 
-/// It breaks in mid-epoch, so training's AUROC needs its saved rows; and after the plateau has reduced.
+/// It breaks in mid-epoch, so training's AUROC needs its saved rows; and after the plateau has
+/// reduced.
 #[test]
 fn every_optimizer_and_schedule_resumes_bit_for_bit() {
     let bench =

@@ -61,8 +61,8 @@ fn on_a_terminal(arguments: &[&str], no_color: &str, enough: impl Fn(&str) -> bo
     drop(command);
     let (mut screen, mut drawn, mut piece, mut is_stopping) =
         (File::from(terminal.master), Vec::new(), [0; 4096], false);
-    // Reading fails once nothing holds the other end. Another test's child may have inherited it, so
-    // the last line of a stop or a refusal ends the reading too.
+    // Reading fails once nothing holds the other end. Another test's child may have inherited it,
+    // so the last line of a stop or a refusal ends the reading too.
     while let Ok(length @ 1..) = screen.read(&mut piece) {
         drawn.extend(&piece[..length]);
         let text = String::from_utf8_lossy(&drawn);

@@ -37,7 +37,8 @@ fn media_come_from_rank_0_once_each_as_often_as_plots_say() {
     assert_eq!(places(&lab, "picture"), "valid 4, train 5, valid 8, train 10, valid 12, test 12");
     assert_eq!(
         places(&lab, "note"),
-        "train 2, train 4, valid 4, train 6, train 8, valid 8, train 10, train 12, valid 12, test 12"
+        "train 2, train 4, valid 4, train 6, train 8, valid 8, train 10, train 12, valid 12, test \
+         12"
     );
     assert_eq!(places(&lab, "scribe.grey"), "train 4, train 8, train 12");
     assert_eq!(places(&lab, "scribe.nothing"), "");

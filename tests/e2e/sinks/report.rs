@@ -171,7 +171,8 @@ mod system {
     fn a_browser_shows_the_images_and_runs_none_of_the_text() {
         let lab = lab();
         train(&lab, "run", &[]).completed();
-        let script = "document.body.dataset.widths = [...document.images].map((image) => image.naturalWidth)";
+        let script = "document.body.dataset.widths = [...document.images].map((image) => \
+                      image.naturalWidth)";
         let dom = in_browser(&lab, &report(&lab, &["run"]), script);
         assert!(
             dom.contains("data-widths=\"2,2,2,2\"") && dom.contains("<title>experiment</title>"),
@@ -185,7 +186,8 @@ mod system {
         let lab = lab();
         sweep(&lab);
         let script = "const table = document.getElementById('leaderboard');
-            const sorted = () => (table.rows[0].cells[3].click(), [...table.tBodies[0].rows].map((row) => row.cells[3].textContent));
+            const sorted = () => (table.rows[0].cells[3].click(), \
+                      [...table.tBodies[0].rows].map((row) => row.cells[3].textContent));
             document.body.dataset.orders = sorted() + ' ' + sorted();";
         let dom = in_browser(&lab, &report(&lab, &["sweep"]), script);
         assert!(dom.contains("data-orders=\"0.001,0.02,0.5 0.5,0.02,0.001\""), "{dom}");

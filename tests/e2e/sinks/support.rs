@@ -1,4 +1,5 @@
-//! A tiny run of the `painter` model: 3 epochs of 4 steps, with 2 batches of validation and of test.
+//! A tiny run of the `painter` model: 3 epochs of 4 steps, with 2 batches of validation and of
+//! test.
 
 use std::fs;
 

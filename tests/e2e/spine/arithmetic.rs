@@ -83,6 +83,7 @@ fn adamw_leaves_an_unused_head_alone_and_trains_one_that_only_rank_1_used() {
         assert_eq!([&one[name], &two[name]], [&start[name]; 2]);
     }
     assert!(largest_difference(&one, &two) < 1e-6);
-    // One decay and one first step of Adam, which moves by the rate; the second step has no gradient.
+    // One decay and one first step of Adam, which moves by the rate; the second step has no
+    // gradient.
     assert_near(two["rare.bias"].values()[0], 0.5 * 0.95 - 0.1);
 }

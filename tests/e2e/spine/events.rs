@@ -11,8 +11,10 @@ const SEQUENCE: &str = "
     run_start - 0 0 0
     epoch_start - 1 0 0
     phase_start train 1 0 0
-    batch_start train 1 1 1, batch_end train 1 1 1, gradients_ready train 1 1 0, step_end train 1 1 0
-    batch_start train 1 2 2, batch_end train 1 2 2, gradients_ready train 1 2 0, step_end train 1 2 0
+    batch_start train 1 1 1, batch_end train 1 1 1, gradients_ready train 1 1 0, step_end train 1 \
+                        1 0
+    batch_start train 1 2 2, batch_end train 1 2 2, gradients_ready train 1 2 0, step_end train 1 \
+                        2 0
     phase_end train 1 2 0, phase_scored train 1 2 0
     phase_start valid 1 2 0, batch_start valid 1 2 1, batch_end valid 1 2 1
     outputs_gathered valid 1 2 0, phase_end valid 1 2 0, phase_scored valid 1 2 0
@@ -20,8 +22,10 @@ const SEQUENCE: &str = "
     checkpoint_saved - 1 2 0
     epoch_start - 2 2 0
     phase_start train 2 2 0
-    batch_start train 2 3 1, batch_end train 2 3 1, gradients_ready train 2 3 0, step_end train 2 3 0
-    batch_start train 2 4 2, batch_end train 2 4 2, gradients_ready train 2 4 0, step_end train 2 4 0
+    batch_start train 2 3 1, batch_end train 2 3 1, gradients_ready train 2 3 0, step_end train 2 \
+                        3 0
+    batch_start train 2 4 2, batch_end train 2 4 2, gradients_ready train 2 4 0, step_end train 2 \
+                        4 0
     phase_end train 2 4 0, phase_scored train 2 4 0
     phase_start valid 2 4 0, batch_start valid 2 4 1, batch_end valid 2 4 1
     outputs_gathered valid 2 4 0, phase_end valid 2 4 0, phase_scored valid 2 4 0

@@ -57,8 +57,8 @@ fn what_is_skipped_or_allowed_to_be_missing_starts_fresh() {
         tensors.remove("layers.0.bias");
         tensors.insert("layers.1.weight".into(), quarters(&[10, 3]));
     });
-    let weights = "model.weights={ path = 'start.safetensors', skip = ['layers.1.*'], \
-                   allow_missing = true }";
+    let weights =
+        "model.weights={ path = 'start.safetensors', skip = ['layers.1.*'], allow_missing = true }";
     let mut expected = run(&lab, 1, &["optimizers.sgd.lr=0"]).completed().weights();
     expected.insert("layers.0.weight".into(), given["layers.0.weight"].clone());
     assert_eq!(run(&lab, 1, &[weights, "optimizers.sgd.lr=0"]).completed().weights(), expected);

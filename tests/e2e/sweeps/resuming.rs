@@ -28,7 +28,8 @@ fn survives(stop: impl FnOnce(&Lab, orchestrator_tests::Running) -> orchestrator
     // Both hold times, so they would differ had anything been done again.
     assert_eq!(lab.read("sweep/trials/0001/result.json"), first);
     assert!(lab.read(second).starts_with(&begun));
-    // The slope doesn't touch the weight, so the unbroken first trial shows how it should have gone.
+    // The slope doesn't touch the weight, so the unbroken first trial shows how it should have
+    // gone.
     let losses = |trial| {
         let records = json_lines(lab.path(format!("sweep/trials/{trial}/metrics.jsonl")));
         records.iter().map(|record| record["metrics"]["loss"].clone()).collect::<Vec<_>>()

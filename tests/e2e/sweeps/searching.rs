@@ -7,7 +7,8 @@ use super::*;
 
 #[test]
 fn a_grid_tries_every_point_and_ranks_them() {
-    // The plugin refuses a fraction of a floor, so that range is whole; `slope` is written unquoted.
+    // The plugin refuses a fraction of a floor, so that range is whole; `slope` is written
+    // unquoted.
     let lab = landscape(
         r#"sampler = "grid"
         [sweep.space]

@@ -8,7 +8,7 @@ use serde_json::json;
 use super::*;
 
 fn python() -> String {
-    env::var("ORCHESTRATOR_TEST_PYTHON").expect("a Python with tests/requirements-sweeps.txt")
+    env::var("ORCHESTRATOR_TEST_PYTHON").expect("a Python with tests/requirements.txt")
 }
 
 /// What a script of `examples/sweeps` prints, with `orchestrator` on its path.
@@ -109,10 +109,13 @@ fn the_experiment_schema_accepts_the_examples_and_rejects_misspellings() {
     good.extend(
         [
             "losses.main = { type = 'mse', scale = 2, output = 'y' }\nlosses.own.scale = 0.1",
-            "optimizers.sgd = { type = 'adamw', betas = [0.8, 0.9], match = 'a*', scheduler.warmup = 5 }",
-            "optimizers.adam = { plugin = 'p', lr = 1, own = 1 }\nhandlers.mine = { plugin = 'p', own = 1 }",
+            "optimizers.sgd = { type = 'adamw', betas = [0.8, 0.9], match = 'a*', \
+             scheduler.warmup = 5 }",
+            "optimizers.adam = { plugin = 'p', lr = 1, own = 1 }\nhandlers.mine = { plugin = 'p', \
+             own = 1 }",
             "optimizers.adam.scheduler = { type = 'cosine_annealing', t_max = 3 }",
-            "data.train.plugin = 'p'\ndata.own = 1\ntraining.stages = ['a', { name = 'b', every = 2 }]",
+            "data.train.plugin = 'p'\ndata.own = 1\ntraining.stages = ['a', { name = 'b', every = \
+             2 }]",
             "sweep.space.model.dropout = { min = 0, max = 1 }\nmodel.weights = 'w.safetensors'",
         ]
         .map(small),

@@ -91,7 +91,10 @@ impl Console {
             return self.say(&format!("{}\n{}", text::plan(start), text::parameters(start.plan)));
         }
         self.say(&text::plan(start));
-        start.run_dir.into_iter().for_each(|folder| self.say(&format!("writing to {}", folder.display())));
+        start
+            .run_dir
+            .into_iter()
+            .for_each(|folder| self.say(&format!("writing to {}", folder.display())));
         self.progress = Some(Progress::new(start));
     }
 

@@ -1,7 +1,8 @@
 //! The state copied into memory that the supervisor owns, so that it outlives every worker.
 //!
 //! Two regions take turns, so one is whole while the other is being written. A region is a header
-//! (commit + 1, or 0 while it is torn; where the index starts; its length), the files, and the index.
+//! (commit + 1, or 0 while it is torn; where the index starts; its length), the files, and the
+//! index.
 
 use std::fs::File;
 use std::io::{self, BufWriter, Write};

@@ -15,6 +15,9 @@ use crate::run_dir::naming;
 /// Holds a checkpoint that is being written or deleted, and so never looks like one.
 const SCRATCH: &str = ".unfinished";
 
+/// Checkpoints' steps, each with its fault.
+type Damaged = Vec<(u64, OpenError)>;
+
 #[derive(Clone, Debug)]
 pub struct Store(PathBuf);
 
@@ -46,7 +49,7 @@ impl Store {
     }
 
     /// The newest sound checkpoint, and the step and fault of each newer one.
-    pub fn newest_sound(&self) -> Result<(Option<Checkpoint>, Vec<(u64, OpenError)>), OpenError> {
+    pub fn newest_sound(&self) -> Result<(Option<Checkpoint>, Damaged), OpenError> {
         let mut damaged = Vec::new();
         for step in self.steps().into_iter().rev() {
             match Checkpoint::open(&self.path_of(step)) {
@@ -81,8 +84,8 @@ impl Store {
         let _ = fs::remove_dir_all(self.0.join(SCRATCH));
     }
 
-    /// Gives the newest checkpoint's step, which is a later one if `contents` were already outdated.
-    /// `advance` is called as bytes are written.
+    /// Gives the newest checkpoint's step, which is a later one if `contents` were already
+    /// outdated. `advance` is called as bytes are written.
     pub fn save(&self, contents: &dyn Contents, keep: Keep, advance: &dyn Fn()) -> io::Result<u64> {
         let _turn = self.take_turn();
         self.tidy();
@@ -114,8 +117,9 @@ impl Store {
         Ok(step)
     }
 
-    /// With no supervisor to keep order, one rank may start a save while another's still runs. A file
-    /// system without locks does without; a folder that can't be made is reported by the save.
+    /// With no supervisor to keep order, one rank may start a save while another's still runs. A
+    /// file system without locks does without; a folder that can't be made is reported by the
+    /// save.
     fn take_turn(&self) -> Option<File> {
         if fs::create_dir(&self.0).is_ok() {
             let _ = File::open(self.0.parent()?).and_then(|run_dir| run_dir.sync_all());

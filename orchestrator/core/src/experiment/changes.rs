@@ -27,8 +27,8 @@ impl fmt::Display for Change {
     }
 }
 
-/// Every difference with its effect, or the first that can't be honoured. The workers check the rest:
-/// that the model keeps its shapes, and the data its contents.
+/// Every difference with its effect, or the first that can't be honoured. The workers check the
+/// rest: that the model keeps its shapes, and the data its contents.
 pub fn compare(saved: &Experiment, wanted: &Experiment) -> Result<Vec<Change>, Invalid> {
     check_intervals(saved, wanted)?;
     let (before, after) = (flatten(saved), flatten(wanted));
@@ -70,7 +70,8 @@ fn check_intervals(saved: &Experiment, wanted: &Experiment) -> Result<(), Invali
             == after.interval(wanted.training.max_steps.is_some());
         let is_moot =
             after.kind.is_none() || matches!(after.kind, Some(SchedulerKind::ReduceOnPlateau(_)));
-        let message = "with this `max_steps` or `warmup` it would count in another unit than so far; say which, \"epoch\" or \"step\"";
+        let message = "with this `max_steps` or `warmup` it would count in another unit than so \
+                       far; say which, \"epoch\" or \"step\"";
         let key = format!("optimizers.{name}.scheduler.interval");
         Invalid::unless(
             is_same || is_moot || after.pacing.interval.is_some() || before.kind != after.kind,
@@ -94,9 +95,8 @@ fn effect(key: &[&str], saved: &Experiment, wanted: &Experiment) -> Result<Strin
         }
         ["training", "batch_size" | "accumulate"] => {
             if saved.training.samples_per_step() != wanted.training.samples_per_step() {
-                return Err(
-                    "`batch_size` × `accumulate` must stay the same, or steps would mean something else",
-                );
+                return Err("`batch_size` × `accumulate` must stay the same, or steps would mean \
+                            something else");
             }
             "a step keeps its samples"
         }
@@ -105,7 +105,8 @@ fn effect(key: &[&str], saved: &Experiment, wanted: &Experiment) -> Result<Strin
                 |name: &&String| scheduler(name).is_some_and(|each| each.follows_run_length());
             return Ok(match wanted.optimizers.keys().find(follows) {
                 Some(name) => format!(
-                    "the schedule of `{name}` is fitted to the new length, and continues from this step"
+                    "the schedule of `{name}` is fitted to the new length, and continues from \
+                     this step"
                 ),
                 None => "the run continues to the new length".into(),
             });
@@ -118,9 +119,8 @@ fn effect(key: &[&str], saved: &Experiment, wanted: &Experiment) -> Result<Strin
         }
         ["objective", ..] => return Err("the best checkpoint was chosen by the old objective"),
         ["losses", name, ..] if [LOSS, name].contains(&saved.objective().1) => {
-            return Err(
-                "the objective is made of it, so the best score so far would no longer be comparable",
-            );
+            return Err("the objective is made of it, so the best score so far would no longer \
+                        be comparable");
         }
         ["model", "weights", "path"] if weights_name(saved) == weights_name(wanted) => {
             "a resumed run doesn't read it"

@@ -72,8 +72,8 @@ pub enum DeviceChoice {
 }
 
 impl Launch {
-    /// How long a stop waits for the step in progress, and then for each rank's answer. That leaves a
-    /// third of the grace for the save.
+    /// How long a stop waits for the step in progress, and then for each rank's answer. That leaves
+    /// a third of the grace for the save.
     pub fn patience(&self) -> Duration {
         (self.grace.0 / 3).max(Duration::from_secs(1))
     }

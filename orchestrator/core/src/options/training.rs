@@ -26,7 +26,8 @@ pub struct Training {
     pub accumulate: u64,
     pub stages: Vec<Stage>,
     pub shuffle: bool,
-    /// Fills each batch with this many samples of each of several classes, all drawn equally often.
+    /// Fills each batch with this many samples of each of several classes, all drawn equally
+    /// often.
     pub samples_per_class: Option<u64>,
     pub drop_last: bool,
     pub precision: Precision,
@@ -68,8 +69,8 @@ impl Default for Training {
     }
 }
 
-/// A stage trains in step `start`, and in every `every`th from there. In the file, a bare name is one
-/// that trains in all.
+/// A stage trains in step `start`, and in every `every`th from there. In the file, a bare name is
+/// one that trains in all.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Stage {

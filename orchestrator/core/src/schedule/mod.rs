@@ -58,8 +58,8 @@ impl Schedule {
                 (total_steps, _) => ("total_steps", total_steps.unwrap_or(span)),
             };
             let message = format!(
-                "the cycle ends after {stated} {unit}, but the run needs {span}; \
-                 leave `{key}` out to fit the cycle to the run"
+                "the cycle ends after {stated} {unit}, but the run needs {span}; leave `{key}` \
+                 out to fit the cycle to the run"
             );
             Invalid::unless(stated >= span, key, message)?;
             span = stated;

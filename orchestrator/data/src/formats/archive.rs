@@ -169,7 +169,8 @@ fn as_table(header: &Header, arrays: &[Option<Array>], reading: &Reading) -> Res
             _ => {
                 let all = quoted_list(&header.names);
                 let message = format!(
-                    "{} can't be joined with other arrays; of {all}, name one as `features` and one as `target`",
+                    "{} can't be joined with other arrays; of {all}, name one as `features` and \
+                     one as `target`",
                     quoted(name)
                 );
                 return Err(reading.fault(message).with_key("features"));

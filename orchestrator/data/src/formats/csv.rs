@@ -27,7 +27,8 @@ pub(super) fn read(text: &str, reading: &Reading) -> Result<Source> {
     let header = Header::new(column_names(&first, reading)?, "column");
     let plan = Plan::new(&header, reading)?;
 
-    // A line feed ends a row unless it is quoted, so most files can be cut anywhere and read at once.
+    // A line feed ends a row unless it is quoted, so most files can be cut anywhere and read at
+    // once.
     let blocks = if has_multiline_cells {
         1
     } else {
@@ -65,7 +66,8 @@ fn column_names(first: &StringRecord, reading: &Reading) -> Result<Vec<String>> 
     let named = || names.iter().filter(|name| !name.is_empty());
     let is_numbered = named().zip(numbered()).all(|(name, number)| *name == number);
     if reading.options.header.is_none() && !is_numbered && named().all(|name| is_number(name)) {
-        let message = "its first row is numbers, not names; set header = false (columns are then \"0\", \"1\", …) or header = true";
+        let message = "its first row is numbers, not names; set header = false (columns are then \
+                       \"0\", \"1\", …) or header = true";
         return Err(reading.fault(message).with_key("header"));
     }
     Ok(names)

@@ -104,7 +104,8 @@ pub(crate) fn read(reading: &Reading) -> Result<Source> {
     let (key, message) = match (&source.targets, reading.task) {
         (Targets::None, Some(_)) if !reading.targets_optional => (
             "target",
-            "has no targets; name their column or array with `target`, or their file with `labels`, or give images a folder per class",
+            "has no targets; name their column or array with `target`, or their file with \
+             `labels`, or give images a folder per class",
         ),
         (Targets::Labels(_), Some(Task::Regression | Task::Multilabel)) => {
             ("task", "its targets are class names, so the task must be classification")

@@ -103,7 +103,9 @@ fn kind_of(element: &TypeStr) -> Result<Kind, String> {
         (TypeChar::Float, 4) => Kind::F32,
         (TypeChar::Float, 8) => Kind::F64,
         (TypeChar::Object, _) => {
-            return Err("holds pickled Python objects, which are never loaded; save it after `.astype(float)` or `.astype(str)`".into());
+            return Err("holds pickled Python objects, which are never loaded; save it after \
+                        `.astype(float)` or `.astype(str)`"
+                .into());
         }
         _ => return Err(format!("values of type `{element}` aren't read")),
     })

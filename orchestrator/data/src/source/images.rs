@@ -52,7 +52,10 @@ impl ImageFiles {
         let chosen: Vec<_> = rows.spread(most).collect();
         if chosen.len() < rows.len() {
             let (count, all) = (chosen.len(), rows.len());
-            reading.note(format!("checked {count} of {all} images; `verify_images = true` checks them all before training"));
+            reading.note(format!(
+                "checked {count} of {all} images; `verify_images = true` checks them all before \
+                 training"
+            ));
         }
         let look = |&row: &usize| {
             (reading.progress)();
@@ -78,7 +81,8 @@ impl ImageFiles {
             return fault(
                 "resize",
                 format!(
-                    "its height and width are {size:?}, but the first training image has {first:?}; set `resize`"
+                    "its height and width are {size:?}, but the first training image has \
+                     {first:?}; set `resize`"
                 ),
             );
         }
@@ -161,7 +165,11 @@ fn decode(path: &Path) -> Result<DynamicImage> {
         let (width, height) = decoder.dimensions();
         if width.max(height) > MAX_IMAGE_SIDE || decoder.total_bytes() > limits::IMAGE_BYTES {
             let most = limits::IMAGE_BYTES >> 20;
-            return Err(format!("it claims {width}×{height} pixels; the limits are {MAX_IMAGE_SIDE} a side and {most} MiB").into());
+            return Err(format!(
+                "it claims {width}×{height} pixels; the limits are {MAX_IMAGE_SIDE} a side and \
+                 {most} MiB"
+            )
+            .into());
         }
         let orientation = decoder.orientation()?;
         let mut image = DynamicImage::from_decoder(decoder)?;

@@ -103,7 +103,8 @@ impl Numbers {
         let Some(width) = limits::values_in(&shape).filter(|_| len <= limits::SAMPLES) else {
             let (samples, values) = (limits::SAMPLES, limits::VALUES_PER_SAMPLE);
             return Err(format!(
-                "the header claims a shape of {whole:?}; the limits are {samples} samples of {values} values"
+                "the header claims a shape of {whole:?}; the limits are {samples} samples of \
+                 {values} values"
             ));
         };
         let len = len as usize;

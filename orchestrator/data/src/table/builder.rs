@@ -173,7 +173,8 @@ impl<'a> Builder<'a> {
         let advice = if self.plan.targets.contains(&column) {
             r#"if the targets are classes, the task must be "classification""#
         } else {
-            "if the column holds text, name it in `categorical` or as `id`, or leave it out of `features`"
+            "if the column holds text, name it in `categorical` or as `id`, or leave it out of \
+             `features`"
         };
         Err(self.fault(self.len, column, format!("{} is not a number; {advice}", quoted(text))))
     }

@@ -113,7 +113,8 @@ fn array_targets_keep_their_shape() {
 fn the_digits_example_is_stratified() {
     let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples/digits");
     let data = Case::new().open(&format!(
-        "target = 'label' & id = 'name' & shape = [1, 8, 8] & train.path = '{folder}/train.csv' & test.path = '{folder}/test.csv'"
+        "target = 'label' & id = 'name' & shape = [1, 8, 8] & train.path = '{folder}/train.csv' & \
+         test.path = '{folder}/test.csv'"
     ));
     assert_eq!(field(&data.splits["train"], "input", None).shape, [1437, 1, 8, 8]);
     let test = targets(&data, "test");

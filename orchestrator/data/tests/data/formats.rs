@@ -38,8 +38,9 @@ fn csv_gives_what_pandas_wrote() {
 
 #[test]
 fn formats_with_ids_agree() {
-    let files = "indexed.csv.gz table.tsv german.csv table.jsonl snappy.parquet gzip.parquet brotli.parquet \
-        lz4.parquet zstd.parquet indexed.parquet lists.parquet table.npz compressed.npz columns.npz";
+    let files = "indexed.csv.gz table.tsv german.csv table.jsonl snappy.parquet gzip.parquet \
+                 brotli.parquet lz4.parquet zstd.parquet indexed.parquet lists.parquet table.npz \
+                 compressed.npz columns.npz";
     let others: Vec<_> = files.split(' ').map(|file| format!("path = '{file}'")).collect();
     assert_same_as_csv(
         "target = 'y' & id = 'name' & normalize = 'standard'",

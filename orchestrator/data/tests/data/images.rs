@@ -129,7 +129,10 @@ fn an_array_with_channels_at_either_end_needs_layout() {
 
 #[test]
 fn channels_are_normalised_after_black_padding() {
-    let data = Case::new().open("normalize = 'standard' & test.path = 'images' & train = { path = 'images', crop = [8, 10], crop_padding = 1 }");
+    let data = Case::new().open(
+        "normalize = 'standard' & test.path = 'images' & train = { path = 'images', crop = [8, \
+         10], crop_padding = 1 }",
+    );
     let (found, pixels, scale) =
         (inputs(&data, "test"), scaled("pixels"), expected("channel_scale"));
     for channel in 0..3 {

@@ -6,8 +6,9 @@ use orchestrator_vocabulary::Task;
 
 use crate::support::*;
 
-const HOLES: &str = "target = 'y' & task = 'regression' & categorical = ['colour'] & missing = 'mean' & normalize = 'standard' \
-    & normalize_target = true & train.path = 'holes_train.csv' & test.path = 'holes_test.csv'";
+const HOLES: &str = "target = 'y' & task = 'regression' & categorical = ['colour'] & missing = \
+                     'mean' & normalize = 'standard' & normalize_target = true & train.path = \
+                     'holes_train.csv' & test.path = 'holes_test.csv'";
 
 #[test]
 fn filling_scaling_and_one_hot_match_scikit_learn() {

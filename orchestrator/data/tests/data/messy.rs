@@ -189,7 +189,10 @@ fn ambiguous_numbers_need_the_decimal_key() {
 #[test]
 fn keys_settle_what_cannot_be_found() {
     let case = Case::new().with("t.txt", b"x:y\n9:9\n1:\x94\x4c\n2:\x8c\xa2\n");
-    let data = case.open("delimiter = ':' & skip_rows = 2 & header = false & encoding = 'shift_jis' & target = '1' & train.path = 't.txt'");
+    let data = case.open(
+        "delimiter = ':' & skip_rows = 2 & header = false & encoding = 'shift_jis' & target = '1' \
+         & train.path = 't.txt'",
+    );
     assert_eq!(inputs(&data, "train"), [1.0, 2.0]);
     assert_eq!(data.description.classes, ["犬", "猫"]);
 }

@@ -36,7 +36,8 @@ impl Field {
         match shape.first() == Some(&(samples as i64)) {
             true => Ok(field),
             false => Err(format!(
-                "`{name}` has shape {shape:?}, but its first dimension must count the batch's {samples} samples"
+                "`{name}` has shape {shape:?}, but its first dimension must count the batch's \
+                 {samples} samples"
             )),
         }
     }

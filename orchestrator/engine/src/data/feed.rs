@@ -196,7 +196,8 @@ impl Feed {
         }
     }
 
-    /// `None` unless the sample's target is one class. A plugin can tell only by reading the sample.
+    /// `None` unless the sample's target is one class. A plugin can tell only by reading the
+    /// sample.
     pub fn class_of(&self, split: &str, index: u64, draw: Draw) -> Result<Option<i64>> {
         self.worker.slot().beat();
         if let Some(Split::Files(split, _)) = self.splits.get(split) {

@@ -94,8 +94,8 @@ impl Measurer {
             per_sample_losses: unweighted.map(|own| own.name.clone()).collect(),
         };
         measured.tallies.stages.insert(pass.stage.unwrap_or_default().to_owned(), stage);
-        // A model may leave a loss out where all its terms are zero. Those samples count all the same,
-        // or the divisor would depend on how they were shared out.
+        // A model may leave a loss out where all its terms are zero. Those samples count all the
+        // same, or the divisor would depend on how they were shared out.
         if pass.prescale.is_some() && !measured.sums.contains_key(PER_SAMPLE) {
             measured.sums.insert(PER_SAMPLE.to_owned(), (Tensor::new(), batch.ids.len() as f64));
         }

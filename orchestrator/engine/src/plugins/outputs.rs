@@ -46,7 +46,8 @@ impl StepView<'_> {
             if tensor.size() != samples {
                 let shape = tensor.size();
                 return Err(format!(
-                    "the loss `{name}` has {what} of shape {shape:?}, and needs one per sample: {samples:?}"
+                    "the loss `{name}` has {what} of shape {shape:?}, and needs one per sample: \
+                     {samples:?}"
                 ));
             }
         }

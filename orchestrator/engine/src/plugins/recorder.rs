@@ -1,5 +1,5 @@
-//! Which histograms, images and texts are wanted when. Rank 0 sends those straight to the supervisor:
-//! they are no part of the run's state, so no other rank need know.
+//! Which histograms, images and texts are wanted when. Rank 0 sends those straight to the
+//! supervisor: they are no part of the run's state, so no other rank need know.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;

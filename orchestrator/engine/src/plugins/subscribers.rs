@@ -1,5 +1,5 @@
-//! The plugins that get events. Each has a lock of its own, so that after a failure the guardian can
-//! use all that the loop's thread isn't stuck in.
+//! The plugins that get events. Each has a lock of its own, so that after a failure the guardian
+//! can use all that the loop's thread isn't stuck in.
 
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;

@@ -58,7 +58,8 @@ impl EventView<'_> {
         let gathered = self.scene.gathered?;
         if self.block.as_ref().is_none_or(|(held, _)| *held != index) {
             let block = gathered.rows.read(gathered.index.get(index as usize)?);
-            // A plugin can't tell an unreadable block from the last, so the event must fail instead.
+            // A plugin can't tell an unreadable block from the last, so the event must fail
+            // instead.
             self.reply.failed |= block.is_err();
             self.block = Some((index, block.ok()?));
         }

@@ -15,8 +15,8 @@ use crate::plugins::{Subscriber, Subscribers};
 /// How long a call that the loop's thread is still making may keep a handler from being used.
 const BUSY: Duration = Duration::from_millis(500);
 
-/// The `leader` fires both events, and the other ranks `run_end` alone. Each plugin gets a thread, so
-/// that one that hangs holds up no other.
+/// The `leader` fires both events, and the other ranks `run_end` alone. Each plugin gets a thread,
+/// so that one that hangs holds up no other.
 pub fn bid(worker: &'static Worker, failure: &Failure, progress: Progress, leader: bool) {
     if let Job::Rescue(surroundings) = &worker.assignment.job {
         let _ = worker.subscribers.set(Subscribers::unbuilt(worker, surroundings));

@@ -116,7 +116,8 @@ impl Worker {
     /// Gives the newest checkpoint's step.
     pub fn save(&self, contents: &dyn Contents) -> io::Result<u64> {
         let (slot, keep) = (self.slot(), self.experiment.checkpoint.keep);
-        // The loop's thread, coming out of a failed collective, may post another activity meanwhile.
+        // The loop's thread, coming out of a failed collective, may post another activity
+        // meanwhile.
         let advance = || {
             slot.set(Cell::Activity, Activity::Saving as u64);
             slot.beat();

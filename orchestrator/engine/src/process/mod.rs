@@ -24,7 +24,8 @@ pub fn work() -> ExitCode {
 }
 
 fn start() -> Result<std::convert::Infallible, Box<dyn Error>> {
-    // Threads inherit the mode, so it comes first. Adam's moments decay into denormals, which are slow.
+    // Threads inherit the mode, so it comes first. Adam's moments decay into denormals, which are
+    // slow.
     orchestrator_torch_ext::set_flush_denormal(true);
     let channel = orchestrator_os::take_channel()?;
     let mut inbox = message::receive(channel.try_clone()?);
@@ -56,7 +57,8 @@ fn start() -> Result<std::convert::Infallible, Box<dyn Error>> {
 
     if !matches!(worker.assignment.job, Job::Rescue(_)) {
         let run = || {
-            // Never dropped: closing a rank's sockets would fail the others before the cause is known.
+            // Never dropped: closing a rank's sockets would fail the others before the cause is
+            // known.
             let engine = Box::leak(Box::new(Engine::assemble(worker)?));
             worker.send(&FromChild::Ready(Box::new(engine.plan.clone())));
             engine.run(wait_for_go.recv().map_err(|_| Stop::Interrupted)?)

@@ -24,7 +24,8 @@ struct Weighted {
 }
 
 impl Gradients {
-    /// `sums` gives each weighting's sum of terms, with its weight. An undefined sum adds only weight.
+    /// `sums` gives each weighting's sum of terms, with its weight. An undefined sum adds only
+    /// weight.
     pub fn accumulate(
         &mut self,
         sums: BTreeMap<String, (Tensor, f64)>,
@@ -120,8 +121,9 @@ impl Reducer {
         let new_packet =
             |weightings| Packet::new(weightings, parameters, &buffers, group.note_floats());
 
-        // A rank can't know which weightings the others met. It guesses that they are the last step's,
-        // and all sum again if not: the layout, and so the rounding, then depends on this step alone.
+        // A rank can't know which weightings the others met. It guesses that they are the last
+        // step's, and all sum again if not: the layout, and so the rounding, then depends
+        // on this step alone.
         let mut packet = self.0.take().map_or_else(|| new_packet(Vec::new()), Ok)?;
         let notes = loop {
             pack(&own, &packet)?;

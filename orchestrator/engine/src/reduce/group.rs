@@ -1,7 +1,8 @@
 //! The ranks as a group, with one way to agree on anything: each gives a note, and all get all.
 //!
-//! Notes ride at the end of a sum, each rank's in a place of its own where the others put zeros, and
-//! three bytes to a float, which holds them exactly. So they cost no collective beside the gradients'.
+//! Notes ride at the end of a sum, each rank's in a place of its own where the others put zeros,
+//! and three bytes to a float, which holds them exactly. So they cost no collective beside the
+//! gradients'.
 
 use std::cell::Cell;
 use std::time::Duration;
@@ -17,7 +18,8 @@ use tch::{Device, Kind, Tensor};
 use crate::process::Worker;
 use crate::stop::{Result, Stop};
 
-/// Fixed, since a sum's rounding depends on the length of what is summed. A longer note is broadcast.
+/// Fixed, since a sum's rounding depends on the length of what is summed. A longer note is
+/// broadcast.
 const NOTE_FLOATS: usize = 512;
 /// The note's length, in two, and whether its rank was asked to stop.
 const HEAD_FLOATS: usize = 3;

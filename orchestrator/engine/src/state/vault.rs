@@ -158,8 +158,9 @@ impl Vault {
         drop(self.wait(patience, |_| self.is_frozen()));
     }
 
-    /// Gives the loop until `catch_up` to reach the commit `at`, and then stops it for good. Gives the
-    /// commit that can be saved; there is none if the loop failed in the middle of an update.
+    /// Gives the loop until `catch_up` to reach the commit `at`, and then stops it for good. Gives
+    /// the commit that can be saved; there is none if the loop failed in the middle of an
+    /// update.
     pub fn freeze(&self, at: u64, catch_up: Duration) -> Option<u64> {
         let commit =
             |inner: &Inner| inner.committed.as_ref().map(|committed| committed.progress.commit);

@@ -109,8 +109,8 @@ impl Engine {
         Ok(self.progress.scores[&phase_of(split)].clone())
     }
 
-    /// Runs `work` on the weights of that step's checkpoint, or else on the current ones; averaged, if
-    /// the run averages.
+    /// Runs `work` on the weights of that step's checkpoint, or else on the current ones; averaged,
+    /// if the run averages.
     fn with_weights<R>(
         &mut self,
         step: Option<u64>,
@@ -122,11 +122,19 @@ impl Engine {
         let worker = self.worker;
         worker.vault.lend_model(|| {
             match step {
-                None => foreach::copy(&tensors(&self.weights.parameters), &tensors(&self.weights.averaged))?,
+                None => foreach::copy(
+                    &tensors(&self.weights.parameters),
+                    &tensors(&self.weights.averaged),
+                )?,
                 Some(step) => worker.slot().during(Activity::Loading, || {
                     if worker.rank == 0 {
                         let best = Checkpoint::open(&worker.run_dir.checkpoints().path_of(step));
-                        let hint = |error| format!("the best checkpoint can't be tested: {error}; `--set training.test_with=last` tests the last");
+                        let hint = |error| {
+                            format!(
+                                "the best checkpoint can't be tested: {error}; `--set \
+                                 training.test_with=last` tests the last"
+                            )
+                        };
                         self.load_for_evaluation(&best.map_err(hint)?.path)?;
                     }
                     self.group.spread(self.weights.all().map(|(_, tensor)| tensor))

@@ -65,7 +65,8 @@ impl Engine {
         self.tell(event, phase, None)
     }
 
-    /// A handler that fails keeps the state it had and is owed the event, which a resumed run gives it.
+    /// A handler that fails keeps the state it had and is owed the event, which a resumed run gives
+    /// it.
     pub(super) fn tell(
         &mut self,
         event: EventKind,
@@ -171,7 +172,8 @@ impl Engine {
         }
     }
 
-    /// For an event that this rank has alone. What the model records, its handlers see as it is here.
+    /// For an event that this rank has alone. What the model records, its handlers see as it is
+    /// here.
     pub(super) fn deliver_locally(
         &self,
         moment: &Moment,

@@ -1,5 +1,5 @@
-//! The loop. It runs one task after another, and commits each: whatever ends it, the last commit is a
-//! state from which it can go on to the same bits.
+//! The loop. It runs one task after another, and commits each: whatever ends it, the last commit is
+//! a state from which it can go on to the same bits.
 
 mod assemble;
 mod batch;

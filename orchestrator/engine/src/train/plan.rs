@@ -82,7 +82,8 @@ impl Course {
         }
     }
 
-    /// Whether `phase` is being scored only because `max_time` ran out. Such a score must steer nothing.
+    /// Whether `phase` is being scored only because `max_time` ran out. Such a score must steer
+    /// nothing.
     pub fn is_interim(&self, phase: Phase, progress: &Progress) -> bool {
         let is_final = progress.stop.is_some_and(|stop| stop != StopReason::MaxTime)
             || progress.position.step >= self.length.total_steps;

@@ -182,14 +182,18 @@ impl Engine {
         let is_gone = |best: &u64| *best != step && !store.path_of(*best).exists();
         if let Some(gone) = self.progress.best.as_ref().and_then(|best| best.steps().find(is_gone))
         {
-            self.plan.notes.push(format!("the best checkpoint, of step {gone}, is gone; the best of the steps to come takes its place"));
+            self.plan.notes.push(format!(
+                "the best checkpoint, of step {gone}, is gone; the best of the steps to come \
+                 takes its place"
+            ));
             self.progress.best = None;
         }
         Ok(())
     }
 }
 
-/// A checkpoint's folder stands for the weights that it is evaluated with: averaged, if it has them.
+/// A checkpoint's folder stands for the weights that it is evaluated with: averaged, if it has
+/// them.
 fn weights_file(path: &Path) -> PathBuf {
     let mut within = [EMA_FILE, MODEL_FILE].map(|name| path.join(name)).into_iter();
     within.find(|file| file.exists()).unwrap_or_else(|| path.to_owned())

@@ -225,7 +225,9 @@ impl Engine {
         }
         self.progress.position.step = step.number;
         self.progress.position.samples += step.samples;
-        self.progress.save_due |= matches!(self.experiment.checkpoint.every, Period::Steps(steps) if step.number.is_multiple_of(steps));
+        if let Period::Steps(steps) = self.experiment.checkpoint.every {
+            self.progress.save_due |= step.number.is_multiple_of(steps);
+        }
         self.measurer
             .total_loss(&step.tallies)
             .into_iter()

@@ -145,8 +145,8 @@ impl Engine {
         };
         let is_produced = |name: &String| produced.values().any(|names| names.contains(name));
         // Evaluation alone can't tell what training would give.
-        for (name, options) in
-            self.experiment.losses.iter().filter(|(name, _)| !is_produced(name) && !self.is_sealed)
+        if let Some((name, options)) =
+            self.experiment.losses.iter().find(|(name, _)| !is_produced(name) && !self.is_sealed)
         {
             return Err(match options.kind {
                 Some(_) => unbound(format!("losses.{name}"), &options.binding),
@@ -192,7 +192,8 @@ impl Engine {
                 return Err(Stop::invalid(
                     "losses",
                     format!(
-                        "{what} has no loss: add one, such as [losses.mse], or have the model return one"
+                        "{what} has no loss: add one, such as [losses.mse], or have the model \
+                         return one"
                     ),
                 ));
             }

@@ -150,7 +150,8 @@ impl Engine {
         plan.has_trained = true;
         if self.worker.rank == 0 && gradients.iter().all(Option::is_none) {
             self.worker.warn(format!(
-                "in step {}, no loss depends on any of {}; check `match`, and what the model detaches",
+                "in step {}, no loss depends on any of {}; check `match`, and what the model \
+                 detaches",
                 step.number,
                 listing(&plan.names)
             ));

@@ -152,7 +152,7 @@ fn a_cycle_shorter_than_the_run_is_refused() {
     let error = Schedule::new(&options("one_cycle = { max_lr = 1, epochs = 5 }", ""), 0.1, RUN);
     assert_eq!(
         error.unwrap_err().to_string(),
-        "epochs: the cycle ends after 20 steps, but the run needs 24; \
-         leave `epochs` out to fit the cycle to the run"
+        "epochs: the cycle ends after 20 steps, but the run needs 24; leave `epochs` out to fit \
+         the cycle to the run"
     );
 }

@@ -1,4 +1,5 @@
-//! A worker or observer: its process, and the threads that keep the dispatcher from ever blocking on it.
+//! A worker or observer: its process, and the threads that keep the dispatcher from ever blocking
+//! on it.
 
 use std::fs::{self, File};
 use std::io;
@@ -47,7 +48,6 @@ impl Child {
         let (reading, closing) = (channel.try_clone()?, channel.try_clone()?);
         command.stdin(OwnedFd::from(theirs)).stdout(output.try_clone()?).stderr(output);
         orchestrator_os::prepare_child(&mut command, assignment.inherited.all());
-        #[expect(clippy::zombie_processes, reason = "reaped below, with its resource use")]
         let id = command.spawn().map_err(naming(command.get_program().as_ref()))?.id();
         let pid = Arc::new(Mutex::new(Some(id)));
 

@@ -62,9 +62,16 @@ pub fn death(who: &str, ending: Ending) -> Failure {
         );
     };
     let meaning = match Signal::try_from(signal) {
-        Ok(Signal::SIGKILL) => format!(": probably out of memory (its peak use was {} MiB)", ending.peak_memory_bytes >> 20),
-        Ok(Signal::SIGSEGV | Signal::SIGBUS) => ": an invalid memory access, probably in a plugin's native code".into(),
-        Ok(Signal::SIGABRT) => ": it aborted, as an uncaught C++ exception, a stack overflow or a failed allocation does".into(),
+        Ok(Signal::SIGKILL) => format!(
+            ": probably out of memory (its peak use was {} MiB)",
+            ending.peak_memory_bytes >> 20
+        ),
+        Ok(Signal::SIGSEGV | Signal::SIGBUS) => {
+            ": an invalid memory access, probably in a plugin's native code".into()
+        }
+        Ok(Signal::SIGABRT) => ": it aborted, as an uncaught C++ exception, a stack overflow or a \
+                                failed allocation does"
+            .into(),
         Ok(Signal::SIGILL) => ": it met an instruction that this processor lacks".into(),
         _ => String::new(),
     };

@@ -16,8 +16,8 @@ use orchestrator_vocabulary::Surroundings;
 use super::child::Child;
 use super::{Brief, Input, Who};
 
-/// How long OpenMP's idle threads spin before they sleep. Its own default, 300,000, makes a run tens of
-/// times slower when other processes want the cores.
+/// How long OpenMP's idle threads spin before they sleep. Its own default, 300,000, makes a run
+/// tens of times slower when other processes want the cores.
 const SPIN_COUNT: &str = "2000";
 
 pub struct Launcher<'a> {
@@ -40,7 +40,8 @@ impl<'a> Launcher<'a> {
     }
 
     pub fn workers(&self) -> io::Result<Vec<Child>> {
-        // Bound here and handed over, so no other run can take the port, and no other machine reach it.
+        // Bound here and handed over, so no other run can take the port, and no other machine reach
+        // it.
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
         let port = listener.local_addr()?.port();
         let worker = |rank: u32| {

@@ -103,7 +103,8 @@ impl Attempt<'_, '_> {
         }
     }
 
-    /// Something is wrong with the experiment, its plugins or its data, and nothing has been trained.
+    /// Something is wrong with the experiment, its plugins or its data, and nothing has been
+    /// trained.
     pub(super) fn refuse(&mut self, cause: Cause) {
         let mut refusal = match cause.key {
             Some(key) => self.brief.session.source.explain(&Invalid::new(key, cause.message)),
@@ -160,7 +161,8 @@ impl Attempt<'_, '_> {
         let activities: Vec<_> = self.ranks.iter().zip(activities).map(waits).collect();
         let timeout = self.brief.session.experiment.launch.stall_timeout;
         let message = format!(
-            "no progress for {timeout}; raise `launch.stall_timeout`, or have a slow plugin call `progress()`"
+            "no progress for {timeout}; raise `launch.stall_timeout`, or have a slow plugin call \
+             `progress()`"
         );
         let mut failure = Failure::new(FailureKind::Stall, message);
         failure.rank = decide::stalled_rank(&activities);

@@ -110,8 +110,8 @@ mod tests {
     #[test]
     fn each_validation_counts_once_through_torn_and_rewritten_lines() {
         let file = tempfile::NamedTempFile::new().unwrap();
-        let experiment = "name = 'x'\nmodel.type = 'mlp'\ndata.train.path = 'a'\n\
-                          data.valid.path = 'b'\ntraining.max_steps = 4";
+        let experiment = "name = 'x'\nmodel.type = 'mlp'\ndata.train.path = 'a'\ndata.valid.path \
+                          = 'b'\ntraining.max_steps = 4";
         let experiment = Experiment::from_toml(experiment).unwrap();
         let mut curve = Curve::new(file.path().into(), &experiment, Goal::Min);
         let mut after = |text: String| {

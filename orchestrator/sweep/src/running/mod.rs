@@ -153,7 +153,8 @@ impl Dispatcher<'_> {
         Ok(())
     }
 
-    /// Takes a trial through the rungs that it has newly reached, and prunes it at the first it loses.
+    /// Takes a trial through the rungs that it has newly reached, and prunes it at the first it
+    /// loses.
     fn judge(&mut self, slot: usize) -> io::Result<()> {
         let Prepared { definition, state, folder, .. } = &mut self.sweep;
         let (options, prunes) = (definition.search.asha, definition.search.pruner == Pruner::Asha);

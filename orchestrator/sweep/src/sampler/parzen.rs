@@ -1,5 +1,5 @@
-//! A density over the space: a kernel around each of some trials, and a uniform one so that no place
-//! is ruled out. `libm` keeps the arithmetic, and so the trials, the same on every machine.
+//! A density over the space: a kernel around each of some trials, and a uniform one so that no
+//! place is ruled out. `libm` keeps the arithmetic, and so the trials, the same on every machine.
 
 use std::f64::consts::{SQRT_2, TAU};
 

@@ -80,8 +80,8 @@ fn tpe_follows_a_diagonal_valley_far_better_than_chance() {
 #[test]
 fn tpe_is_better_than_chance_with_choices_and_whole_numbers() {
     let space = parse(
-        "a = { choices = ['p', 'q', 'r', 's'] }\nn = { min = 1, max = 6, integer = true }\n\
-         x = { min = 1e-5, max = 1, log = true }",
+        "a = { choices = ['p', 'q', 'r', 's'] }\nn = { min = 1, max = 6, integer = true }\nx = { \
+         min = 1e-5, max = 1, log = true }",
     );
     // Each choice wants another `x`.
     let bowl = |p: &Point| {

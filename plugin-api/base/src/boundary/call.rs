@@ -8,7 +8,8 @@ use crate::Phase;
 
 pub struct Call<'a> {
     raw: &'a abi::Call,
-    /// Borrowed while a value of the host's is being read, which the next `get` or `put` would end.
+    /// Borrowed while a value of the host's is being read, which the next `get` or `put` would
+    /// end.
     texts: RefCell<Vec<Str>>,
 }
 

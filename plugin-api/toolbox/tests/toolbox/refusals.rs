@@ -18,8 +18,8 @@ fn a_refusal_names_both_shapes_and_what_was_expected() {
         loss::cross_entropy(&filled(&[4, 5, 3], 0.0), &classes(&[4, 5], 0), &Default::default());
     assert_eq!(
         error.unwrap_err().to_string(),
-        "output [4, 5, 3] (float) against target [4, 5] (int64): expected a target of class numbers \
-         with shape [4, 3], for 5 classes along dimension 1 (`class_dim`)"
+        "output [4, 5, 3] (float) against target [4, 5] (int64): expected a target of class \
+         numbers with shape [4, 3], for 5 classes along dimension 1 (`class_dim`)"
     );
 }
 

@@ -1,7 +1,7 @@
 use orchestrator_plugin::prelude::*;
 
-/// Steps along the mean of the last three gradients. It assigns tensors instead of changing them, and
-/// reorders its slots, as an author may.
+/// Steps along the mean of the last three gradients. It assigns tensors instead of changing them,
+/// and reorders its slots, as an author may.
 #[derive(serde::Deserialize)]
 pub struct History {
     #[serde(default)]

@@ -3,14 +3,15 @@ use std::collections::BTreeMap;
 use orchestrator_plugin::prelude::*;
 use serde::Deserialize;
 
-/// A head of this name gives no output. It has a loss of its own on the samples that the field of this
-/// name marks, and isn't run for a batch with none.
+/// A head of this name gives no output. It has a loss of its own on the samples that the field of
+/// this name marks, and isn't run for a batch with none.
 const RARE: &str = "rare";
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct Parameters {
-    /// Each head's name, and the shape of its output. `NAME_log` and `NAME_sigmoid` are outputs too.
+    /// Each head's name, and the shape of its output. `NAME_log` and `NAME_sigmoid` are outputs
+    /// too.
     heads: BTreeMap<String, Vec<i64>>,
     /// The width of a tanh layer before the heads.
     trunk: Option<i64>,

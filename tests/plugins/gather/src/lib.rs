@@ -10,7 +10,8 @@ use serde_json::{Map, Value, json};
 
 #[derive(Deserialize)]
 struct Samples {
-    /// Each sample's fields: numbers, lists of numbers, or text. `id` is its id, and `target` a class.
+    /// Each sample's fields: numbers, lists of numbers, or text. `id` is its id, and `target` a
+    /// class.
     samples: Vec<Map<String, Value>>,
 }
 

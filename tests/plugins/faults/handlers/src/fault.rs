@@ -1,5 +1,5 @@
-//! Faults on demand. They come as a JSON list in `TEST_FAULTS`, so that a broken run and an unbroken
-//! one have the same experiment. Marker files go in the working directory.
+//! Faults on demand. They come as a JSON list in `TEST_FAULTS`, so that a broken run and an
+//! unbroken one have the same experiment. Marker files go in the working directory.
 
 #![allow(unsafe_code)]
 
@@ -20,7 +20,8 @@ use super::{Phase, Result, Setup, bail, progress};
 struct Fault {
     /// The name of the plugin's table.
     plugin: String,
-    /// An event's name or `new`; for the model, `step`, or `samples` to have it write down its ids.
+    /// An event's name or `new`; for the model, `step`, or `samples` to have it write down its
+    /// ids.
     hook: String,
     action: String,
     phase: Option<Phase>,

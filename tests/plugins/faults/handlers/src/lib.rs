@@ -1,5 +1,5 @@
-//! Handlers that add each event that they hear to `trace.jsonl` in the working directory, and fail on
-//! demand. They need no libtorch, so an observer that hosts one starts at once.
+//! Handlers that add each event that they hear to `trace.jsonl` in the working directory, and fail
+//! on demand. They need no libtorch, so an observer that hosts one starts at once.
 
 mod fault;
 
