@@ -1,11 +1,12 @@
 //! `orchestrator report`
 
+use std::fs;
 use std::io::{self, Write};
 use std::path::PathBuf;
 
 use orchestrator_core::experiment::Refusal;
 use orchestrator_core::result::{RunResult, SCHEMA, Status};
-use orchestrator_core::run_dir::replace_file;
+use orchestrator_core::run_dir::{naming, replace_file};
 use serde::Serialize;
 
 use crate::{Answer, console};
@@ -32,6 +33,12 @@ pub fn execute(Arguments { folders, output }: &Arguments, quiet: bool) -> Answer
         let page = orchestrator_report::page(folders)?;
         let path =
             std::path::absolute(output.clone().unwrap_or_else(|| folders[0].join("report.html")))?;
+        // So that a slip of the hand can't replace data or a run's own files.
+        let extension = path.extension().unwrap_or_default().to_ascii_lowercase();
+        if extension != "html" && extension != "htm" {
+            return Err(naming(&path)(io::Error::other("the name of a report must end in .html")));
+        }
+        path.parent().map(fs::create_dir_all).transpose().map_err(naming(&path))?;
         replace_file(&path, &page).map(|()| path)
     };
     match write().map_err(Refusal::because) {

@@ -76,12 +76,19 @@ pub fn chart(title: &str, across: &Axis, traces: &[Trace]) -> Markup {
                     text x=(LEFT - 6.0) y=(height + 4.0) text-anchor="end" { (text) }
                 }
                 @for (value, text) in &x_ticks {
-                    text x=(place((*value, y.low)).0) y=(BOTTOM + 15.0) text-anchor="middle" { (clipped(text)) title { (text) } }
+                    @let across = place((*value, y.low)).0;
+                    text x=(across) y=(BOTTOM + 15.0) text-anchor="middle" {
+                        (clipped(text)) title { (text) }
+                    }
                 }
                 text x=((LEFT + RIGHT) / 2.0) y=(HEIGHT - 4.0) text-anchor="middle" { (label) }
-                @for trace in traces { g class=(colour_class(trace.colour)) { (marks(trace, place)) } }
+                @for trace in traces {
+                    g class=(colour_class(trace.colour)) { (marks(trace, place)) }
+                }
             }
-            p.legend { @for trace in labelled { span class=(colour_class(trace.colour)) { (trace.label) } } }
+            p.legend {
+                @for trace in labelled { span class=(colour_class(trace.colour)) { (trace.label) } }
+            }
         }
     }
 }
@@ -93,12 +100,18 @@ fn marks(trace: &Trace, place: impl Fn(Point) -> Point) -> Markup {
             @let width = round((RIGHT - LEFT) / count as f64 * 0.8);
             @for ((at, value), (x, y)) in placed() {
                 @let base = place((at, 0.0)).1;
-                rect x=(round(x - width / 2.0)) y=(y.min(base)) width=(width) height=(round((y - base).abs())) { title { (short(value)) } }
+                @let height = round((y - base).abs());
+                rect x=(round(x - width / 2.0)) y=(y.min(base)) width=(width) height=(height) {
+                    title { (short(value)) }
+                }
             }
         } @else if trace.mark == Mark::Dots || trace.points.len() == 1 {
-            @for ((_, value), (x, y)) in placed() { circle cx=(x) cy=(y) r="3.5" { title { (short(value)) } } }
+            @for ((_, value), (x, y)) in placed() {
+                circle cx=(x) cy=(y) r="3.5" { title { (short(value)) } }
+            }
         } @else {
-            polyline.faint[trace.mark == Mark::Faint] points=(placed().map(|(_, (x, y))| format!("{x},{y} ")).collect::<String>()) {}
+            @let points: String = placed().map(|(_, (x, y))| format!("{x},{y} ")).collect();
+            polyline.faint[trace.mark == Mark::Faint] points=(points) {}
         }
     }
 }

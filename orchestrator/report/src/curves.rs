@@ -27,7 +27,9 @@ fn in_order<'a>(runs: &'a [Run]) -> Vec<&'a String> {
 
 fn capped(mut charts: impl Iterator<Item = (String, Vec<Trace>)>) -> Markup {
     html! {
-        @for (title, traces) in charts.by_ref().take(MOST_CHARTS) { (chart(&title, &Axis::Linear("step"), &traces)) }
+        @for (title, traces) in charts.by_ref().take(MOST_CHARTS) {
+            (chart(&title, &Axis::Linear("step"), &traces))
+        }
         @if let more @ 1.. = charts.count() { p { (more) " more are in metrics.jsonl." } }
     }
 }

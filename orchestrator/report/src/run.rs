@@ -10,9 +10,9 @@ use orchestrator_core::experiment::Experiment;
 use orchestrator_core::journal::Scope;
 use orchestrator_core::result::RunResult;
 use orchestrator_core::run_dir::{RunDir, naming};
-use orchestrator_vocabulary::Phase;
 use orchestrator_vocabulary::media::MEDIA_FILE;
 use orchestrator_vocabulary::plot::Plots;
+use orchestrator_vocabulary::{Failure, Phase};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -124,6 +124,10 @@ impl Run {
                     .collect(),
             );
         }
+    }
+
+    pub fn failure(&self) -> Option<&Failure> {
+        self.result.as_ref()?.failure.as_ref()
     }
 
     pub fn status(&self) -> String {

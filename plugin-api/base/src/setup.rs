@@ -122,6 +122,12 @@ impl Setup {
         self.declaration.metrics.insert(name.to_owned(), goal.into());
     }
 
+    /// Like [`declare_metric`](Self::declare_metric), for one that is recorded in `phase` and not
+    /// in every phase.
+    pub fn declare_metric_in(&mut self, phase: Phase, name: &str, goal: impl Into<Option<Goal>>) {
+        self.declare_metric(&format!("{phase}.{name}"), goal);
+    }
+
     /// Depends on `metric`, such as `valid.accuracy`, which the parameter `key` names: the run is
     /// refused unless something produces it. Gives its phase and its name within that phase.
     /// With `needs_goal` it must have a direction too, which [`Event::goal`](crate::Event::goal)

@@ -63,7 +63,8 @@ impl Subscription {
 #[serde(default)]
 pub struct Declaration {
     pub subscriptions: Vec<Subscription>,
-    /// The metrics that it records, each with its direction if it has one.
+    /// The metrics that it records, each with its direction if it has one. A name that starts with
+    /// a phase, as `valid.recall` does, is recorded in that phase; any other in all.
     pub metrics: BTreeMap<String, Option<Goal>>,
     /// The metrics that it depends on, as `phase.name`, by the key of the parameter naming them.
     pub follows: BTreeMap<String, Followed>,

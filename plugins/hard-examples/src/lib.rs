@@ -71,7 +71,10 @@ impl Handler for HardExamples {
         if mined_share > 0.0 {
             setup.gather(Phase::Train, &[LOSS]);
         }
-        let list = List::new(setup.run_dir().join("hard_examples.jsonl"));
+        let handlers = setup.experiment()["handlers"].as_object().into_iter().flatten();
+        let is_alone = handlers.filter(|(_, table)| table["type"] == "hard_examples").count() <= 1;
+        let name = if is_alone { "hard_examples" } else { setup.name() };
+        let list = List::new(setup.run_dir().join(format!("{name}.jsonl")));
         Ok(Self { parameters, mined_share, data, list })
     }
 

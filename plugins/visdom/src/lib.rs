@@ -53,7 +53,11 @@ impl Handler for Visdom {
         let is_timeout = timeout > 0.0 && timeout <= 3600.0;
         Invalid::unless(is_timeout, "timeout", "must be above 0 and at most 3600 seconds")?;
         let timeout = Duration::from_secs_f64(timeout);
-        let env = env.unwrap_or_else(|| env_of_run(setup));
+        // The trials of a sweep share their settings, and must not share their windows.
+        let is_trial = setup.run_dir().parent().is_some_and(|parent| parent.ends_with("trials"));
+        let trial = setup.run_dir().file_name().filter(|_| is_trial);
+        let suffix = trial.map(|number| format!("-{}", number.display())).unwrap_or_default();
+        let env = env.map_or_else(|| env_of_run(setup), |env| env + &suffix);
         let is_env = !env.is_empty() && env.chars().all(suits_env);
         Invalid::unless(is_env, "env", "must be made of letters, digits, `-`, `_` and `.`")?;
         let log = setup.run_dir().join(format!("{}.log", setup.name()));

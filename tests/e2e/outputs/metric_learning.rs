@@ -117,3 +117,11 @@ fn recall_is_the_brute_force_count_with_either_index() {
     run(&lab, "check e.toml --set handlers.matrix_word.radius=3")
         .refused(&["radius", "`position`"]);
 }
+
+#[test]
+fn an_objective_from_a_phase_that_retrieval_skips_is_refused() {
+    let digits = orchestrator_tests::Lab::example("digits/experiment.toml");
+    let handler = "--set=handlers.retrieval={ k = [1], phases = ['test'] }";
+    let arguments = ["check", &digits, handler, "--set=objective.metric=valid.recall_at_1"];
+    orchestrator_tests::Lab::new().run(&arguments).refused(&["nothing produces it"]);
+}

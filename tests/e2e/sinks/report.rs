@@ -79,14 +79,24 @@ fn several_runs_show_what_differs_and_who_failed() {
     let lab = lab();
     train(&lab, "calm", &[]).completed();
     let failed = train(&lab, "wild", &["--set=optimizers.sgd.lr=1e38"]).with_code(1);
-    let page = report(&lab, &["calm", "wild", "--output", "both.html"]);
+    let page = report(&lab, &["calm", "wild", "--output", "pages/both.html"]);
     let differences =
         page.split("id=\"differences\"").nth(1).unwrap().split("</table>").next().unwrap();
     assert_eq!(differences.matches("<tr>").count(), 2, "{differences}");
     assert!(differences.contains("<th>optimizers.sgd.lr</th><td>0.1</td>"));
     assert!(page.contains(failed.message()) && page.contains(ESCAPED));
     assert!(report(&lab, &["wild"]).contains(failed.message()));
+    lab.run(&["report", "calm", "--output=calm/metrics.jsonl"]).refused(&["must end in .html"]);
     lab.run(&["report", "calm", "tmp"]).refused(&["tmp", "holds no run"]);
+}
+
+#[test]
+fn a_second_list_of_hard_examples_has_a_file_of_its_own() {
+    let lab = lab();
+    let second = "--set=handlers.more={ type = 'hard_examples', k = 5, phases = ['train'] }";
+    train(&lab, "run", &[second]).completed();
+    let lines = |name| json_lines(lab.path(format!("run/{name}.jsonl"))).len();
+    assert_eq!([lines("hard_examples"), lines("more")], [3 * 2 * 2, 3 * 5]);
 }
 
 #[test]

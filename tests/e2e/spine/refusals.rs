@@ -54,8 +54,9 @@ fn refuses_all(command: &str, mistakes: &[Mistake]) {
         let refusal = lab.run(&[command, "tiny.toml"]).refused(&[]);
         let place = format!("tiny.toml:{line}:");
         let is_told = |text: &str| text.contains(&place);
-        if !(is_told(refusal.message()) && is_told(&refusal.stderr))
-            || !refusal.message().contains(words)
+        if !(is_told(refusal.message())
+            && is_told(&refusal.stderr)
+            && refusal.message().contains(words))
         {
             missed.push(format!("{bad}: wanted {place} and {words} in: {}", refusal.message()));
         }

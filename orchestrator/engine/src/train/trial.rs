@@ -223,10 +223,16 @@ impl Engine {
         Ok(())
     }
 
-    fn declared_metrics(
-        &self,
-    ) -> impl Iterator<Item = (&'static String, &'static Option<Goal>)> + use<> {
-        self.subscribers.all().flat_map(|subscriber| &subscriber.declaration.metrics)
+    /// Each with its phase.
+    fn declared_metrics(&self) -> Vec<(Phase, &'static str, Option<Goal>)> {
+        let mut declared = Vec::new();
+        for (name, goal) in self.subscribers.all().flat_map(|each| &each.declaration.metrics) {
+            match Phase::of_metric(name) {
+                Some((phase, name)) => declared.push((phase, name, *goal)),
+                None => declared.extend(Phase::ALL.iter().map(|phase| (*phase, &**name, *goal))),
+            }
+        }
+        declared
     }
 
     fn find_goals(&mut self) {
@@ -242,13 +248,11 @@ impl Engine {
             .metrics
             .iter()
             .map(|(name, options)| (name.as_str(), options.kind.goal()));
-        for (name, goal) in losses
-            .chain(metrics)
-            .chain(self.declared_metrics().map(|(name, goal)| (name.as_str(), *goal)))
-        {
-            self.goals.extend(
-                Phase::ALL.iter().filter_map(|phase| Some((format!("{phase}.{name}"), goal?))),
-            );
+        let built_in = losses.chain(metrics);
+        let in_all_phases = built_in
+            .flat_map(|(name, goal)| Phase::ALL.iter().map(move |phase| (*phase, name, goal)));
+        for (phase, name, goal) in in_all_phases.chain(self.declared_metrics()) {
+            self.goals.extend(goal.map(|goal| (format!("{phase}.{name}"), goal)));
         }
         let objective = &self.experiment.objective;
         self.goals.extend(objective.goal.map(|goal| (objective.metric.clone(), goal)));
@@ -257,16 +261,11 @@ impl Engine {
 
     /// Whatever follows a metric needs something to produce it.
     fn check_followed(&self, produced: &BTreeMap<Phase, BTreeSet<String>>) -> Result<()> {
-        let declared = |names: &BTreeSet<String>| {
-            names
-                .iter()
-                .chain(self.declared_metrics().map(|(name, _)| name))
-                .cloned()
-                .collect::<Vec<_>>()
-        };
-        let known = produced.iter().flat_map(|(phase, names)| {
-            declared(names).into_iter().map(move |name| format!("{phase}.{name}"))
-        });
+        let declared = self.declared_metrics().into_iter().map(|(phase, name, _)| (phase, name));
+        let seen =
+            produced.iter().flat_map(|(phase, names)| names.iter().map(|name| (*phase, &**name)));
+        let known = seen.chain(declared.filter(|(phase, _)| produced.contains_key(phase)));
+        let known = known.map(|(phase, name)| format!("{phase}.{name}"));
         let known = Vec::from_iter(BTreeSet::from_iter(known));
         let check = |key: String, metric: &str, goal_key: Option<&str>| {
             let is_matrix = Phase::of_metric(metric)

@@ -18,7 +18,10 @@ pub fn show(runs: &[Run]) -> Markup {
     let keys: BTreeSet<_> = settings.iter().flat_map(BTreeMap::keys).filter(differs).collect();
     html! {
         table.sortable #scores {
-            thead { tr { th { "run" } th { "status" } @for name in &metrics { th.number { (name) } } } }
+            thead { tr {
+                th { "run" } th { "status" }
+                @for name in &metrics { th.number { (name) } }
+            } }
             tbody { @for (index, run) in runs.iter().enumerate() { tr {
                 td.legend { span class=(colour_class(index)) { (labels[index]) } }
                 td { (badge(&run.status())) }
@@ -29,13 +32,16 @@ pub fn show(runs: &[Run]) -> Markup {
         @if keys.is_empty() { p { "None." } } @else {
             table #differences {
                 thead { tr { th {} @for label in &labels { th { (label) } } } }
-                tbody { @for key in keys { tr { th { (key) } @for each in &settings { td { (each.get(key).map_or("–", String::as_str)) } } } } }
+                tbody { @for key in keys { tr {
+                    th { (key) }
+                    @for each in &settings { td { (each.get(key).map_or("–", String::as_str)) } }
+                } } }
             }
         }
         h2 { "Curves" }
         div.grid { (curves::overlaid(runs, &labels)) }
         @for (run, label) in runs.iter().zip(&labels) {
-            @if let Some(failure) = run.result.as_ref().and_then(|result| result.failure.as_ref()) { h2 { (label) } (single::failed(failure)) }
+            @if let Some(failure) = run.failure() { h2 { (label) } (single::failed(failure)) }
         }
     }
 }

@@ -26,24 +26,41 @@ pub fn show(run: &Run) -> Markup {
     html! {
         p {
             (badge(&run.status())) " step " (run.result.as_ref().map_or(run.step, |result| result.steps))
-            @if let Some(result) = &run.result { " · " (result.world_size) (if result.world_size == 1 { " process · " } else { " processes · " }) (format!("{:.1}", result.timing.total_s)) " s" }
+            @if let Some(result) = &run.result {
+                " · " (result.world_size) @if result.world_size == 1 { " process" } @else { " processes" }
+                " · " (format!("{:.1} s", result.timing.total_s))
+            }
             " · " code { (run.folder.display()) }
         }
-        @if let Some(failure) = run.result.as_ref().and_then(|result| result.failure.as_ref()) { (failed(failure)) }
+        @if let Some(failure) = run.failure() { (failed(failure)) }
         @if !names.is_empty() {
             table #scores {
                 thead { tr { th {} @for name in &names { th.number { (name) } } } }
-                tbody { @for (split, metrics) in &scores { tr { th { (split) } @for name in &names { (cell(metrics.get(*name).unwrap_or(&Value::Null))) } } } }
+                tbody { @for (split, metrics) in &scores { tr {
+                    th { (split) }
+                    @for name in &names { (cell(metrics.get(*name).unwrap_or(&Value::Null))) }
+                } } }
             }
         }
         h2 { "Curves" }
         div.grid { (curves::of_run(run)) }
-        @if !matrices.is_empty() { h2 { "Matrices" } div.flow { @for matrix in matrices { (matrix) } } }
+        @if !matrices.is_empty() {
+            h2 { "Matrices" }
+            div.flow { @for matrix in matrices { (matrix) } }
+        } @else if !run.classes.is_empty() {
+            p { small { "Add [metrics.confusion_matrix] to see which classes are mixed up." } }
+        }
         @for (phase, rows) in &run.hard_examples {
-            h2 { "Hard examples: " (phase) @if let Some(row) = rows.first() { ", epoch " (plain(&row["epoch"])) } }
+            h2 {
+                "Hard examples: " (phase)
+                @if let Some(row) = rows.first() { ", epoch " (plain(&row["epoch"])) }
+            }
             div.flow { @for row in rows.iter().take(MOST_EXAMPLES) { (example(row)) } }
         }
-        @if !run.media.is_empty() { h2 { "Recorded" } div.grid { @for row in run.media.values() { (medium(run, row)) } } }
+        @if !run.media.is_empty() {
+            h2 { "Recorded" }
+            div.grid { @for row in run.media.values() { (medium(run, row)) } }
+        }
         h2 { "Configuration" }
         pre #configuration { (run.configuration) }
     }
@@ -78,9 +95,15 @@ fn matrices(run: &Run, split: &str, metrics: &BTreeMap<String, Value>) -> Vec<Ma
         };
         let most =
             rows.iter().flatten().filter_map(Value::as_f64).fold(f64::MIN_POSITIVE, f64::max);
+        let shade = |value: &Value| {
+            format!("--share:{:.2}", (value.as_f64().unwrap_or(0.0) / most).max(0.0).sqrt())
+        };
         html! {
             figure {
-                figcaption { (split) " " (name) @if rows.len() == columns { small { " rows are targets, columns predictions" } } }
+                figcaption {
+                    (split) " " (name)
+                    @if rows.len() == columns { small { " rows are targets, columns predictions" } }
+                }
                 @if rows.len().max(columns) > MOST_CLASSES {
                     p { "It has more than " (MOST_CLASSES) " classes; metrics.jsonl holds it whole." }
                 } @else {
@@ -88,7 +111,7 @@ fn matrices(run: &Run, split: &str, metrics: &BTreeMap<String, Value>) -> Vec<Ma
                         tr { th {} @for column in 0..columns { th { (label(column)) } } }
                         @for (index, row) in rows.iter().enumerate() { tr {
                             th { @if rows.len() > 1 { (label(index)) } }
-                            @for value in row { td style={ "--share:" (format!("{:.2}", (value.as_f64().unwrap_or(0.0) / most).max(0.0).sqrt())) } { (plain(value)) } }
+                            @for value in row { td style=(shade(value)) { (plain(value)) } }
                         } }
                     }
                 }
@@ -99,7 +122,8 @@ fn matrices(run: &Run, split: &str, metrics: &BTreeMap<String, Value>) -> Vec<Ma
 }
 
 fn picture(value: &Value, description: &str) -> Markup {
-    html! { @if let Some(url) = value.as_str().filter(|url| url.starts_with("data:image/png;base64,")) { img src=(url) alt=(description); } }
+    let url = value.as_str().filter(|url| url.starts_with("data:image/png;base64,"));
+    html! { @if let Some(url) = url { img src=(url) alt=(description); } }
 }
 
 fn example(row: &Value) -> Markup {
@@ -107,7 +131,12 @@ fn example(row: &Value) -> Markup {
     html! {
         figure.example {
             (picture(&row["image"], &plain(&row["id"])))
-            figcaption { b { (plain(&row["id"])) } br; "loss " (plain(&row["loss"])) br; "said " (brief(&row["prediction"])) br; "is " (brief(&row["target"])) }
+            figcaption {
+                b { (plain(&row["id"])) } br;
+                "loss " (plain(&row["loss"])) br;
+                "said " (brief(&row["prediction"])) br;
+                "is " (brief(&row["target"]))
+            }
         }
     }
 }
@@ -131,9 +160,14 @@ fn medium(run: &Run, row: &Value) -> Markup {
         .collect();
     html! {
         @if !points.is_empty() {
-            (chart(&title, &Axis::Linear(""), &[Trace { label: String::new(), colour: 0, mark: Mark::Bars(points.len() + 2), points }]))
+            @let mark = Mark::Bars(points.len() + 2);
+            (chart(&title, &Axis::Linear(""), &[Trace { label: String::new(), colour: 0, mark, points }]))
         } @else {
-            figure.medium { figcaption { (title) } (picture(&row["image"], &title)) @if let Some(text) = row["text"].as_str() { pre { (text) } } }
+            figure.medium {
+                figcaption { (title) }
+                (picture(&row["image"], &title))
+                @if let Some(text) = row["text"].as_str() { pre { (text) } }
+            }
         }
     }
 }

@@ -56,7 +56,7 @@ impl Model for Fragile {
                 std::fs::write("samples.txt", step.sample_ids().join(" "))?;
             }
             match self.faults.strike("step", Some(step.phase()), step.number())? {
-                Some("nan") => output = output * f64::NAN,
+                Some("nan") => output = &output * f64::NAN,
                 Some("mismatch") => output = output.matmul(&output.flatten(0, -1)),
                 Some(other) => bail!("the model has no action `{other}`"),
                 None => {}

@@ -69,7 +69,7 @@ impl Model for Landscape {
             Some(Fault::Panic) => panic!("fell off a cliff"),
             Some(Fault::Abort) => std::process::abort(),
             Some(Fault::Stall) => std::thread::sleep(Duration::MAX),
-            Some(Fault::NanLoss) => errors = errors * f64::NAN,
+            Some(Fault::NanLoss) => errors = &errors * f64::NAN,
             Some(Fault::None) | None => {}
         }
         if let Some(gate) = self.gate.as_ref().filter(|gate| step.epoch() == 3 && gate.exists()) {
