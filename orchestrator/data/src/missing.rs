@@ -74,9 +74,46 @@ pub(crate) fn usable_rows(source: &Source, reading: &Reading) -> Result<Rows> {
     }
     let (count, len, first) = (dropped.len(), source.len, source.origin.row(first));
     reading
-        .note(format!("dropped {count} of {len} rows for missing values, the first being {first}"));
+        .warn(format!("dropped {count} of {len} rows for missing values, the first being {first}"));
     let kept = (0..source.len).filter(|row| dropped.binary_search(row).is_err());
     Ok(Rows::Listed(kept.map(|row| row as u32).collect()))
+}
+
+/// The targets, if each of `rows` has its own.
+pub(crate) fn all_or_none(
+    targets: Targets,
+    source: &Source,
+    rows: &Rows,
+    reading: &Reading,
+) -> Result<Targets> {
+    let (mut first, mut count, mut values) = (None, 0, Vec::new());
+    for row in rows.iter() {
+        reading.tick(row);
+        let is_missing = match &targets {
+            Targets::Labels(labels) => {
+                labels.codes(row).any(|code| labels.distinct[code].is_missing())
+            }
+            Targets::Numbers(numbers) => {
+                numbers.read(row, &mut values);
+                if let Some(index) = values.iter().position(|value| value.is_infinite()) {
+                    return Err(not_finite(source, numbers, row, index, values[index]));
+                }
+                values.iter().any(|value| value.is_nan())
+            }
+            Targets::None => break,
+        };
+        if is_missing {
+            (first, count) = (first.or(Some(row)), count + 1);
+        }
+    }
+    let Some(first) = first else { return Ok(targets) };
+    reading.warn(format!(
+        "{count} of {} rows have no target, the first being {}, so all are predicted without \
+         `target` and `loss`",
+        rows.len(),
+        source.origin.row(first)
+    ));
+    Ok(Targets::None)
 }
 
 pub(crate) fn not_finite(

@@ -1,6 +1,7 @@
 //! From `[data]` to splits that are ready to fetch from.
 
 use std::collections::{BTreeMap, HashMap};
+use std::mem;
 use std::sync::{Arc, Mutex};
 
 use orchestrator_core::options::data::{Missing, SplitOptions};
@@ -9,7 +10,7 @@ use orchestrator_vocabulary::{DataDescription, SampleId, Task, unknown_name};
 use crate::error::{DataError, Result, quoted, quoted_list};
 use crate::formats::{self, Reading};
 use crate::hold_out::{self, Share, Unit};
-use crate::source::{Rows, Source, Targets};
+use crate::source::{Rows, Source, Targets, plain_number};
 use crate::vocabulary::Vocabulary;
 use crate::{Fitted, Split, TRAIN, limits, missing, settings};
 
@@ -20,7 +21,7 @@ pub struct Request<'a> {
     pub implied_task: Option<Task>,
     /// From a checkpoint. Train is then read only if it, or a fraction of it, is wanted.
     pub fitted: Option<&'a Fitted>,
-    /// Lets a split other than train do without targets; its batches then have no `target`.
+    /// Lets a split other than train lack some or all targets; its batches then have no `target`.
     pub targets_optional: bool,
     /// Called now and then during long reads, from any thread.
     pub progress: &'a (dyn Fn() + Sync),
@@ -35,11 +36,13 @@ pub struct Data {
     pub held_out: BTreeMap<String, Vec<SampleId>>,
     /// What the user should know: rows dropped, a title skipped and so on.
     pub notes: Vec<String>,
+    /// What predictions will lack: samples, or their targets.
+    pub warnings: Vec<String>,
 }
 
 impl Data {
     pub fn open(request: &Request) -> Result<Data, DataError> {
-        let mut opening = Opening { request, notes: Mutex::default() };
+        let mut opening = Opening { request, notes: Mutex::default(), warnings: Mutex::default() };
         opening.check_settings()?;
         let is_from_train =
             |name: &&String| *name == TRAIN || request.splits[*name].fraction.is_some();
@@ -88,6 +91,7 @@ impl Data {
             fitted: Fitted::clone(&fitted),
             held_out,
             notes,
+            warnings: opening.warnings.into_inner().unwrap_or_default(),
         })
     }
 }
@@ -95,6 +99,7 @@ impl Data {
 struct Opening<'a> {
     request: &'a Request<'a>,
     notes: Mutex<Vec<String>>,
+    warnings: Mutex<Vec<String>>,
 }
 
 /// The rows of train and of each fraction.
@@ -167,7 +172,9 @@ impl<'a> Opening<'a> {
             group: None,
             targets_optional: false,
             progress: self.request.progress,
+            shared: settings::shared_with_other_formats(options, self.request.splits.values()),
             notes: &self.notes,
+            warnings: if self.request.targets_optional { &self.warnings } else { &self.notes },
         })
     }
 
@@ -188,6 +195,9 @@ impl<'a> Opening<'a> {
         if let Some(oddity) = classes.oddity() {
             reading.note(format!("among the classes, {oddity}"));
         }
+        if let [only] = &classes.names[..] {
+            reading.note(format!("has only one class, {}", quoted(only)));
+        }
         let parts = self.divide(&source, &usable, &classes)?;
         let fitted = match (fitted, parts.last()) {
             (Some(fitted), _) => {
@@ -207,8 +217,13 @@ impl<'a> Opening<'a> {
         let options = &self.request.splits[name];
         let targets_optional = self.request.targets_optional;
         let reading = Reading { targets_optional, ..self.reading(options, Some(fitted))? };
-        let source = formats::read(&reading)?;
+        let mut source = formats::read(&reading)?;
+        // Set aside, optional targets cost no row its place.
+        let optional = targets_optional.then(|| mem::replace(&mut source.targets, Targets::None));
         let rows = missing::usable_rows(&source, &reading)?.limited(options.limit);
+        if let Some(targets) = optional {
+            source.targets = missing::all_or_none(targets, &source, &rows, &reading)?;
+        }
         fitted.decoding.check(&source, &rows, &reading)?;
         Ok((source, rows))
     }
@@ -252,9 +267,13 @@ impl<'a> Opening<'a> {
                 hold_out::assign(usable.len(), &unit, &shares)?
             }
             Some(groups) => {
+                // `01` and `1` may be one group, and keeping two together does no harm.
+                let names = groups.distinct.iter().map(|group| group.name(true));
+                let names: Vec<_> =
+                    names.map(|name| plain_number(name).unwrap_or_else(|| name.into())).collect();
                 let (mut units, mut unit_by_name) = (Vec::new(), HashMap::new());
                 let unit_of = |row| {
-                    let name = groups.distinct[groups.code(row)].name(true);
+                    let name = &names[groups.code(row)];
                     let unit = *unit_by_name.entry(name).or_insert_with(|| {
                         units.push(Unit { class: class_of(row), size: 0 });
                         units.len() - 1

@@ -63,3 +63,25 @@ pub(crate) fn unused_by_fraction(options: &SplitOptions, train: &SplitOptions) -
         .map(|(key, _)| key)
         .collect()
 }
+
+/// The keys that a split of another format has too, so that they may be defaults meant for it.
+/// It needn't be opened, so its path has to tell its format.
+pub(crate) fn shared_with_other_formats<'a>(
+    options: &SplitOptions,
+    splits: impl Iterator<Item = &'a SplitOptions>,
+) -> Vec<String> {
+    let format = |split: &SplitOptions| {
+        let path = split.path.as_ref()?;
+        let extension = path.extension().unwrap_or_default().to_ascii_lowercase();
+        Some(path.is_file().then_some((extension, split.image.is_some())))
+    };
+    let others = splits.filter(|split| split.path.is_some() && format(split) != format(options));
+    let own = given(options);
+    // Only train's groups are ever read.
+    let is_shared = |key: &str, value: &Value| key != "group" && own.get(key) == Some(value);
+    others
+        .flat_map(given)
+        .filter(|(key, value)| is_shared(key, value))
+        .map(|(key, _)| key)
+        .collect()
+}

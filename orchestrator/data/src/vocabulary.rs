@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{DataError, Result, quoted, quoted_list};
-use crate::source::{Label, Labels, Origin, Rows};
+use crate::source::{Label, Labels, Origin, Rows, plain_number};
 use crate::table::fold;
 
 /// What a missing label is numbered as.
@@ -23,17 +23,20 @@ impl Vocabulary {
     pub fn fit(labels: &Labels, rows: &Rows, origin: &Origin, most: usize) -> Result<Self> {
         let used = labels.first_rows(rows).into_iter().zip(&labels.distinct);
         let mut used: Vec<_> = used
-            .filter(|(row, label)| {
-                row.is_some() && !label.is_missing() && labels.ignored(label).is_none()
-            })
-            .map(|(_, label)| label)
+            .filter_map(|(row, label)| Some((row?, label)))
+            .filter(|(_, label)| !label.is_missing() && labels.ignored(label).is_none())
             .collect();
-        let numeric = used.iter().all(|label| label.number.is_some());
+        let numeric = used.iter().all(|(_, label)| label.number.is_some());
+        if numeric {
+            used.sort_by_key(|(row, _)| *row);
+            check_spellings(&used, &labels.column, origin)?;
+        }
         let value = |label: &Label| label.number.as_ref().filter(|_| numeric).map_or(0.0, |n| n.0);
-        used.sort_by(|a, b| {
+        used.sort_by(|(_, a), (_, b)| {
             value(a).total_cmp(&value(b)).then_with(|| a.name(numeric).cmp(b.name(numeric)))
         });
-        let mut names: Vec<_> = used.iter().map(|label| label.name(numeric).to_owned()).collect();
+        let mut names: Vec<_> =
+            used.iter().map(|(_, label)| label.name(numeric).to_owned()).collect();
         names.dedup();
         if names.is_empty() || names.len() > most {
             let (column, count) = (quoted(&labels.column), names.len());
@@ -56,8 +59,15 @@ impl Vocabulary {
             let unseen =
                 firsts.filter_map(|(code, row)| Some((row.filter(|_| is_unseen(code))?, code)));
             if let Some((row, code)) = unseen.min() {
-                let (label, known) =
-                    (quoted(&labels.distinct[code].text), quoted_list(&self.names));
+                let label = &labels.distinct[code];
+                let value = plain_number(label.name(true));
+                let twin =
+                    self.names.iter().find(|name| value.is_some() && plain_number(name) == value);
+                let known = twin.map_or_else(
+                    || quoted_list(&self.names),
+                    |twin| format!("{}; spell them alike if they are the same", quoted(twin)),
+                );
+                let label = quoted(&label.text);
                 let message =
                     format!("{label} never occurs in the training data, which has {known}");
                 return Err(origin.fault(row, &labels.column, message));
@@ -87,4 +97,24 @@ impl Vocabulary {
             format!("the values are numbers except {}, so all sort as text", quoted_list(&text))
         })
     }
+}
+
+/// Refuses two names of one number, which could be one label or two. Each comes with its first row.
+fn check_spellings(used: &[(usize, &Label)], column: &str, origin: &Origin) -> Result<()> {
+    let mut seen = HashMap::new();
+    for &(row, label) in used {
+        let name = label.name(true);
+        let (first_row, first) = *seen.entry(plain_number(name)).or_insert((row, label));
+        if first.name(true) != name {
+            let message = format!(
+                "{} and {} in {} are one number spelt in two ways; spell them alike if they are \
+                 the same, or else put a letter in their names",
+                quoted(&label.text),
+                quoted(&first.text),
+                origin.row(first_row)
+            );
+            return Err(origin.fault(row, column, message));
+        }
+    }
+    Ok(())
 }

@@ -108,6 +108,8 @@ fn a_refusal_leaves_every_file_as_it_was() {
         ("--split train --data bad.csv --output p.jsonl", &["--split", "--data"]),
         ("--data bad.csv --output bad.csv", &["the run needs"]),
         ("--split train --output ./train.csv", &["the run needs"]),
+        ("--split train --output run/media.jsonl", &["the run needs"]),
+        ("--split train --output run/hard_examples.jsonl", &["the run needs"]),
         ("--split train --output link.jsonl", &["the run needs"]),
         (
             "--split train --output run/checkpoints/step-00000001/model.safetensors",
@@ -185,5 +187,25 @@ fn labels_and_numbered_classes_are_predicted_as_the_data_has_them() {
         run(&lab, &format!("run e.toml --run-dir {name} --set {settings}")).completed();
         run(&lab, &format!("predict {name} --split train --output p.jsonl")).completed();
         assert_eq!(column(&json_lines(lab.path("p.jsonl")), "prediction"), expected);
+    }
+}
+
+#[test]
+fn what_predictions_lack_is_a_warning_and_classes_keep_their_zeros() {
+    let lab = Lab::new();
+    lab.write("train.csv", "a,b,kind\n2,0,01\n0,1,02\n");
+    let data = "data = { target = 'kind', missing = 'drop', train.path = 'train.csv' }";
+    experiment(&lab, "e", &format!("{}{FROZEN}{data}", identity(&lab, 2)));
+    run(&lab, "run e.toml --run-dir run").completed();
+    lab.write("new.csv", "a,b,kind\n1,0,01\n,1,02\n0,3,\n");
+    let line = "predict run --data new.csv --output p.jsonl --quiet --processes 2";
+    let stderr = run(&lab, line).completed().stderr;
+    let expected = [
+        json!({ "id": 0, "output": [1.0, 0.0], "prediction": "01" }),
+        json!({ "id": 2, "output": [0.0, 3.0], "prediction": "02" }),
+    ];
+    assert_eq!(json_lines(lab.path("p.jsonl")), expected);
+    for warning in ["dropped 1 of 3 rows", "1 of 2 rows have no target, the first being row 4"] {
+        assert_eq!(stderr.matches(warning).count(), 1, "{stderr}");
     }
 }

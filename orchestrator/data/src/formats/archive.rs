@@ -113,6 +113,7 @@ pub(super) fn read_safetensors(bytes: &Arc<Bytes>, reading: &Reading) -> Result<
 }
 
 fn read(names: Vec<String>, open: Opener, reading: &Reading) -> Result<Source> {
+    reading.without_text("an archive of arrays")?;
     let header = Header::new(names, "array");
     let plan = Plan::of_arrays(&header, reading)?;
     let mut arrays: Vec<Option<Array>> = header.names.iter().map(|_| None).collect();

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use csv::StringRecord;
 use memchr::{memchr, memchr_iter};
 
-use super::header::{self, Dialect, is_blank, reader};
+use super::header::{self, Dialect, is_blank, is_one_empty_cell, reader};
 use super::text::line_at;
 use super::{Reading, on_threads};
 use crate::error::{Result, quoted};
@@ -85,7 +85,7 @@ fn read_rows(
     let width = header.names.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1);
     let (mut records, mut record) = (reader(text, delimiter), StringRecord::new());
     while records.read_record(&mut record).map_err(|error| reading.fault(error))? {
-        if is_blank(&record) {
+        if is_blank(&record) && !(header.names.len() == 1 && is_one_empty_cell(&record)) {
             continue;
         }
         // The reader's position is from before the line ends that it skips.

@@ -25,6 +25,11 @@ struct Listing {
 pub(super) fn read(reading: &Reading) -> Result<Source> {
     reading.without_columns("a folder of images")?;
     reading.without("a folder of images", &[("labels", reading.options.labels.is_some())])?;
+    let names_target = reading.options.target.is_some() && !reading.targets_optional;
+    reading.without(
+        "a folder of images, whose folders are its classes",
+        &[("target", names_target)],
+    )?;
     let mut listing = Listing::default();
     listing.walk(reading.path, "", reading)?;
     let Listing { images, bytes, others, .. } = listing;

@@ -29,6 +29,12 @@ pub(super) fn is_blank(record: &StringRecord) -> bool {
     record.iter().all(|cell| cell.trim().is_empty())
 }
 
+/// `""` alone on a line, which is how a table of one column writes a missing value. An empty
+/// line gives no record.
+pub(super) fn is_one_empty_cell(record: &StringRecord) -> bool {
+    record.len() == 1 && record[0].is_empty()
+}
+
 /// What makes a row a likely header, the weightiest first.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 struct Likeness {
@@ -75,7 +81,10 @@ pub(super) fn find(text: &str, reading: &Reading) -> Result<Dialect> {
 
 fn best_row(text: &str, delimiter: u8, reading: &Reading) -> Option<(Likeness, usize)> {
     let records = reader(text, delimiter).into_records().map_while(|record| record.ok());
-    let rows: Vec<_> = records.filter(|record| !is_blank(record)).take(ROWS_SEARCHED).collect();
+    let may_be_first_sample =
+        |record: &StringRecord| reading.options.header == Some(false) && is_one_empty_cell(record);
+    let rows = records.filter(|record| !is_blank(record) || may_be_first_sample(record));
+    let rows: Vec<_> = rows.take(ROWS_SEARCHED).collect();
     let usual_width = rows
         .iter()
         .map(StringRecord::len)

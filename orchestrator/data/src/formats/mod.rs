@@ -22,7 +22,7 @@ use orchestrator_vocabulary::Task;
 
 use crate::Fitted;
 use crate::error::{DataError, Result};
-use crate::source::{Bytes, Source, Targets};
+use crate::source::{Bytes, Inputs, Source, Targets};
 
 /// What a reader is asked for.
 pub(crate) struct Reading<'a> {
@@ -35,13 +35,24 @@ pub(crate) struct Reading<'a> {
     pub group: Option<&'a str>,
     pub targets_optional: bool,
     pub progress: &'a (dyn Fn() + Sync),
+    /// The keys that may be meant for a split of another format.
+    pub shared: Vec<String>,
     pub notes: &'a Mutex<Vec<String>>,
+    pub warnings: &'a Mutex<Vec<String>>,
 }
 
 impl Reading<'_> {
     pub fn note(&self, note: impl Display) {
+        self.add_to(self.notes, note);
+    }
+
+    pub fn warn(&self, warning: impl Display) {
+        self.add_to(self.warnings, warning);
+    }
+
+    fn add_to(&self, notes: &Mutex<Vec<String>>, note: impl Display) {
         let note = format!("{}: {note}", self.path.display());
-        if let Ok(mut notes) = self.notes.lock()
+        if let Ok(mut notes) = notes.lock()
             && !notes.contains(&note)
         {
             notes.push(note);
@@ -68,12 +79,12 @@ impl Reading<'_> {
         }
     }
 
-    /// Refuses keys that mean nothing for `what` is being read, such as "a table". Outside
-    /// training they may be defaults meant for another split's format, and are only pointed out.
+    /// Refuses keys that mean nothing for `what` is being read, such as "a table". Those that
+    /// may be defaults meant for another split's format are only pointed out.
     pub fn without(&self, what: &str, keys: &[(&str, bool)]) -> Result<()> {
         for (key, _) in keys.iter().filter(|(_, is_given)| *is_given) {
             let message = format!("`{key}` has no meaning for {what}");
-            if self.fitted.is_none() {
+            if self.fitted.is_none() && !self.shared.iter().any(|shared| shared == key) {
                 return Err(self.fault(message).with_key(key));
             }
             self.note(message);
@@ -90,14 +101,50 @@ impl Reading<'_> {
             ("categorical", categorical.is_some()),
             ("group", self.group.is_some()),
             ("image", image.is_some()),
+            ("decimal", self.options.decimal.is_some()),
+            ("missing_values", self.options.missing_values.is_some()),
+        ];
+        self.without(what, &keys)?;
+        self.without_text(what)
+    }
+
+    /// [`without`](Self::without) the keys that say how a text file is written.
+    fn without_text(&self, what: &str) -> Result<()> {
+        self.without(what, &[("encoding", self.options.encoding.is_some())])?;
+        self.without_delimiters(what)
+    }
+
+    fn without_delimiters(&self, what: &str) -> Result<()> {
+        let SplitOptions { delimiter, header, skip_rows, .. } = self.options;
+        let keys = [
+            ("delimiter", delimiter.is_some()),
+            ("header", header.is_some()),
+            ("skip_rows", skip_rows.is_some()),
         ];
         self.without(what, &keys)
+    }
+
+    /// [`without`](Self::without) the keys for images that `inputs` aren't.
+    fn without_other_images(&self, inputs: &Inputs) -> Result<()> {
+        let (what, used): (_, &[_]) = match inputs {
+            Inputs::Images(_) if self.path.is_dir() => ("a folder of images", &["verify_images"]),
+            Inputs::Images(_) => ("a table of image files", &["verify_images", "image_root"]),
+            Inputs::Numbers(numbers) if numbers.shape.len() > 2 => ("an array", &["layout"]),
+            Inputs::Numbers(_) => ("samples that aren't images", &[]),
+        };
+        let keys = [
+            ("layout", self.options.layout.is_some()),
+            ("image_root", self.options.image_root.is_some()),
+            ("verify_images", self.options.verify_images),
+        ];
+        self.without(what, &keys.map(|(key, is_given)| (key, is_given && !used.contains(&key))))
     }
 }
 
 pub(crate) fn read(reading: &Reading) -> Result<Source> {
     let mut source =
         if reading.path.is_dir() { folder::read(reading)? } else { read_file(reading)? };
+    reading.without_other_images(&source.inputs)?;
     if reading.fitted.is_some_and(|fitted| fitted.task.is_none()) {
         source.targets = Targets::None;
     }
@@ -127,7 +174,10 @@ fn read_file(reading: &Reading) -> Result<Source> {
     match &bytes[..] {
         _ if extension == "safetensors" => archive::read_safetensors(&bytes, reading),
         [b'P', b'K', 3, 4, ..] | [b'P', b'K', 5, 6, ..] => archive::read_npz(&bytes, reading),
-        [b'P', b'A', b'R', b'1', 0..=0x1f, ..] => parquet::read(&bytes, reading),
+        [b'P', b'A', b'R', b'1', 0..=0x1f, ..] => {
+            reading.without_text("Parquet")?;
+            parquet::read(&bytes, reading)
+        }
         [] => Err(reading.fault("is empty")),
         _ if ["npy", "npz", "parquet"].iter().any(|binary| extension == *binary) => {
             Err(reading.fault(format!("doesn't start as a .{} file does", extension.display())))
@@ -135,6 +185,7 @@ fn read_file(reading: &Reading) -> Result<Source> {
         _ => {
             let text = text::decode(&bytes, reading)?;
             if jsonl::is_json(&text) || extension == "jsonl" || extension == "ndjson" {
+                reading.without_delimiters("JSON Lines")?;
                 jsonl::read(&text, reading)
             } else {
                 csv::read(&text, reading)

@@ -10,19 +10,16 @@ use crate::limits;
 pub(crate) struct Label {
     /// Empty for a missing value.
     pub text: String,
-    /// If it reads as a number: its value, and the one way to spell that.
+    /// If it reads as a number: its value, and its name among numbers.
     pub number: Option<(f64, String)>,
 }
 
 impl Label {
     pub fn new(text: &str, number: Option<f64>) -> Self {
         let is_truth = text.eq_ignore_ascii_case("true") || text.eq_ignore_ascii_case("false");
-        let number = number.filter(|number| number.is_finite()).map(|number| {
-            // Long integers stay apart, though they share a float. Adding zero turns -0 into 0.
-            let spelling =
-                text.parse::<i128>().map_or_else(|_| (number + 0.0).to_string(), |n| n.to_string());
-            (number + 0.0, spelling)
-        });
+        // Adding zero turns -0 into 0.
+        let number = number.filter(|number| number.is_finite()).map(|number| number + 0.0);
+        let number = number.map(|number| (number, name_of_number(text, number)));
         // macOS stores accents apart from their letters.
         Self { text: if is_truth { text.to_lowercase() } else { text.nfc().collect() }, number }
     }
@@ -34,6 +31,28 @@ impl Label {
     pub fn name(&self, as_number: bool) -> &str {
         self.number.as_ref().filter(|_| as_number).map_or(&self.text, |number| &number.1)
     }
+}
+
+/// `1.0`, `+1` and `1e0` are all `1`, but `01` and `1.10` may be codes, and keep their zeros.
+fn name_of_number(text: &str, value: f64) -> String {
+    let unsigned = text.trim_start_matches(['+', '-', '−']).replace(',', ".");
+    let is_plain = unsigned.parse() == Ok(value.abs());
+    let (whole, fraction) = unsigned.split_once('.').unwrap_or((&unsigned, ""));
+    let is_digits = !whole.is_empty() && whole.bytes().all(|byte| byte.is_ascii_digit());
+    let sign = if value < 0.0 { "-" } else { "" };
+    if is_plain && is_digits && fraction.bytes().all(|byte| byte == b'0') {
+        format!("{sign}{whole}")
+    } else if is_plain && value.fract() != 0.0 {
+        format!("{sign}{unsigned}")
+    } else {
+        value.to_string()
+    }
+}
+
+/// The same for all names of one number. Long integers stay apart, though they share a float.
+pub(crate) fn plain_number(name: &str) -> Option<String> {
+    let integer = name.parse::<i128>().map(|integer| integer.to_string());
+    integer.or_else(|_| name.parse::<f64>().map(|number| number.to_string())).ok()
 }
 
 /// A column of labels. A code is a position in `distinct`.

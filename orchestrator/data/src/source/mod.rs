@@ -16,7 +16,7 @@ use xxhash_rust::xxh3::xxh3_64;
 pub(crate) use self::bytes::Bytes;
 pub(crate) use self::decoding::Decoding;
 pub(crate) use self::images::ImageFiles;
-pub(crate) use self::labels::{Interner, Label, Labels};
+pub(crate) use self::labels::{Interner, Label, Labels, plain_number};
 pub(crate) use self::numbers::{Kind, Numbers, Stored};
 pub(crate) use self::rows::Rows;
 use crate::error::{DataError, Result, quoted};

@@ -84,6 +84,11 @@ pub(crate) fn read_records(
     let mut builder = Builder::new(&header, &plan, None, reading);
     let used: Vec<_> = plan.used().map(|column| &header.names[column][..]).collect();
     let used: HashSet<_> = used.iter().map(|name| fold(list_of(name).unwrap_or(name))).collect();
+    let is_late_target = |name: &str| {
+        let name = list_of(name).unwrap_or(name);
+        let is_target = reading.targets().iter().any(|target| fold(target) == fold(name));
+        reading.targets_optional && is_target && !header.is_list(name)
+    };
     let mut columns: HashMap<String, Option<usize>> = HashMap::new();
     let mut leaves = vec![None; header.names.len()];
     for row in 0.. {
@@ -106,6 +111,9 @@ pub(crate) fn read_records(
             match column {
                 Some(column) if leaves[column].replace(leaf).is_some() => return fault(" twice"),
                 None if matches!(record.cell(leaf), Cell::Empty) => {}
+                None if is_late_target(name) => reading.warn(
+                    "the first row has no target, so all are predicted without `target` and `loss`",
+                ),
                 None if used.contains(&fold(list_of(name).unwrap_or(name))) => {
                     return fault(
                         ", which the first row lacks; a list must be equally long in every row",

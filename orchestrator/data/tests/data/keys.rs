@@ -67,13 +67,97 @@ fn classes_sort_as_numbers_only_if_all_are() {
             .description
             .classes
     };
-    assert_eq!(classes("10 2 1.0 1 -3 01 -0 0 2,0"), ["-3", "0", "1", "2", "10"]);
+    assert_eq!(classes("10 2 1.0 1 -3 1e0 -0 0 2,0"), ["-3", "0", "1", "2", "10"]);
+    assert_eq!(classes("10 02 1.10 01 01.0 1,5 1.5"), ["01", "1.10", "1.5", "02", "10"]);
     assert_eq!(classes("10 2 b 01"), ["01", "10", "2", "b"]);
     assert_eq!(classes("TRUE false True"), ["false", "true"]);
     assert_eq!(
         classes("9007199254740993 9007199254740992"),
         ["9007199254740992", "9007199254740993"]
     );
+}
+
+#[test]
+fn two_spellings_of_a_number_never_merge_in_silence() {
+    for (one, other) in [("1.1", "1.10"), ("01", "1"), ("7.0", "007")] {
+        let case = Case::new()
+            .with("both.csv", format!("x,c,y\n0,{one},a\n0,5,a\n0,{other},b\n"))
+            .with("one.csv", format!("x,y\n0,{one}\n"))
+            .with("other.csv", format!("x,y\n0,{other}\n"));
+        let both = format!("both.csv, row 4, column `c`: `{other}` and `{one}` in row 2");
+        for keys in ["target = 'c' & features = 'x'", "target = 'y' & categorical = 'c'"] {
+            case.refuses(&format!("{keys} & train.path = 'both.csv'"), &[&both]);
+        }
+        let (train, name) = ("target = 'y' & train.path = 'one.csv'", one.trim_end_matches(".0"));
+        assert_noted(&case.open(train), &format!("has only one class, `{name}`"));
+        case.refuses(
+            &format!("{train} & test.path = 'other.csv'"),
+            &[&format!("other.csv, row 2, column `y`: `{other}`"), &format!("`{name}`; spell")],
+        );
+    }
+}
+
+#[test]
+fn a_missing_target_costs_a_file_to_predict_no_row() {
+    for (task, missing) in [("classification", "drop"), ("regression", "error")] {
+        let mut case = Case::without_task()
+            .with("t.csv", "x,y\n0,1\n0,2\n")
+            .with("part.csv", "x,y\n5,1\n6,\n7,2\n")
+            .with("null.jsonl", "{\"x\":5,\"y\":null}\n{\"x\":6,\"y\":1}\n{\"x\":7,\"y\":1}")
+            .with("later.jsonl", "{\"x\":5,\"y\":1}\n{\"x\":6}\n{\"x\":7,\"y\":1}")
+            .with("first.jsonl", "{\"x\":5}\n{\"x\":6,\"y\":1}\n{\"x\":7,\"y\":1}");
+        case.targets_optional = true;
+        for file in ["part.csv", "null.jsonl", "later.jsonl", "first.jsonl"] {
+            let data = case.open(&format!(
+                "target = 'y' & task = '{task}' & missing = '{missing}' & train.path = 't.csv' & \
+                 new.path = '{file}'"
+            ));
+            assert_eq!(inputs(&data, "new"), [5.0, 6.0, 7.0], "{file}");
+            assert!(!data.splits["new"].has_targets(), "{file}");
+            assert!(data.warnings.concat().contains("no target"), "{file}");
+        }
+    }
+}
+
+#[test]
+fn an_empty_cell_of_a_lone_column_is_a_missing_value() {
+    let case = Case::without_task()
+        .with("t.csv", "x\r\n1\r\n\"\"\r\n\r\n3\r\n")
+        .with("bare.csv", "\"\"\n1\n3\n");
+    case.refuses("train.path = 't.csv'", &["row 3, column `x`", "missing"]);
+    assert_eq!(ids(&case.open("missing = 'drop' & train.path = 't.csv'"), "train"), ["0", "2"]);
+    let data = case.open("missing = 'mean' & header = false & train.path = 'bare.csv'");
+    assert_eq!(inputs(&data, "train"), [2.0, 1.0, 3.0]);
+}
+
+#[test]
+fn keys_for_another_format_are_refused_unless_a_split_has_that_format() {
+    let case = Case::new()
+        .with("t.csv", "x,y\n1,a\n2,b\n")
+        .with("t.jsonl", r#"{"x":1,"y":"a"}"#)
+        .with("i.csv", "file,y\ndog/c.png,dog\n");
+    let table = "target = 'y' & train.path = 't.csv' & test.path = 't.csv'";
+    let folder = "train.path = 'images' & valid.fraction = 0.5";
+    for (setting, splits) in [
+        ("layout = 'channels_last'", table),
+        ("image_root = 'images'", table),
+        ("verify_images = true", table),
+        ("target = 'nosuch'", folder),
+        ("layout = 'channels_last'", folder),
+        ("image_root = 'images'", folder),
+        ("delimiter = ';'", folder),
+        ("skip_rows = 1", "target = 'y' & train.path = 't.jsonl'"),
+        ("verify_images = true", "train = { path = 'x.npy', labels = 'y.npy' }"),
+    ] {
+        let error = case.refuses(&format!("{setting} & {splits}"), &["has no meaning"]);
+        assert_eq!(error.key.as_deref(), setting.split(' ').next());
+    }
+    let data = case.open(
+        "target = 'y' & image = 'file' & image_root = 'images' & train.path = 'images' & \
+         test.path = 'i.csv'",
+    );
+    assert_eq!(targets(&data, "test"), [1.0]);
+    assert_noted(&data, "`target` has no meaning");
 }
 
 #[test]

@@ -81,8 +81,11 @@ impl Feed {
             targets_optional: matches!(worker.assignment.job, Job::Predict { .. }),
             progress: &|| worker.slot().beat(),
         };
-        let Data { splits, description, fitted, held_out, notes } =
+        let Data { splits, description, fitted, held_out, notes, warnings } =
             worker.slot().during(Activity::Loading, || Data::open(&request))?;
+        if worker.rank == 0 {
+            warnings.into_iter().for_each(|text| worker.warn(text));
+        }
         let splits = splits.into_iter().map(|(name, split)| {
             let ahead =
                 split.is_costly().then(|| ReadAhead::new(split.clone(), Self::AHEAD as usize));

@@ -16,6 +16,7 @@ use orchestrator_core::options::parts::{SplitSource, Weights};
 use orchestrator_core::result::Status;
 use orchestrator_core::rows::RowLog;
 use orchestrator_core::run_dir::{RunDir, naming};
+use orchestrator_vocabulary::media::MEDIA_FILE;
 use orchestrator_vocabulary::{Failure, FailureKind, Invalid, unknown_name};
 use table::Table;
 
@@ -133,8 +134,8 @@ fn is_needed(
     run: &Path,
     checkpoint: Option<&Path>,
 ) -> bool {
-    let mut needed =
-        Vec::from(["metrics.jsonl", "hard_examples.jsonl", "checkpoints"].map(|own| run.join(own)));
+    let own = ["metrics.jsonl", MEDIA_FILE, "hard_examples.jsonl", "checkpoints"];
+    let mut needed = Vec::from(own.map(|own| run.join(own)));
     needed.extend(checkpoint.map(Path::to_owned));
     needed.extend(experiment.model.weights.iter().map(|weights| weights.path.clone()));
     for split in experiment.data.values() {

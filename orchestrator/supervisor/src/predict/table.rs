@@ -52,7 +52,9 @@ impl<'a> Table<'a> {
         classes: &'a [String],
         is_interrupted: &'a dyn Fn() -> bool,
     ) -> io::Result<Self> {
-        let classes_are_numbers = classes.iter().all(|name| name.parse::<i64>().is_ok());
+        // As a number, `01` would lose its zero.
+        let is_number = |name: &String| name.parse::<i64>().is_ok_and(|n| n.to_string() == *name);
+        let classes_are_numbers = classes.iter().all(is_number);
         let table = Self {
             headings: Vec::new(),
             samples: 0,
