@@ -15,4 +15,5 @@ pub mod rows;
 pub mod run_dir;
 pub mod schedule;
 pub mod seed;
+pub mod spreadsheet;
 pub mod tally;

@@ -150,6 +150,8 @@ pub struct Plan {
     pub goal: Goal,
     /// Each split's number of samples.
     pub splits: BTreeMap<String, u64>,
+    /// A hash of each split's samples.
+    pub fingerprints: BTreeMap<String, String>,
     pub held_out: BTreeMap<String, Vec<SampleId>>,
     pub parameters: Vec<ParameterPlan>,
     pub losses: Vec<String>,

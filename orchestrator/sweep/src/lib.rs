@@ -8,6 +8,7 @@ mod asha;
 mod changes;
 mod definition;
 mod folder;
+mod idle;
 mod prepare;
 mod probe;
 mod result;

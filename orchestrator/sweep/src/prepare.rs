@@ -12,6 +12,7 @@ use orchestrator_vocabulary::Failure;
 
 use crate::definition::Definition;
 use crate::folder::{EXPERIMENT, Folder};
+use crate::probe::Probe;
 use crate::shares::{Machine, Share};
 use crate::state::{FORMAT, State};
 use crate::{Objective, Sweeper, Update, changes};
@@ -51,7 +52,8 @@ impl Sweeper<'_> {
             }
             _ => given.map(Folder::check_vacant).transpose().map(|_| None)?,
         };
-        let (example, goal) = self.probe(&mut definition)?;
+        let first_data = earlier.as_ref().and_then(|(_, state)| state.data.clone());
+        let Probe { example, goal, data } = self.probe(&mut definition, first_data.as_ref())?;
         let planned = definition.planned()?;
         let (folder, trials) = match earlier {
             Some((folder, state)) => (folder, state.trials),
@@ -62,6 +64,7 @@ impl Sweeper<'_> {
             experiment: source.table().to_string(),
             objective: Objective { metric: example.objective.metric, goal },
             integers: definition.integers.clone(),
+            data: first_data.or(Some(data)),
             trials,
         };
         let saved = folder.save(&state).and_then(|()| folder.write(EXPERIMENT, &state.experiment));
@@ -95,7 +98,12 @@ impl Sweeper<'_> {
         let saved = state.experiment.parse().map_err(|_| damaged())?;
         let moved =
             changes::compare(&saved, source.table()).map_err(|invalid| source.explain(&invalid))?;
-        for key in moved {
+        // The probe tells whether these are the same, where it has fingerprints to go by.
+        let is_probed = |key: &String| {
+            state.data.is_some()
+                && ["data.train.", "data.valid.", "data.test."].iter().any(|s| key.starts_with(s))
+        };
+        for key in moved.into_iter().filter(|key| !is_probed(key)) {
             self.tell(Update::Warning(format!(
                 "{key} has changed; it is taken for the same file, moved"
             )));
@@ -104,6 +112,7 @@ impl Sweeper<'_> {
         let mut numbered = state.trials.iter().zip(1..);
         if !numbered
             .all(|(trial, number)| trial.number == number && definition.space.holds(&trial.point))
+            || state.data.as_ref().is_some_and(|data| !definition.space.holds(&data.point))
         {
             return Err(damaged());
         }

@@ -3,27 +3,53 @@
 //! A value may be wrong only beside some other, as `nesterov` is without momentum. Trials that draw
 //! such a pair fail on their own; what is refused here is wrong in any company.
 
+use std::cmp::Ordering;
+
 use orchestrator_core::experiment::{Experiment, Refusal};
 use orchestrator_core::result::Status;
-use orchestrator_vocabulary::{Goal, nearest};
+use orchestrator_vocabulary::{Goal, Invalid, nearest};
 
 use crate::definition::Definition;
 use crate::prepare::Unready;
 use crate::sampler::Dice;
-use crate::{Point, Sweeper, Update};
+use crate::state::ProbedData;
+use crate::{Point, Sweeper, Update, idle};
 
 /// How many points to try a value in, by reading the experiment alone.
 const READINGS: usize = 64;
 /// How many points to try in a worker, which loads the plugins and the data.
 const CHECKS: usize = 5;
 
+/// What a worker found at a point that works.
+pub struct Probe {
+    pub example: Experiment,
+    pub goal: Goal,
+    pub data: ProbedData,
+}
+
 impl Sweeper<'_> {
-    /// An experiment of the space that works, and the objective's goal.
+    /// A resumed sweep is tried where it was at first, so that its data can be compared.
     pub(crate) fn probe(
         &mut self,
         definition: &mut Definition,
-    ) -> Result<(Experiment, Goal), Unready> {
+        earlier: Option<&ProbedData>,
+    ) -> Result<Probe, Unready> {
         self.check_variables(definition)?;
+        let probe = match earlier {
+            Some(earlier) => self.check_again(definition, earlier)?,
+            None => self.find_working_point(definition)?,
+        };
+        let mut points = random_points(definition);
+        points.push(probe.data.point.clone());
+        points.sort_by(|a, b| a.partial_cmp(b).unwrap_or(Ordering::Equal));
+        points.dedup();
+        for warning in idle::warnings(definition, &points) {
+            self.tell(Update::Warning(warning));
+        }
+        Ok(probe)
+    }
+
+    fn find_working_point(&mut self, definition: &mut Definition) -> Result<Probe, Unready> {
         let (mut failed, mut first_refusal) = (Vec::new(), None);
         loop {
             let refusal = match readable_points(definition) {
@@ -53,15 +79,38 @@ impl Sweeper<'_> {
         Err(first_refusal.unwrap_or_else(|| Refusal::new("no point of the space works")).into())
     }
 
-    fn check(
+    fn check_again(
         &mut self,
         definition: &Definition,
-        point: &Point,
-    ) -> Result<(Experiment, Goal), Unready> {
+        earlier: &ProbedData,
+    ) -> Result<Probe, Unready> {
+        let probe = self.check(definition, &earlier.point)?;
+        let differs = |split: &&str| probe.data.differs(earlier, split);
+        if let Some(split) = ["train", "valid"].into_iter().find(differs) {
+            let message = "its samples aren't those that the sweep began with, so old and new \
+                           trials could not be compared; restore them, or start another sweep";
+            let invalid = Invalid::new(format!("data.{split}"), message);
+            return Err(definition.source.explain(&invalid).into());
+        }
+        if differs(&"test") {
+            self.tell(Update::Warning(
+                "data.test has other samples than the sweep began with, so old and new trials' \
+                 test metrics can't be compared"
+                    .into(),
+            ));
+        }
+        Ok(probe)
+    }
+
+    fn check(&mut self, definition: &Definition, point: &Point) -> Result<Probe, Unready> {
         let source = definition.source_at(point)?;
         let outcome = self.checker.check(&source)?;
         match (outcome.plan, outcome.result.failure) {
-            (Some(plan), None) => Ok((source.experiment()?, plan.goal)),
+            (Some(plan), None) => Ok(Probe {
+                example: source.experiment()?,
+                goal: plan.goal,
+                data: ProbedData { point: point.clone(), fingerprints: plan.fingerprints },
+            }),
             (_, Some(failure)) if outcome.result.status == Status::Interrupted => {
                 Err(Unready::Interrupted(Box::new(failure)))
             }
@@ -108,10 +157,14 @@ fn is_wrong_everywhere(refusal: &Refusal) -> bool {
     ["unknown key", "objective."].iter().any(|words| refusal.message.contains(words))
 }
 
+fn random_points(definition: &Definition) -> Vec<Point> {
+    let mut dice = Dice::new(0, 0);
+    (0..READINGS).map(|_| dice.point(&definition.space)).collect()
+}
+
 /// Some points whose experiments can be read, once every choice and end has been seen in one.
 fn readable_points(definition: &Definition) -> Result<Vec<Point>, Refusal> {
-    let (space, mut dice) = (&definition.space, Dice::new(0, 0));
-    let mut points: Vec<_> = (0..READINGS).map(|_| dice.point(space)).collect();
+    let (space, mut points) = (&definition.space, random_points(definition));
     // Fractions first, to learn which keys refuse them.
     let is_whole =
         |value: &toml::Value| value.as_float().is_some_and(|number| number.fract() == 0.0);

@@ -4,7 +4,7 @@ use std::{env, fs, thread};
 
 use orchestrator_core::options::running::{DeviceChoice, Launch};
 
-use crate::running::allowed_cores;
+use orchestrator_os::allowed_cores;
 
 #[derive(Clone, Debug)]
 pub struct Machine {

@@ -22,7 +22,24 @@ pub struct State {
     pub objective: Objective,
     /// The ranges that were found to take whole numbers only.
     pub integers: BTreeSet<String>,
+    #[serde(default)]
+    pub data: Option<ProbedData>,
     pub trials: Vec<Trial>,
+}
+
+/// The data as the sweep first found it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ProbedData {
+    /// Where it was read, since the space may hold keys that change it.
+    pub point: Point,
+    /// By split.
+    pub fingerprints: BTreeMap<String, String>,
+}
+
+impl ProbedData {
+    pub fn differs(&self, other: &Self, split: &str) -> bool {
+        self.fingerprints.get(split) != other.fingerprints.get(split)
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

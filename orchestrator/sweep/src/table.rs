@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 
+use orchestrator_core::spreadsheet::write_row;
 use serde_json::Value;
 
 use crate::TrialResult;
@@ -10,24 +11,24 @@ use crate::TrialResult;
 pub fn to_csv(keys: &[String], trials: &[TrialResult]) -> io::Result<String> {
     let scores: Vec<_> = trials.iter().map(scores).collect();
     let names: BTreeSet<_> = scores.iter().flat_map(BTreeMap::keys).collect();
-    let mut table = csv::Writer::from_writer(Vec::new());
+    let mut table = Vec::new();
     let own = keys.iter().chain(names.iter().copied()).map(String::as_str);
     let header =
         ["number", "status", "objective"].into_iter().chain(own).chain(["run_dir", "failure"]);
-    table.write_record(header.map(text))?;
+    write_row(&mut table, header)?;
     for (trial, scores) in trials.iter().zip(&scores) {
         let mut row =
             vec![trial.number.to_string(), trial.status.name().into(), number(trial.objective)];
         row.extend(trial.params.values().map(|value| match value {
-            Value::String(word) => text(word),
+            Value::String(word) => word.clone(),
             other => other.to_string(),
         }));
         row.extend(names.iter().map(|name| number(scores.get(*name).copied())));
         row.push(trial.run_dir.display().to_string());
-        row.push(text(trial.failure.as_ref().map_or("", |failure| &failure.message)));
-        table.write_record(row)?;
+        row.push(trial.failure.as_ref().map_or("", |failure| &failure.message).into());
+        write_row(&mut table, row)?;
     }
-    String::from_utf8(table.into_inner().map_err(io::Error::other)?).map_err(io::Error::other)
+    String::from_utf8(table).map_err(io::Error::other)
 }
 
 fn scores(trial: &TrialResult) -> BTreeMap<String, f64> {
@@ -39,11 +40,4 @@ fn scores(trial: &TrialResult) -> BTreeMap<String, f64> {
 
 fn number(value: Option<f64>) -> String {
     value.filter(|value| value.is_finite()).map(|value| format!("{value:?}")).unwrap_or_default()
-}
-
-/// An apostrophe keeps a spreadsheet from running text that starts like a formula.
-fn text(text: &str) -> String {
-    let is_formula =
-        text.starts_with(['\t', '\r']) || text.trim_start().starts_with(['=', '+', '-', '@']);
-    format!("{}{text}", if is_formula { "'" } else { "" })
 }

@@ -1,6 +1,7 @@
 //! `orchestrator sweep`, `schema`, and the scripts that search from outside.
 
 mod failures;
+mod idle;
 mod refusals;
 mod resuming;
 mod searching;

@@ -148,3 +148,34 @@ fn a_stored_sweep_is_read_and_refuses_what_would_spoil_it() {
     assert_eq!(resumed.json["best"]["objective"], -7.0);
     assert_eq!(resumed.json["best"]["params"], json!({ "variables.slope": 12 }));
 }
+
+#[test]
+fn a_resumed_sweep_refuses_other_samples_and_takes_the_same_ones_moved() {
+    let lab = landscape(THREE);
+    lab.run(&with(SWEEP, &["sweep.trials=1"])).completed();
+    let stored = || ["sweep/sweep.json", "sweep/experiment.toml"].map(|name| lab.read(name));
+    let before = stored();
+    let resume = |assignments: &[&str]| lab.run(&with(&["resume", "sweep"], assignments));
+    let other = "a,y\n1,0\n2,1\n3,0\n5,1\n";
+    lab.write("other.csv", other);
+    resume(&["sweep.trials=2", "data.valid.path=other.csv"]).refused(&["data.valid", "began with"]);
+    fs::rename(lab.path("data.csv"), lab.path("moved.csv")).unwrap();
+    lab.write("data.csv", other);
+    resume(&["sweep.trials=2"]).refused(&["data.train", "began with"]);
+    assert_eq!(stored(), before);
+
+    let resumed =
+        resume(&["sweep.trials=2", "data.train.path=moved.csv", "data.valid.path=moved.csv"])
+            .completed();
+    assert_eq!(column(&resumed.json, "/status"), ["completed"; 2]);
+    assert_said(&resumed, "warning: data.test has other samples");
+}
+
+#[test]
+fn a_sweep_over_the_data_itself_is_resumed() {
+    let lab = landscape("sampler = 'random'\nspace.data.limit.choices = [2, 3, 4]");
+    lab.run(&with(SWEEP, &["sweep.trials=1"])).completed();
+    let resumed = lab.run(&["resume", "sweep", "--set", "sweep.trials=2"]).completed();
+    assert_eq!(column(&resumed.json, "/status"), ["completed"; 2]);
+    assert!(!resumed.stderr.contains("warning"), "{}", resumed.stderr);
+}

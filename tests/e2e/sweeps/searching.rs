@@ -48,7 +48,10 @@ fn a_grid_tries_every_point_and_ranks_them() {
     assert_eq!(stored["best"]["run_dir"], "trials/0001");
     assert_eq!(column(&stored, "/metrics"), column(json, "/metrics"));
     let table = lab.read("sweep/trials.csv");
-    let rows: Vec<Vec<_>> = table.lines().map(|row| row.split(',').collect()).collect();
+    let rows: Vec<Vec<_>> = table
+        .lines()
+        .map(|row| row.split(',').map(|cell| cell.trim_matches('"')).collect())
+        .collect();
     assert_eq!(rows.len(), 5);
     let cell = |name| rows[3][rows[0].iter().position(|each| *each == name).unwrap()];
     assert_eq!(
@@ -143,13 +146,19 @@ fn a_path_among_the_choices_is_relative_to_the_file_and_text_stays_text() {
     let lab = landscape(
         r#"[sweep.space]
         "data.valid.path" = { choices = ["data.csv"] }
+        "variables.a" = { choices = ["a;=1+1"] }
+        "variables.b" = { choices = [" ＝1+1"] }
+        "variables.c" = { choices = [["b;=1"]] }
+        "variables.d" = { choices = [-1] }
         "variables.note" = { choices = ["=1+1\u001b[2J"] }"#,
     );
     let mut command = lab.command(&["sweep", "../experiment.toml", "--run-dir", "../sweep"]);
     command.current_dir(lab.path("tmp"));
     let sweep = Running::start(command).finish().completed();
     assert_eq!(column(&sweep.json, "/status"), ["completed"]);
-    assert!(lab.read("sweep/trials.csv").contains(",data.csv,'=1+1"));
+    let table = lab.read("sweep/trials.csv");
+    let cells = r#","data.csv","a;=1+1","' ＝1+1","[""b;=1""]",-1,"'=1+1"#;
+    assert!(table.contains(cells), "{table}");
     assert!(!sweep.stderr.contains('\u{1b}'), "{}", sweep.stderr);
     assert_said(&sweep, "warning: [variables] has no `note`");
 }

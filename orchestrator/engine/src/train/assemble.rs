@@ -91,6 +91,7 @@ impl Engine {
         let plan = Plan {
             goal: Goal::Min,
             splits: feed.lengths(),
+            fingerprints: feed.fingerprints(),
             held_out: if worker.rank == 0 { feed.held_out.clone() } else { BTreeMap::new() },
             parameters: Vec::new(),
             losses: Vec::new(),

@@ -4,7 +4,6 @@
 //! So a sweep that is killed and resumed has the trials of one that never stopped.
 
 mod curve;
-mod os;
 mod process;
 mod publish;
 
@@ -17,7 +16,6 @@ use nix::sys::signal::Signal;
 use orchestrator_core::options::sweep::Pruner;
 use orchestrator_core::run_dir::{RunDir, naming};
 use orchestrator_vocabulary::{Failure, FailureKind};
-pub use os::allowed_cores;
 use process::{Launch, Process};
 
 use crate::prepare::Prepared;

@@ -16,7 +16,7 @@ use orchestrator_core::result::RunResult;
 use orchestrator_core::run_dir::naming;
 use orchestrator_vocabulary::{Failure, FailureKind};
 
-use super::{Input, os};
+use super::Input;
 use crate::shares::Share;
 
 pub struct Process(Child);
@@ -45,7 +45,7 @@ impl Process {
             command.env("CUDA_VISIBLE_DEVICES", share.gpus.join(","));
         }
         orchestrator_os::prepare_child(&mut command, vec![lock]);
-        os::bind(&mut command, &share.cores);
+        orchestrator_os::bind_child(&mut command, &share.cores);
         let mut child = command.spawn().map_err(naming(&program))?;
         let output = child.stdout.take();
         thread::spawn(move || {

@@ -1,6 +1,4 @@
-//! What a trial's process needs from the operating system beyond a worker's.
-
-#![allow(unsafe_code)]
+//! The cores that a process may run on, and binding a child to some of them.
 
 use std::os::unix::process::CommandExt;
 use std::process::Command;
@@ -28,10 +26,10 @@ pub fn allowed_cores() -> Vec<usize> {
 
 /// The child and its own children run on `cores`, and it gets SIGTERM when the calling thread ends,
 /// however that happens.
-pub fn bind(command: &mut Command, cores: &[usize]) {
+pub fn bind_child(command: &mut Command, cores: &[usize]) {
     let (mut set, parent) = (no_cores(), getpid());
-    for core in cores {
-        // SAFETY: the cores come from a set of the same size.
+    for core in cores.iter().filter(|core| **core < SET_BYTES * 8) {
+        // SAFETY: each index is within the set.
         unsafe { libc::CPU_SET(*core, &mut set) };
     }
     let before_exec = move || {
