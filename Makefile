@@ -37,7 +37,8 @@ soak: build
 		env CHAOS_SEED={} cargo test --workspace --locked --test e2e -- crashes::chaos --nocapture
 
 # The peers that these compare with take about 5 GB.
-bench: build
+bench: setup
+	cargo build --release --locked --bins --lib --examples
 	$(PYTHON) -m venv $(BENCH_PYTHON)
 	$(BENCH_PYTHON)/bin/pip install --quiet -r benches/requirements.txt
 	for name in crashes data sweeps background; do $(BENCH_PYTHON)/bin/python benches/$$name.py || exit; done

@@ -3,8 +3,8 @@
 import csv
 from pathlib import Path
 
-from sklearn.datasets import load_digits  # type: ignore[import-untyped]
-from sklearn.model_selection import train_test_split  # type: ignore[import-untyped]
+from sklearn.datasets import load_digits
+from sklearn.model_selection import train_test_split
 
 
 def main() -> None:

@@ -124,7 +124,9 @@ def write_if_changed(path: Path, text: str) -> None:
 
 def torch_sys_package(workspace: Path) -> tuple[str, Path]:
     manifest = workspace / "Cargo.toml"
-    metadata = json.loads(run("cargo", "metadata", "--format-version=1", "--manifest-path", manifest))
+    metadata = json.loads(
+        run("cargo", "metadata", "--format-version=1", "--manifest-path", manifest)
+    )
     package = next(each for each in metadata["packages"] if each["name"] == "torch-sys")
     return package["version"], Path(package["manifest_path"]).parent
 

@@ -135,7 +135,8 @@ impl HardExamples {
             return block.texts(field).map(|mut texts| texts.swap_remove(sample)).into();
         };
         let classes = &self.data.classes;
-        let are_numbers = classes.iter().all(|name| name.parse::<i64>().is_ok());
+        let is_number = |name: &String| name.parse::<i64>().is_ok_and(|n| n.to_string() == *name);
+        let are_numbers = classes.iter().all(is_number);
         let show = |value: &f64| match classes.get(*value as usize).filter(|_| *value >= 0.0) {
             _ if value.fract() != 0.0 => (*value as f32).to_string().parse::<f64>().ok().into(),
             Some(name) if are_numbers => name.parse::<i64>().ok().into(),
