@@ -186,7 +186,8 @@ impl Supervisor<'_> {
             given.map_or_else(|| RunDir::fresh(parent), RunDir::at).map_err(Refusal::because)?;
         let shown = run_dir.path().display();
         let is_foreign = |path: &PathBuf| {
-            !run_dir.holds_run() && fs::metadata(path).is_ok_and(|file| file.len() > 0)
+            !run_dir.holds_run()
+                && fs::metadata(path).is_ok_and(|file| file.is_file() && file.len() > 0)
         };
         if let Some(file) = [
             run_dir.experiment(),

@@ -56,6 +56,8 @@ pub fn run(lab: &Lab, settings: &[&str]) -> Finished {
 
 /// As if the machine had been lost before the later checkpoints were saved.
 pub fn lose_checkpoints_after(lab: &Lab, step: u64) {
+    // A run that was killed has no result.
+    let _ = std::fs::remove_file(lab.path("run/result.json"));
     for entry in fs::read_dir(lab.path("run/checkpoints")).unwrap().flatten() {
         let name = entry.file_name().into_string().unwrap();
         if name.strip_prefix("step-").is_some_and(|number| number.parse::<u64>().unwrap() > step) {

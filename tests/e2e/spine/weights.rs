@@ -47,7 +47,7 @@ fn missing_extra_and_misshapen_tensors_are_all_listed_and_nothing_runs() {
         "extra in the file: `head.weight`",
         "`layers.1.weight` is [3, 2] in the file and [2, 3] here",
     ]);
-    assert!(names_in(lab.path("runs/tiny")).is_empty(), "a refused run leaves no folder");
+    assert!(!lab.path("runs").exists());
 }
 
 #[test]
