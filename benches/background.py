@@ -63,7 +63,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", nargs="?", type=Path, default=REPOSITORY / "target/release")
     parser.add_argument("--epochs", type=int, default=20)
-    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--rounds", type=int, default=9)
     arguments = parser.parse_args()
     folder = arguments.folder.resolve()
 
@@ -76,11 +76,13 @@ def main() -> None:
             for name in random.Random(number).sample(list(tables), len(tables)):
                 times[name].append(seconds_per_step(folder, arguments.epochs, tables[name]))
 
-    print(f"{'':40}{'ms a step':>10}{'ratio':>8}  range")
+    print(f"{'':40}{'ms a step':>10}{'ratio':>8}{'quickest':>10}  range")
     for name, own in times.items():
         ratios = [time / base for time, base in zip(own, times[BASELINE], strict=True)]
         medians = f"{statistics.median(own) * 1e3:10.3f}{statistics.median(ratios):8.3f}"
-        print(f"{name:40}{medians}  {min(ratios):.3f} to {max(ratios):.3f}")
+        # Other work on the machine only ever adds time, so the quickest runs compare best.
+        quickest = min(own) / min(times[BASELINE])
+        print(f"{name:40}{medians}{quickest:10.3f}  {min(ratios):.3f} to {max(ratios):.3f}")
 
 
 if __name__ == "__main__":

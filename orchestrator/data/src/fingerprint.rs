@@ -1,9 +1,11 @@
 //! Telling whether a split still holds what a run was trained on.
 
 use orchestrator_core::array::Column;
-use xxhash_rust::xxh3::Xxh3;
+use orchestrator_vocabulary::SampleId;
+use xxhash_rust::xxh3::{Xxh3, xxh3_64, xxh3_64_with_seed};
 
 use crate::Split;
+use crate::formats::on_threads;
 use crate::source::{Inputs, Rows};
 
 /// About how many values of an array are hashed. A table is in memory, and hashed whole.
@@ -32,16 +34,34 @@ pub(crate) fn of(split: &Split) -> u64 {
             add(&split.class_of(index).unwrap_or_default().to_le_bytes());
         }
     }
-    let mut indices = all.spread(most).map(|index| index as u64).peekable();
-    while indices.peek().is_some() {
-        let batch: Vec<_> = indices.by_ref().take(VALUES_PER_FETCH.div_ceil(width)).collect();
-        batch.iter().for_each(|&index| add(split.id(index).to_string().as_bytes()));
-        // A sample that can't be decoded is reported when the run reaches it.
-        for (_, column) in split.fetch(&batch, None).unwrap_or_default() {
-            if let Column::Array(array) = column {
-                add(&array.bytes);
+    let indices = || all.spread(most).map(|index| index as u64);
+    let per_fetch = VALUES_PER_FETCH.div_ceil(width);
+    // Each batch is hashed by itself, so the number of threads makes no difference.
+    let digests = on_threads(all.len().min(most).div_ceil(per_fetch), |batches| {
+        let mut indices = indices().skip(batches.start * per_fetch);
+        let digest = |_| of_batch(split, &Vec::from_iter(indices.by_ref().take(per_fetch)));
+        Ok(Vec::from_iter(batches.map(digest)))
+    });
+    digests.unwrap_or_default().concat().iter().for_each(|digest| add(&digest.to_le_bytes()));
+    hasher.digest()
+}
+
+fn of_batch(split: &Split, indices: &[u64]) -> u64 {
+    let mut bytes = Vec::new();
+    for index in indices {
+        match split.id(*index) {
+            SampleId::Row(row) => bytes.extend(row.to_le_bytes()),
+            SampleId::Name(name) => {
+                bytes.extend(name.len().to_le_bytes().into_iter().chain(name.bytes()))
             }
         }
     }
-    hasher.digest()
+    let mut digest = xxh3_64(&bytes);
+    // A sample that can't be decoded is reported when the run reaches it.
+    for (_, column) in split.fetch(indices, None).unwrap_or_default() {
+        if let Column::Array(array) = column {
+            digest = xxh3_64_with_seed(&array.bytes, digest);
+        }
+    }
+    digest
 }

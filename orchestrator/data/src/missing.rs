@@ -27,7 +27,7 @@ pub(crate) fn usable_rows(source: &Source, reading: &Reading) -> Result<Rows> {
         Targets::Numbers(targets) => numbers.push((targets, false)),
         Targets::None => {}
     }
-    numbers.retain(|(numbers, _)| worth_scanning(numbers));
+    numbers.retain(|(numbers, _)| worth_scanning(numbers) && !numbers.is_surely_finite());
     labels.retain(|(labels, _)| labels.distinct.iter().any(|label| label.is_missing()));
 
     let (mut dropped, mut filled, mut values) = (Vec::new(), 0_u64, Vec::new());

@@ -35,6 +35,20 @@ struct Sums {
     squares: f64,
 }
 
+impl Sums {
+    fn add(&mut self, value: f32) {
+        if value.is_finite() {
+            if self.count == 0 {
+                self.first = value.into();
+            }
+            let difference = f64::from(value) - self.first;
+            self.count += 1;
+            self.sum += difference;
+            self.squares += difference * difference;
+        }
+    }
+}
+
 pub(crate) struct Moments {
     parts: Vec<Sums>,
     per_part: usize,
@@ -52,18 +66,11 @@ impl Moments {
 
     pub fn add(&mut self, sample: &[f32]) {
         self.samples += 1;
+        if self.per_part == 1 {
+            return self.parts.iter_mut().zip(sample).for_each(|(sums, value)| sums.add(*value));
+        }
         for (sums, part) in self.parts.iter_mut().zip(sample.chunks(self.per_part)) {
-            for &value in part {
-                if value.is_finite() {
-                    if sums.count == 0 {
-                        sums.first = value.into();
-                    }
-                    let difference = f64::from(value) - sums.first;
-                    sums.count += 1;
-                    sums.sum += difference;
-                    sums.squares += difference * difference;
-                }
-            }
+            part.iter().for_each(|value| sums.add(*value));
         }
     }
 

@@ -1,11 +1,12 @@
 //! CSV, TSV and their kin.
 
 use std::borrow::Cow;
+use std::mem::replace;
 
 use csv::StringRecord;
 use memchr::{memchr, memchr_iter};
 
-use super::header::{self, Dialect, is_blank, is_one_empty_cell, reader};
+use super::header::{self, Dialect, reader};
 use super::text::line_at;
 use super::{Reading, on_threads};
 use crate::error::{Result, quoted};
@@ -83,27 +84,60 @@ fn read_rows(
 ) -> Result<()> {
     // A delimiter may trail on the header, on the rows, or on both.
     let width = header.names.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1);
+    let mut take = |line: usize, cells: &[&str]| {
+        let is_spare = |cell: &&str| cell.trim().is_empty();
+        // `""` alone on a line is how a table of one column writes a missing value.
+        if cells.iter().all(is_spare) && !(header.names.len() == 1 && cells == [""]) {
+            return Ok(());
+        }
+        if cells.len() < width || !cells.iter().skip(header.names.len()).all(is_spare) {
+            let (count, first) = (cells.len(), quoted(cells[0].trim()));
+            let message = format!(
+                "row {line} has {count} cell(s), starting with {first}, but the header has {width}"
+            );
+            return Err(reading.fault(message));
+        }
+        builder.push(Some(line), |column| {
+            cells.get(column).map_or(Cell::Empty, |cell| Cell::Text(cell))
+        })
+    };
+    if memchr(b'"', text.as_bytes()).is_none() {
+        return split_unquoted(text, delimiter, |line, cells| take(lines_above + line, cells));
+    }
     let (mut records, mut record) = (reader(text, delimiter), StringRecord::new());
     while records.read_record(&mut record).map_err(|error| reading.fault(error))? {
-        if is_blank(&record) && !(header.names.len() == 1 && is_one_empty_cell(&record)) {
-            continue;
-        }
         // The reader's position is from before the line ends that it skips.
         let (start, line) =
             record.position().map_or((0, 0), |at| (at.byte() as usize, at.line() as usize));
         let line_ends =
             text.as_bytes()[start..].iter().take_while(|byte| matches!(byte, b'\r' | b'\n'));
         let line = lines_above + line + line_ends.filter(|&&byte| byte == b'\n').count();
-        let cells = record.len();
-        let is_spare = |column: usize| record[column].trim().is_empty();
-        if cells < width || !(header.names.len()..cells).all(is_spare) {
-            let first = quoted(record[0].trim());
-            let message = format!(
-                "row {line} has {cells} cell(s), starting with {first}, but the header has {width}"
-            );
-            return Err(reading.fault(message));
+        take(line, &Vec::from_iter(&record))?;
+    }
+    Ok(())
+}
+
+/// Without quotes, cells can be borrowed where they lie, which is several times faster. `take` gets
+/// each line that isn't empty, with its number from 1.
+fn split_unquoted(
+    text: &str,
+    delimiter: u8,
+    mut take: impl FnMut(usize, &[&str]) -> Result<()>,
+) -> Result<()> {
+    let (mut cells, mut ends) = (Vec::new(), Vec::new());
+    for (number, line) in (1..).zip(text.lines()).filter(|(_, line)| !line.is_empty()) {
+        // Without a branch: where cells end is too random for the processor to guess.
+        ends.resize(ends.len().max(line.len() + 1), 0);
+        let mut count = 0;
+        for (at, byte) in line.bytes().enumerate() {
+            ends[count] = at;
+            count += usize::from(byte == delimiter);
         }
-        builder.push(Some(line), |column| record.get(column).map_or(Cell::Empty, Cell::Text))?;
+        ends[count] = line.len();
+        let mut start = 0;
+        cells.clear();
+        cells.extend(ends[..=count].iter().map(|end| &line[replace(&mut start, end + 1)..*end]));
+        take(number, &cells)?;
     }
     Ok(())
 }

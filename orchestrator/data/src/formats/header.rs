@@ -25,13 +25,13 @@ pub(super) fn reader(text: &str, delimiter: u8) -> Reader<&[u8]> {
     builder.from_reader(text.as_bytes())
 }
 
-pub(super) fn is_blank(record: &StringRecord) -> bool {
+fn is_blank(record: &StringRecord) -> bool {
     record.iter().all(|cell| cell.trim().is_empty())
 }
 
 /// `""` alone on a line, which is how a table of one column writes a missing value. An empty
 /// line gives no record.
-pub(super) fn is_one_empty_cell(record: &StringRecord) -> bool {
+fn is_one_empty_cell(record: &StringRecord) -> bool {
     record.len() == 1 && record[0].is_empty()
 }
 

@@ -234,6 +234,15 @@ impl Numbers {
         }
     }
 
+    /// A quick look at a whole table, which spares most the search for missing values row by row.
+    pub fn is_surely_finite(&self) -> bool {
+        let values = self.bytes[self.start..].as_chunks().0.iter().copied().map(f32::from_le_bytes);
+        self.is_table()
+            && self.kind == Kind::F32
+            && !self.big_endian
+            && values.fold(true, |all, value| all & value.is_finite())
+    }
+
     fn convert<const SIZE: usize>(
         &self,
         bytes: &[u8],

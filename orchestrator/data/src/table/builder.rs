@@ -142,7 +142,7 @@ impl<'a> Builder<'a> {
             Cell::Empty => f64::NAN,
             Cell::Integer(value) => value as f64,
             Cell::Float(value) => value,
-            Cell::Text(text) => match text.parse() {
+            Cell::Text(text) => match number::short(text).map_or_else(|| text.parse(), Ok) {
                 Ok(value) if self.point_is_decimal() || !text.as_bytes().contains(&b'.') => value,
                 _ => self.unusual_number(text.trim(), column)?,
             },

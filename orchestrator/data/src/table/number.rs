@@ -14,6 +14,40 @@ pub(crate) fn is_number(text: &str) -> bool {
     parse(text.trim(), None).is_some_and(|(value, _)| value.is_finite())
 }
 
+/// A short number, such as `-1.25`, with up to eight characters after its sign. They are handled at
+/// once, as the bytes of one word. The digits and the power of ten are both exact, so one division
+/// rounds as a full parser does.
+#[inline]
+pub(super) fn short(text: &str) -> Option<f64> {
+    const POWERS: [f64; 8] = [1e0, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7];
+    const EACH: u64 = 0x0101_0101_0101_0101;
+    let is_negative = text.as_bytes().first() == Some(&b'-');
+    let bytes = &text.as_bytes()[usize::from(is_negative)..];
+    let word = match (bytes.first_chunk(), bytes.last_chunk()) {
+        _ if bytes.len() > 8 || !bytes.first()?.is_ascii_digit() => return None,
+        (Some(first), Some(last)) => {
+            let [first, last] = [first, last].map(|four| u64::from(u32::from_le_bytes(*four)));
+            first | last << (8 * (bytes.len() - 4))
+        }
+        _ => bytes.iter().rfold(0, |word, byte| word << 8 | u64::from(*byte)),
+    };
+    // The first point is the lowest byte that turns zero; the bytes above it close the gap.
+    let points = word ^ (EACH * u64::from(b'.'));
+    let point = (points.wrapping_sub(EACH) & !points & (EACH << 7)).trailing_zeros() as usize / 8;
+    let below = u64::MAX >> (64 - 8 * point);
+    let count = bytes.len() - usize::from(point < 8);
+    let closed = word & below | (word >> 8) & !below;
+    let digits = (closed ^ (EACH * u64::from(b'0'))) << (8 * (8 - count));
+    if (digits | digits.wrapping_add(EACH * 6)) & (EACH * 0xF0) != 0 {
+        return None;
+    }
+    let pairs = (digits * 10 + (digits >> 8)) & 0x00FF_00FF_00FF_00FF;
+    let fours = (pairs * 100 + (pairs >> 16)) & 0x0000_FFFF_0000_FFFF;
+    let whole = (fours as u32) * 10_000 + (fours >> 32) as u32;
+    let size = f64::from(whole) / POWERS[count.saturating_sub(point)];
+    Some(f64::from_bits(size.to_bits() | u64::from(is_negative) << 63))
+}
+
 /// Without `decimal`, a lone point or comma is taken for the decimal mark, and the caller must
 /// check that the file's numbers agree on one.
 pub(super) fn parse(text: &str, decimal: Option<char>) -> Option<(f64, Option<Mark>)> {
@@ -94,6 +128,33 @@ impl Marks {
             (Some(point), None) if expects_commas && !point.is_sure => Some((point, EITHER)),
             (None, Some(comma)) if !expects_commas && !comma.is_sure => Some((comma, EITHER)),
             _ => None,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_quick_way_gives_the_standard_parsers_bits_or_nothing() {
+        let spellings = (0..20_000_u64).map(|n| {
+            let digits =
+                (n.wrapping_mul(0x9E37_79B9_7F4A_7C15) % 10_u64.pow(1 + n as u32 % 7)).to_string();
+            let (whole, fraction) = digits.split_at(1 + n as usize / 14 % digits.len());
+            format!("{}{whole}.{fraction}", ["", "-"][n as usize / 7 % 2])
+        });
+        for text in spellings.chain(["-0", "99999999", "0.1", "7", "255"].map(String::from)) {
+            assert_eq!(
+                short(&text).map(f64::to_bits),
+                text.parse().ok().map(f64::to_bits),
+                "{text}"
+            );
+        }
+        for text in
+            ["", "-", ".", "1.2.3", "1e5", "1,5", " 1", "--1", "123456789", "1:2", "1/2", "1é2"]
+        {
+            assert_eq!(short(text), None, "{text}");
         }
     }
 }
