@@ -2,7 +2,7 @@
 
 use orchestrator_tests::{Lab, Stored, Tensors, write_tensors};
 
-use super::support::{names_in, probe, run, tiny, with_settings};
+use super::support::{probe, run, tiny, with_settings};
 
 /// The tiny model's tensors, all 0.25, in `start.safetensors`.
 fn start(lab: &Lab, change: impl FnOnce(&mut Tensors)) -> Tensors {
