@@ -1,7 +1,6 @@
 //! CSV, TSV and their kin.
 
 use std::borrow::Cow;
-use std::mem::replace;
 
 use csv::StringRecord;
 use memchr::{memchr, memchr_iter};
@@ -11,7 +10,7 @@ use super::text::line_at;
 use super::{Reading, on_threads};
 use crate::error::{Result, quoted};
 use crate::source::Source;
-use crate::table::{Builder, Cell, Header, Plan, is_number};
+use crate::table::{Builder, Cell, Header, Plan, is_number, leading_number};
 
 /// Less than this isn't worth a thread.
 const BYTES_PER_THREAD: usize = 1 << 20;
@@ -84,25 +83,34 @@ fn read_rows(
 ) -> Result<()> {
     // A delimiter may trail on the header, on the rows, or on both.
     let width = header.names.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1);
-    let mut take = |line: usize, cells: &[&str]| {
-        let is_spare = |cell: &&str| cell.trim().is_empty();
+    let take = |builder: &mut Builder, line: usize, cells: &[Cell]| {
+        let is_spare = |cell: &Cell| matches!(cell, Cell::Text(text) if text.trim().is_empty());
         // `""` alone on a line is how a table of one column writes a missing value.
-        if cells.iter().all(is_spare) && !(header.names.len() == 1 && cells == [""]) {
+        let is_missing_value = header.names.len() == 1 && matches!(cells, [Cell::Text("")]);
+        if cells.iter().all(is_spare) && !is_missing_value {
             return Ok(());
         }
         if cells.len() < width || !cells.iter().skip(header.names.len()).all(is_spare) {
-            let (count, first) = (cells.len(), quoted(cells[0].trim()));
+            let (count, first) = (cells.len(), quoted(&cells[0].text()));
             let message = format!(
                 "row {line} has {count} cell(s), starting with {first}, but the header has {width}"
             );
             return Err(reading.fault(message));
         }
-        builder.push(Some(line), |column| {
-            cells.get(column).map_or(Cell::Empty, |cell| Cell::Text(cell))
-        })
+        builder.push(Some(line), |column| cells.get(column).copied().unwrap_or(Cell::Empty))
     };
     if memchr(b'"', text.as_bytes()).is_none() {
-        return split_unquoted(text, delimiter, |line, cells| take(lines_above + line, cells));
+        let is_numeric = builder.numeric_columns();
+        let (mut cells, mut start, mut line) = (Vec::new(), 0, lines_above);
+        while start < text.len() {
+            let allows_point = builder.point_is_decimal();
+            start = split_line(text, start, delimiter, &is_numeric, allows_point, &mut cells);
+            line += 1;
+            if !matches!(cells[..], [Cell::Text("")]) {
+                take(builder, line, &cells)?;
+            }
+        }
+        return Ok(());
     }
     let (mut records, mut record) = (reader(text, delimiter), StringRecord::new());
     while records.read_record(&mut record).map_err(|error| reading.fault(error))? {
@@ -112,34 +120,42 @@ fn read_rows(
         let line_ends =
             text.as_bytes()[start..].iter().take_while(|byte| matches!(byte, b'\r' | b'\n'));
         let line = lines_above + line + line_ends.filter(|&&byte| byte == b'\n').count();
-        take(line, &Vec::from_iter(&record))?;
+        take(builder, line, &Vec::from_iter(record.iter().map(Cell::Text)))?;
     }
     Ok(())
 }
 
-/// Without quotes, cells can be borrowed where they lie, which is several times faster. `take` gets
-/// each line that isn't empty, with its number from 1.
-fn split_unquoted(
-    text: &str,
+/// Without quotes, cells can be borrowed where they lie, and most numbers read as they are passed,
+/// which is several times faster. Gives where the next line starts.
+fn split_line<'a>(
+    text: &'a str,
+    mut start: usize,
     delimiter: u8,
-    mut take: impl FnMut(usize, &[&str]) -> Result<()>,
-) -> Result<()> {
-    let (mut cells, mut ends) = (Vec::new(), Vec::new());
-    for (number, line) in (1..).zip(text.lines()).filter(|(_, line)| !line.is_empty()) {
-        // Without a branch: where cells end is too random for the processor to guess.
-        ends.resize(ends.len().max(line.len() + 1), 0);
-        let mut count = 0;
-        for (at, byte) in line.bytes().enumerate() {
-            ends[count] = at;
-            count += usize::from(byte == delimiter);
+    is_numeric: &[bool],
+    allows_point: bool,
+    cells: &mut Vec<Cell<'a>>,
+) -> usize {
+    let ends_cell = |byte: &u8| (*byte == delimiter) | (*byte == b'\n');
+    cells.clear();
+    loop {
+        let rest = &text.as_bytes()[start..];
+        let is_numeric = is_numeric.get(cells.len()) == Some(&true);
+        let length = match is_numeric.then(|| leading_number(rest, allows_point)).flatten() {
+            Some((value, length)) if rest.get(length).is_some_and(ends_cell) => {
+                cells.push(Cell::Float(value));
+                length
+            }
+            _ => {
+                let length = rest.iter().position(ends_cell).unwrap_or(rest.len());
+                cells.push(Cell::Text(text[start..start + length].trim_end_matches('\r')));
+                length
+            }
+        };
+        start += length + 1;
+        if rest.get(length) != Some(&delimiter) {
+            return start;
         }
-        ends[count] = line.len();
-        let mut start = 0;
-        cells.clear();
-        cells.extend(ends[..=count].iter().map(|end| &line[replace(&mut start, end + 1)..*end]));
-        take(number, &cells)?;
     }
-    Ok(())
 }
 
 /// Drops spaces before opening quotes, which the parser would take for text, and refuses a quote

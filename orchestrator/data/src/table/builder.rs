@@ -80,8 +80,12 @@ impl<'a> Builder<'a> {
         self.reading.tick(self.len);
         self.check_size()?;
         self.origin.lines.extend(line.map(|line| u32::try_from(line).unwrap_or(u32::MAX)));
+        let has_marks = !self.missing_numbers.is_empty();
         for &column in &plan.numbers {
-            let value = self.number(cell(column), column)?;
+            let value = match cell(column) {
+                Cell::Float(value) if !has_marks => value as f32,
+                other => self.number(other, column)?,
+            };
             self.features.push(value);
         }
         for &column in if self.has_classes { &[][..] } else { &plan.targets } {
@@ -142,7 +146,7 @@ impl<'a> Builder<'a> {
             Cell::Empty => f64::NAN,
             Cell::Integer(value) => value as f64,
             Cell::Float(value) => value,
-            Cell::Text(text) => match number::short(text).map_or_else(|| text.parse(), Ok) {
+            Cell::Text(text) => match text.parse() {
                 Ok(value) if self.point_is_decimal() || !text.as_bytes().contains(&b'.') => value,
                 _ => self.unusual_number(text.trim(), column)?,
             },
@@ -150,7 +154,16 @@ impl<'a> Builder<'a> {
         Ok(if self.missing_numbers.contains(&value) { f32::NAN } else { value as f32 })
     }
 
-    fn point_is_decimal(&self) -> bool {
+    /// By column: whether only its numeric value is wanted, and not its spelling.
+    pub fn numeric_columns(&self) -> Vec<bool> {
+        let mut is_numeric = vec![false; self.header.names.len()];
+        self.plan.numbers.iter().for_each(|column| is_numeric[*column] = true);
+        let labels = self.labels.iter().map(|(column, _)| *column);
+        labels.chain(self.plan.id).for_each(|column| is_numeric[column] = false);
+        is_numeric
+    }
+
+    pub fn point_is_decimal(&self) -> bool {
         match self.reading.options.decimal {
             Some(mark) => mark == '.',
             None => self.marks.point.as_ref().is_some_and(|point| point.is_sure),

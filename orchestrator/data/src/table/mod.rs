@@ -10,7 +10,7 @@ use std::borrow::Cow;
 
 pub(crate) use self::builder::Builder;
 pub(crate) use self::names::{Header, fold};
-pub(crate) use self::number::is_number;
+pub(crate) use self::number::{is_number, leading_number};
 pub(crate) use self::plan::Plan;
 pub(crate) use self::records::{Record, read_records};
 

@@ -14,38 +14,31 @@ pub(crate) fn is_number(text: &str) -> bool {
     parse(text.trim(), None).is_some_and(|(value, _)| value.is_finite())
 }
 
-/// A short number, such as `-1.25`, with up to eight characters after its sign. They are handled at
-/// once, as the bytes of one word. The digits and the power of ten are both exact, so one division
-/// rounds as a full parser does.
+/// A short number, such as `-1.25`, at the start of `bytes`, and its length. The eight bytes after the
+/// sign are handled at once, as one word, so a longer number is cut: the caller checks what follows.
+/// The digits and the power of ten are both exact, so one division rounds as a full parser does.
 #[inline]
-pub(super) fn short(text: &str) -> Option<f64> {
+pub(crate) fn leading_number(bytes: &[u8], allows_point: bool) -> Option<(f64, usize)> {
     const POWERS: [f64; 8] = [1e0, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7];
     const EACH: u64 = 0x0101_0101_0101_0101;
-    let is_negative = text.as_bytes().first() == Some(&b'-');
-    let bytes = &text.as_bytes()[usize::from(is_negative)..];
-    let word = match (bytes.first_chunk(), bytes.last_chunk()) {
-        _ if bytes.len() > 8 || !bytes.first()?.is_ascii_digit() => return None,
-        (Some(first), Some(last)) => {
-            let [first, last] = [first, last].map(|four| u64::from(u32::from_le_bytes(*four)));
-            first | last << (8 * (bytes.len() - 4))
-        }
-        _ => bytes.iter().rfold(0, |word, byte| word << 8 | u64::from(*byte)),
-    };
-    // The first point is the lowest byte that turns zero; the bytes above it close the gap.
-    let points = word ^ (EACH * u64::from(b'.'));
-    let point = (points.wrapping_sub(EACH) & !points & (EACH << 7)).trailing_zeros() as usize / 8;
-    let below = u64::MAX >> (64 - 8 * point);
-    let count = bytes.len() - usize::from(point < 8);
-    let closed = word & below | (word >> 8) & !below;
-    let digits = (closed ^ (EACH * u64::from(b'0'))) << (8 * (8 - count));
-    if (digits | digits.wrapping_add(EACH * 6)) & (EACH * 0xF0) != 0 {
+    let sign = usize::from(*bytes.first()? == b'-');
+    let word = u64::from_le_bytes(*bytes[sign..].first_chunk()?) ^ (EACH * u64::from(b'0'));
+    // The high bit of each byte that isn't a digit.
+    let others = (((word & (EACH * 0x7F)) + EACH * 0x76) | word) & (EACH << 7);
+    let before = others.trailing_zeros() as usize / 8;
+    if before == 0 {
         return None;
     }
+    let has_point = allows_point && before < 8 && (word >> (8 * before)) as u8 == b'.' ^ b'0';
+    let length =
+        if has_point { (others & (others - 1)).trailing_zeros() as usize / 8 } else { before };
+    let (count, below) = (length - usize::from(has_point), u64::MAX >> (64 - 8 * before));
+    let digits = (word & below | (word >> 8) & !below) << (8 * (8 - count));
     let pairs = (digits * 10 + (digits >> 8)) & 0x00FF_00FF_00FF_00FF;
     let fours = (pairs * 100 + (pairs >> 16)) & 0x0000_FFFF_0000_FFFF;
     let whole = (fours as u32) * 10_000 + (fours >> 32) as u32;
-    let size = f64::from(whole) / POWERS[count.saturating_sub(point)];
-    Some(f64::from_bits(size.to_bits() | u64::from(is_negative) << 63))
+    let size = f64::from(whole) / POWERS[count - before];
+    Some((f64::from_bits(size.to_bits() | (sign as u64) << 63), sign + length))
 }
 
 /// Without `decimal`, a lone point or comma is taken for the decimal mark, and the caller must
@@ -135,6 +128,12 @@ impl Marks {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    /// The value of a cell, if all of it is read.
+    fn short(text: &str) -> Option<f64> {
+        let (value, length) = leading_number(format!("{text};12345678").as_bytes(), true)?;
+        (length == text.len()).then_some(value)
+    }
 
     #[test]
     fn the_quick_way_gives_the_standard_parsers_bits_or_nothing() {
