@@ -22,7 +22,7 @@ use crate::reduce::Group;
 use crate::stop::{Result, Stop};
 
 /// Starts the name of a field in which a metric keeps its rows.
-const METRIC_ROWS: &str = "metric/";
+pub const METRIC_ROWS: &str = "metric/";
 
 pub struct Measurer {
     experiment: &'static Experiment,

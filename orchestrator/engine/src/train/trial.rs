@@ -12,7 +12,7 @@ use orchestrator_vocabulary::{Goal, LOSS, Phase, Task, listing, unknown_name};
 use super::Engine;
 use super::evaluate::phase_of;
 use crate::data::{Batch, Draw};
-use crate::measure::{Pass, Rows, bound_output};
+use crate::measure::{METRIC_ROWS, Pass, Rows, bound_output};
 use crate::plugins::Outputs;
 use crate::stop::{Result, Stop};
 
@@ -47,7 +47,7 @@ impl Engine {
                 rows.block
                     .fields
                     .keys()
-                    .filter_map(|field| field.strip_prefix("metric/"))
+                    .filter_map(|field| field.strip_prefix(METRIC_ROWS))
                     .map(Into::into),
             );
             self.plan.losses.extend(tallies.losses.into_keys());
