@@ -1,11 +1,15 @@
 PYTHON ?= python3
+PREFIX ?= $(HOME)/.local
+DIST ?= target/dist
+RELEASE := $(or $(CARGO_TARGET_DIR),target)/release
+SETUP := $(PYTHON) -B orchestrator/setup
 CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/orchestrator
 LINTERS := $(CACHE)/linters/bin
 TEST_PYTHON := $(CACHE)/test-python
 BENCH_PYTHON := $(CACHE)/bench-python
 SYSTEM_PACKAGES := chromium dataset-fashion-mnist jq
 
-.PHONY: run build setup test test-system soak bench lint
+.PHONY: run build setup install dist uninstall check-cuda test test-system soak bench lint
 
 run: build
 	target/release/orchestrator run examples/digits/experiment.toml
@@ -15,7 +19,21 @@ build: setup
 
 # Fetches libtorch once, and writes .cargo/config.toml so that plain cargo commands find it.
 setup:
-	@$(PYTHON) orchestrator/setup/libtorch.py .
+	@$(SETUP) workspace
+
+# Given BINARIES, these two pack that folder and build nothing, which suits sudo.
+install: $(if $(BINARIES),,build)
+	$(SETUP) install "$(or $(BINARIES),$(RELEASE))" "$(DESTDIR)$(PREFIX)"
+
+dist: $(if $(BINARIES),,build)
+	$(SETUP) dist "$(or $(BINARIES),$(RELEASE))" "$(DIST)"
+
+uninstall:
+	$(SETUP) uninstall "$(DESTDIR)$(PREFIX)"
+
+# The Rust binaries are the same with and without CUDA; one C++ library needs its headers.
+check-cuda:
+	$(SETUP) check-cuda
 
 test: setup
 	cargo test --workspace --locked
@@ -38,10 +56,12 @@ soak: build
 
 # The peers that these compare with take about 5 GB.
 bench: setup
+	dpkg -s dataset-fashion-mnist >/dev/null 2>&1 || \
+		(apt-get update && apt-get install -y dataset-fashion-mnist)
 	cargo build --release --locked --bins --lib --examples
 	$(PYTHON) -m venv $(BENCH_PYTHON)
 	$(BENCH_PYTHON)/bin/pip install --quiet -r benches/requirements.txt
-	for name in crashes data sweeps background; do $(BENCH_PYTHON)/bin/python benches/$$name.py || exit; done
+	for name in peers growth crashes data sweeps background; do $(BENCH_PYTHON)/bin/python benches/$$name.py || exit; done
 
 lint: setup $(LINTERS)/mypy
 	cargo fmt --all --check

@@ -1,156 +1,75 @@
-"""Fetch libtorch, compile tch's C++ against it once, and point cargo at both.
+"""The parts of PyTorch's wheels that the orchestrator needs."""
 
-    python3 libtorch.py WORKSPACE
+from __future__ import annotations
 
-Everything lands in one cache folder that is renamed into place when it is whole, so an
-interrupted or concurrent set-up leaves nothing half made. Only the standard library and pip are
-used; pip brings the user's mirrors and certificates with it.
-"""
-
-import fcntl
-import json
-import os
-import shutil
-import subprocess
-import sys
-import zipfile
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path, PurePosixPath
 
-TORCH_VERSION = "2.15.0"
+from tools import make_once
+from wheels import download, requirements, unpack
+
+# The supervisor's `installation/libtorch.rs` looks for these versions.
+VERSION = "2.15.0"
+CUDA_VERSION = "13.2.86"
+
+TORCH = f"torch=={VERSION}"
+RUNTIME = f"nvidia-cuda-runtime=={CUDA_VERSION}"
 # libtorch_cpu.so names two CUDA libraries even where no GPU is used.
-WHEELS = [
-    f"torch=={TORCH_VERSION}",
-    "nvidia-cuda-runtime==13.2.86",
-    "nvidia-cuda-cupti==13.2.86",
-]
-LIBRARIES = {"libtorch_cpu.so", "libc10.so", "libgomp.so.1", "libcudart.so.13", "libcupti.so.13"}
-TCH_SOURCES = ["torch_api.cpp", "torch_api_generated.cpp"]
+CPU_LIBRARIES = ["libtorch_cpu.so", "libc10.so", "libgomp.so.1"]
+CPU_LIBRARIES += ["libcudart.so.13", "libcupti.so.13"]
+CPU_FILES = ["include/torch/headeronly/version.h", *(f"lib/{name}" for name in CPU_LIBRARIES)]
+LINKED = ["torch_cuda", "c10_cuda", "torch_cpu", "c10"]
+CUDA_FILES = ["torch/version.py", "torch/include/torch/headeronly/version.h"]
+CUDA_FILES += [f"torch/lib/lib{name}.so" for name in LINKED]
 
 
-def say(text: str) -> None:
-    print(f"setup: {text}", file=sys.stderr, flush=True)
+def fill_cpu(folder: Path, scratch: Path) -> None:
+    def place(path: PurePosixPath) -> PurePosixPath | None:
+        if path.name in CPU_LIBRARIES:
+            return PurePosixPath("lib", path.name)
+        return path.relative_to("torch") if path.parts[:2] == ("torch", "include") else None
+
+    wanted = ["--no-deps", TORCH, RUNTIME, f"nvidia-cuda-cupti=={CUDA_VERSION}"]
+    unpack(download(f"libtorch {VERSION}", 550, wanted, scratch), folder, place)
 
 
-def run(*command: str | Path) -> str:
-    words = [str(word) for word in command]
-    try:
-        return subprocess.run(words, check=True, stdout=subprocess.PIPE, text=True).stdout
-    except FileNotFoundError:
-        sys.exit(f"setup: {words[0]} is not installed")
-    except subprocess.CalledProcessError as error:
-        sys.exit(f"setup: `{' '.join(words)}` ended with status {error.returncode}")
+def fetch_cpu(folder: Path) -> None:
+    """Fetch libtorch for the CPU."""
+    make_once(folder, CPU_FILES, fill_cpu)
 
 
-def cache_folder() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "orchestrator"
+def place_as_installed(path: PurePosixPath) -> PurePosixPath | None:
+    """The libraries find each other by these relative paths."""
+    is_torch = path.parts[:2] in [("torch", each) for each in ["include", "lib", "version.py"]]
+    return path if is_torch or path.parts[0] == "nvidia" else None
 
 
-def pip(scratch: Path) -> list[str | Path]:
-    """Debian's Python comes without pip; a virtual environment may still have one."""
-    command: list[str | Path] = [sys.executable, "-m", "pip"]
-    if subprocess.run([*command, "--version"], capture_output=True, check=False).returncode == 0:
-        return command
-    venv = scratch / "venv"
-    if subprocess.run([sys.executable, "-m", "venv", venv], check=False).returncode != 0:
-        sys.exit("setup: pip is needed to fetch libtorch (on Debian: apt install python3-pip)")
-    return [venv / "bin" / "python", "-m", "pip"]
+def fill_with_torch(folder: Path, scratch: Path, companions: tuple[str, ...]) -> list[str]:
+    """Returns those of its requirements that begin with one of `companions`."""
+    wheels = download(f"libtorch {VERSION} for CUDA", 540, ["--no-deps", TORCH], scratch)
+    wanted = requirements(wheels[0], companions)
+    unpack(wheels, folder, place_as_installed)
+    return wanted
 
 
-def place_in_prefix(member: str) -> PurePosixPath | None:
-    path = PurePosixPath(member)
-    if path.name in LIBRARIES:
-        return "lib" / PurePosixPath(path.name)
-    if path.parts[:2] == ("torch", "include") and not member.endswith("/"):
-        return path.relative_to("torch")
-    return None
+def fetch_cuda(folder: Path) -> None:
+    """Fetch libtorch for CUDA, as `torch`, and NVIDIA's libraries beside it."""
+
+    def fill(new: Path, scratch: Path) -> None:
+        wanted = fill_with_torch(new, scratch, ("nvidia-", "cuda-toolkit"))
+        unpack(download("NVIDIA's libraries", 2200, wanted, scratch), new, place_as_installed)
+
+    make_once(folder, CUDA_FILES, fill)
 
 
-def fetch(prefix: Path, scratch: Path) -> None:
-    say(f"fetching libtorch {TORCH_VERSION} (about 550 MB)")
-    # The C++ libraries are the same in every wheel, so the local Python's version doesn't matter.
-    flags = ["--quiet", "--no-deps", "--only-binary=:all:", "--python-version=3.11"]
-    run(*pip(scratch), "download", *flags, "--dest", scratch, *WHEELS)
-    for wheel in scratch.glob("*.whl"):
-        with zipfile.ZipFile(wheel) as archive:
-            for member in archive.namelist():
-                if place := place_in_prefix(member):
-                    (prefix / place).parent.mkdir(parents=True, exist_ok=True)
-                    with archive.open(member) as source, open(prefix / place, "wb") as target:
-                        shutil.copyfileobj(source, target)
+def fetch_cuda_headers(folder: Path) -> None:
+    """Enough to compile and link against, and not to run."""
 
+    def place(path: PurePosixPath) -> PurePosixPath | None:
+        is_needed = "include" in path.parts or path.name.startswith("libcudart.")
+        return place_as_installed(path) if is_needed else None
 
-def compile_tch(sources: Path, prefix: Path, scratch: Path) -> None:
-    say("compiling tch's C++, once (a few minutes)")
-    flags = ["-std=c++20", "-O2", "-fPIC", "-w", "-ffunction-sections", "-fdata-sections"]
-    flags += ["-DGLOG_USE_GLOG_EXPORT", f"-I{prefix}/include"]
-    flags += [f"-I{prefix}/include/torch/csrc/api/include"]
+    def fill(new: Path, scratch: Path) -> None:
+        wanted = ["--no-deps", RUNTIME, *fill_with_torch(new, scratch, ("nvidia-nccl",))]
+        unpack(download("NCCL's headers", 220, wanted, scratch), new, place)
 
-    def compile_one(name: str) -> Path:
-        output = scratch / f"{name}.o"
-        run(os.environ.get("CXX", "g++"), *flags, "-c", sources / name, "-o", output)
-        return output
-
-    with ThreadPoolExecutor() as pool:
-        run("ar", "crs", prefix / "lib" / "libtch.a", *pool.map(compile_one, TCH_SOURCES))
-
-
-def cargo_config(prefix: Path) -> str:
-    """Replaces torch-sys's build script, which would compile the C++ again for every profile."""
-    triple = run("rustc", "--print", "host-tuple").strip()
-
-    def quoted(text: str | Path) -> str:
-        return json.dumps(str(text), ensure_ascii=False)
-
-    return f"""# Written by `make setup`.
-[env]
-ORCHESTRATOR_BUILT_WITH_LIBTORCH = {quoted(prefix)}
-
-[target.{triple}]
-rustflags = ["-C", {quoted(f"link-arg=-Wl,-rpath,{prefix}/lib")}]
-
-[target.{triple}.tch]
-rustc-link-search = [{quoted(f"native={prefix}/lib")}]
-rustc-link-lib = ["static=tch", "torch_cpu", "c10", "stdc++"]
-libtorch_lib = {quoted(prefix / "lib")}
-"""
-
-
-def write_if_changed(path: Path, text: str) -> None:
-    if not path.exists() or path.read_text() != text:
-        path.parent.mkdir(exist_ok=True)
-        path.write_text(text)
-
-
-def torch_sys_package(workspace: Path) -> tuple[str, Path]:
-    manifest = workspace / "Cargo.toml"
-    metadata = json.loads(
-        run("cargo", "metadata", "--format-version=1", "--manifest-path", manifest)
-    )
-    package = next(each for each in metadata["packages"] if each["name"] == "torch-sys")
-    return package["version"], Path(package["manifest_path"]).parent
-
-
-def main() -> None:
-    workspace = Path(sys.argv[1])
-    tch_version, torch_sys = torch_sys_package(workspace)
-    prefix = cache_folder() / f"libtorch-{TORCH_VERSION}-cpu-tch-{tch_version}"
-    prefix.parent.mkdir(parents=True, exist_ok=True)
-    with open(prefix.parent / "setup.lock", "w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        if not prefix.exists():
-            scratch = prefix.parent / "unfinished"
-            shutil.rmtree(scratch, ignore_errors=True)
-            scratch.mkdir()
-            fetch(scratch / "prefix", scratch)
-            compile_tch(torch_sys / "libtch", scratch / "prefix", scratch)
-            (scratch / "prefix").rename(prefix)
-            shutil.rmtree(scratch)
-        config = cargo_config(prefix)
-        # The first serves the plugin crates that the orchestrator builds.
-        write_if_changed(prefix / "cargo.toml", config)
-        write_if_changed(workspace / ".cargo" / "config.toml", config)
-
-
-if __name__ == "__main__":
-    main()
+    make_once(folder, CUDA_FILES, fill)
