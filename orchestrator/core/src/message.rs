@@ -86,7 +86,18 @@ pub struct Assignment {
     /// Each plugin's library, by the dotted key of its table.
     pub libraries: BTreeMap<String, PathBuf>,
     pub threads: u32,
+    pub placement: Placement,
     pub inherited: Inherited,
+}
+
+/// Where a worker computes. The default is the CPU.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Placement {
+    /// As CUDA numbers them in that worker.
+    pub gpus: Vec<u32>,
+    /// Its own `CUDA_VISIBLE_DEVICES`, where it can't have the supervisor's.
+    pub visible: Option<String>,
+    pub nccl: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -131,11 +142,13 @@ pub struct Inherited {
     pub lock: Option<RawFd>,
     /// For rank 0: the bound socket of the store where the ranks meet.
     pub listener: Option<RawFd>,
+    /// An empty memory file that all ranks share, and reduce through.
+    pub exchange: Option<RawFd>,
 }
 
 impl Inherited {
     pub fn all(&self) -> Vec<RawFd> {
-        [self.board, self.lock, self.listener]
+        [self.board, self.lock, self.listener, self.exchange]
             .into_iter()
             .flatten()
             .chain(self.snapshots.into_iter().flatten())

@@ -11,6 +11,19 @@ pub struct Installation {
     pub libtorch: PathBuf,
 }
 
+impl crate::Supervisor<'_> {
+    pub(crate) fn installation(&mut self, needs_cuda: bool) -> Result<Installation, Refusal> {
+        let installation = Installation::find()?;
+        if needs_cuda && !installation.libtorch.join("lib/libtorch_cuda.so").exists() {
+            return Err(Refusal::new(format!(
+                "the libtorch in {} has no CUDA",
+                installation.libtorch.display()
+            )));
+        }
+        Ok(installation)
+    }
+}
+
 impl Installation {
     pub fn find() -> Result<Self, Refusal> {
         let program = env::current_exe().map_err(|error| {

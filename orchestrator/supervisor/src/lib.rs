@@ -3,6 +3,7 @@
 
 mod attempt;
 mod commands;
+pub mod devices;
 mod installation;
 mod plugins;
 mod predict;

@@ -7,13 +7,14 @@ use std::time::Instant;
 use orchestrator_core::checkpoint::Origin;
 use orchestrator_core::experiment::{Experiment, Refusal, Source};
 use orchestrator_core::journal::Journal;
-use orchestrator_core::message::{Job, Plan, Resume, Summary};
-use orchestrator_core::options::running::DeviceChoice;
+use orchestrator_core::message::{Job, Placement, Plan, Resume, Summary};
+
 use orchestrator_core::result::{Checkpoints, ObjectiveResult, RunResult, Status};
 use orchestrator_core::run_dir::{Lock, RunDir};
-use orchestrator_vocabulary::{Failure, FailureKind, Invalid};
+use orchestrator_vocabulary::{Failure, FailureKind};
 
 use crate::attempt::{self, Brief, Ending, Input, interrupt_failure};
+use crate::devices::{self, LocalRanks};
 use crate::installation::Installation;
 use crate::plugins::Unavailable;
 use crate::restart::{self, Decision};
@@ -41,20 +42,30 @@ pub enum Work {
 impl Supervisor<'_> {
     pub(crate) fn supervise(&mut self, session: &Session) -> Result<Outcome, Refusal> {
         let (start, experiment) = (Instant::now(), &session.experiment);
-        if experiment.launch.device == DeviceChoice::Cuda {
-            return Err(session
-                .source
-                .explain(&Invalid::new("launch.device", "this build runs on the CPU only")));
-        }
-        let installation = Installation::find()?;
+        let available = devices::available(&experiment.launch);
+        let world_size = devices::processes(&experiment.launch, &available);
+        let placements = devices::assign(
+            &experiment.launch,
+            &available,
+            &LocalRanks::all(world_size),
+            world_size,
+        )
+        .map_err(|invalid| session.source.explain(&invalid))?;
+        available.shortfall.into_iter().for_each(|cause| self.tell(Update::Warning(cause)));
+        let installation = self.installation(!placements[0].gpus.is_empty())?;
         let mut result = RunResult::new(Status::Completed);
         result.run_dir = Some(session.run_dir.path().to_owned());
-        result.world_size = experiment.launch.processes.0.map_or(1, Into::into);
+        result.world_size = world_size;
         let mut plan = None;
         let ending = match self.libraries(experiment, &installation) {
-            Ok(libraries) => {
-                self.attempt_until_done(session, &installation, &libraries, &mut result, &mut plan)?
-            }
+            Ok(libraries) => self.attempt_until_done(
+                session,
+                &installation,
+                &libraries,
+                &placements,
+                &mut result,
+                &mut plan,
+            )?,
             Err(Unavailable::Interrupted(signal)) => Err(interrupt_failure(signal)),
             Err(Unavailable::Invalid(invalid)) => return Err(session.source.explain(&invalid)),
         };
@@ -71,6 +82,7 @@ impl Supervisor<'_> {
         session: &Session,
         installation: &Installation,
         libraries: &BTreeMap<String, PathBuf>,
+        placements: &[Placement],
         result: &mut RunResult,
         plan: &mut Option<Plan>,
     ) -> Result<Result<Summary, Failure>, Refusal> {
@@ -83,6 +95,7 @@ impl Supervisor<'_> {
                         session,
                         installation,
                         libraries,
+                        placements,
                         job,
                         journal,
                         threads,

@@ -40,6 +40,9 @@ pub struct Launch {
     pub processes: Auto,
     pub device: DeviceChoice,
     pub gpus_per_process: u32,
+    pub backend: Backend,
+    /// NCCL and Gloo reduce gradients in pieces of this many MiB, while backward goes on.
+    pub bucket_mb: f64,
     /// Per process. `auto` is cores / processes, or what a resumed run had.
     pub threads: Auto,
     pub deterministic: bool,
@@ -54,6 +57,8 @@ impl Default for Launch {
             processes: Auto(None),
             device: DeviceChoice::Auto,
             gpus_per_process: 1,
+            backend: Backend::Auto,
+            bucket_mb: 25.0,
             threads: Auto(None),
             deterministic: false,
             restarts: 0,
@@ -69,6 +74,17 @@ pub enum DeviceChoice {
     Auto,
     Cpu,
     Cuda,
+}
+
+/// How the ranks reduce. `auto` is NCCL between GPUs, shared memory between the CPU processes of one
+/// supervisor, and otherwise Gloo.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Backend {
+    Auto,
+    Nccl,
+    /// Also lets several processes share a GPU.
+    Gloo,
 }
 
 impl Launch {
@@ -88,6 +104,7 @@ impl Launch {
                 format!("must be at most {most}"),
             )?;
         }
+        Invalid::unless(self.bucket_mb > 0.0, "bucket_mb", "must be above 0")?;
         Invalid::unless(self.gpus_per_process > 0, "gpus_per_process", "must be at least 1")
     }
 }

@@ -9,12 +9,14 @@ use std::sync::mpsc::Sender;
 
 use orchestrator_core::board::Board;
 use orchestrator_core::checkpoint::Snapshots;
-use orchestrator_core::message::{Assignment, Inherited, Job};
+use orchestrator_core::message::{Assignment, Inherited, Job, Placement};
+use orchestrator_core::options::running::Backend;
 use orchestrator_os::memory_file;
 use orchestrator_vocabulary::Surroundings;
 
 use super::child::Child;
 use super::{Brief, Input, Who};
+use crate::devices;
 
 /// How long OpenMP's idle threads spin before they sleep. Its own default, 300,000, makes a run
 /// tens of times slower when other processes want the cores.
@@ -44,10 +46,17 @@ impl<'a> Launcher<'a> {
         // it.
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
         let port = listener.local_addr()?.port();
+        let launch = &self.brief.session.experiment.launch;
+        let shares_memory = self.brief.world_size > 1 && launch.backend != Backend::Gloo;
+        let exchange = shares_memory.then(|| memory_file("orchestrator-exchange")).transpose()?;
         let worker = |rank: u32| {
-            let inherited =
-                Inherited { listener: (rank == 0).then(|| listener.as_raw_fd()), ..self.shared() };
-            let command = self.worker_command(rank, self.brief.world_size, port)?;
+            let inherited = Inherited {
+                listener: (rank == 0).then(|| listener.as_raw_fd()),
+                exchange: exchange.as_ref().map(File::as_raw_fd),
+                ..self.shared()
+            };
+            let mut command = self.worker_command(rank, self.brief.world_size, port)?;
+            command.envs(devices::environment(&self.brief.placements[rank as usize], launch, true));
             self.spawn(
                 command,
                 Who::Rank(rank),
@@ -89,7 +98,7 @@ impl<'a> Launcher<'a> {
                 .as_ref()
                 .map(|Snapshots(regions)| regions.each_ref().map(File::as_raw_fd)),
             lock: self.brief.session.lock.as_ref().map(|lock| lock.workers.as_raw_fd()),
-            listener: None,
+            ..Inherited::default()
         }
     }
 
@@ -132,7 +141,12 @@ impl<'a> Launcher<'a> {
         log: &str,
     ) -> io::Result<Child> {
         let Brief { session, libraries, threads, .. } = *self.brief;
+        let placement = match who {
+            Who::Rank(rank) => self.brief.placements[rank as usize].clone(),
+            _ => Placement::default(),
+        };
         let assignment = Assignment {
+            placement,
             job,
             experiment: session.experiment.to_toml(),
             run_dir: session.run_dir.path().to_owned(),

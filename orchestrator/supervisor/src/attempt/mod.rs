@@ -20,7 +20,7 @@ use observers::Observer;
 use orchestrator_core::board::Cell;
 use orchestrator_core::experiment::Refusal;
 use orchestrator_core::journal::{Journal, JournalFile};
-use orchestrator_core::message::{FromChild, Job, Plan, Summary};
+use orchestrator_core::message::{FromChild, Job, Placement, Plan, Summary};
 use orchestrator_core::result::Timing;
 use orchestrator_vocabulary::Failure;
 
@@ -49,6 +49,8 @@ pub struct Brief<'a> {
     pub session: &'a Session<'a>,
     pub installation: &'a Installation,
     pub libraries: &'a BTreeMap<String, PathBuf>,
+    /// By local rank.
+    pub placements: &'a [Placement],
     pub job: Job,
     pub journal: Journal,
     pub threads: u32,
