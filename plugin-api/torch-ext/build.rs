@@ -2,7 +2,14 @@
 
 use std::{env, path::PathBuf};
 
-const SOURCES: [&str; 3] = ["shim/autograd.cpp", "shim/collectives.cpp", "shim/lists.cpp"];
+/// `nccl.cpp` is not among them: `orchestrator setup` makes a library of its own from it.
+const SOURCES: &[&str] = &[
+    "shim/autograd.cpp",
+    "shim/buckets.cpp",
+    "shim/collectives.cpp",
+    "shim/cuda.cpp",
+    "shim/lists.cpp",
+];
 
 fn main() {
     let lib = env::var_os("DEP_TCH_LIBTORCH_LIB").expect("libtorch is missing: run `make setup`");

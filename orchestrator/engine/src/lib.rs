@@ -2,6 +2,7 @@
 //! thread, the guardian, can freeze that vault and save it whatever the first is doing.
 
 mod data;
+mod gpus;
 mod measure;
 mod optimize;
 mod plugins;

@@ -80,8 +80,10 @@ impl Optimizers {
         let members = members.collect::<Result<Vec<_>>>()?;
         let mut stages: Vec<_> = experiment.training.stages.iter().map(Some).collect();
         stages.resize(stages.len().max(1), None);
-        let stages =
-            stages.into_iter().map(|stage| plan_stage(stage, &members)).collect::<Result<_>>()?;
+        let stages = stages
+            .into_iter()
+            .map(|stage| plan_stage(stage, &members, weights))
+            .collect::<Result<_>>()?;
         let optimizers = Self { members, stages };
         for (name, parameter) in &weights.parameters {
             if optimizers.owners(name).is_empty() {
@@ -159,7 +161,11 @@ impl Optimizers {
     }
 }
 
-fn plan_stage(stage: Option<&'static Stage>, all: &[Member]) -> Result<StagePlan> {
+fn plan_stage(
+    stage: Option<&'static Stage>,
+    all: &[Member],
+    weights: &Weights,
+) -> Result<StagePlan> {
     let belongs = |member: &Member| {
         member
             .options
@@ -167,17 +173,10 @@ fn plan_stage(stage: Option<&'static Stage>, all: &[Member]) -> Result<StagePlan
             .as_ref()
             .is_none_or(|own| stage.is_some_and(|stage| stage.name == *own))
     };
-    let mut plan = StagePlan {
-        options: stage,
-        members: Vec::new(),
-        parameters: Vec::new(),
-        names: Vec::new(),
-        reducer: Reducer::default(),
-        has_trained: false,
-    };
+    let (mut members, mut parameters, mut names) = (Vec::new(), Vec::new(), Vec::new());
     let mut claims = BTreeMap::new();
     for (index, member) in all.iter().enumerate().filter(|(_, member)| belongs(member)) {
-        plan.members.push(index);
+        members.push(index);
         for (name, parameter) in &member.parameters {
             if let Some(first) = claims.insert(name, member.name) {
                 let message = format!(
@@ -186,11 +185,12 @@ fn plan_stage(stage: Option<&'static Stage>, all: &[Member]) -> Result<StagePlan
                 );
                 return Err(Stop::invalid(format!("optimizers.{}.match", member.name), message));
             }
-            plan.parameters.push(parameter.shallow_clone());
-            plan.names.push(name.clone());
+            parameters.push(parameter.shallow_clone());
+            names.push(name.clone());
         }
     }
-    Ok(plan)
+    let reducer = Reducer::new(&names, weights);
+    Ok(StagePlan { options: stage, members, parameters, names, reducer, has_trained: false })
 }
 
 impl Member {

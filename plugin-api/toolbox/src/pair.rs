@@ -94,7 +94,7 @@ impl<'a> Pair<'a> {
 
     pub fn elementwise_target_as(&self, kind: Kind) -> Fit<Tensor> {
         require!(self.is_elementwise(), "expected a target of the output's shape");
-        Ok(self.target.reshape(&self.shape).to_device(self.output.device()).to_kind(kind))
+        Ok(self.beside_output(&self.target.reshape(&self.shape)).to_kind(kind))
     }
 
     /// As [`Self::elementwise_target`], and from 0 to 1.
@@ -145,7 +145,15 @@ impl<'a> Pair<'a> {
 
     /// Numbers from the host, with the output's type and device.
     pub fn constant(&self, numbers: &[f64]) -> Tensor {
-        Tensor::from_slice(numbers).to_device_(self.output.device(), self.kind, false, false)
+        self.beside_output(&Tensor::from_slice(numbers).to_kind(self.kind))
+    }
+
+    /// On the output's device. A plain `to_device` would wait for the GPU to finish the forward pass.
+    pub fn beside_output(&self, tensor: &Tensor) -> Tensor {
+        match self.output.device() {
+            device if device == tensor.device() => tensor.shallow_clone(),
+            device => tensor.to_device_(device, tensor.kind(), device.is_cuda(), false),
+        }
     }
 
     /// An option with a number for each of `count` classes, or a single one, as `[count]` or `[1]`.

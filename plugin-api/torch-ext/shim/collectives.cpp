@@ -3,14 +3,20 @@
 #include <dlfcn.h>
 #include <netdb.h>
 
+#include <ATen/ops/zeros.h>
+
 #include <atomic>
+#include <thread>
+#include <torch/csrc/distributed/c10d/PrefixStore.hpp>
 #include <torch/csrc/distributed/c10d/ProcessGroupGloo.hpp>
 #include <torch/csrc/distributed/c10d/TCPStore.hpp>
 
+#include "group.h"
 #include "shim.h"
 
 struct Meeting {
   const char* host;
+  const char* prefix;
   const char* address;
   int64_t timeout_ms;
   // A bound socket, which the store takes over; negative for a client.
@@ -20,10 +26,33 @@ struct Meeting {
   uint16_t port;
 };
 
-struct Group {
-  c10::intrusive_ptr<c10d::Store> store;
-  c10::intrusive_ptr<c10d::Backend> backend;
+struct Store {
+  c10::intrusive_ptr<c10d::Store> keys;
+  std::string address;
+  std::chrono::milliseconds timeout;
+  int rank;
+  int world_size;
+  int groups = 0;
+
+  // Each group has keys of its own.
+  c10::intrusive_ptr<c10d::Store> next() {
+    return c10::make_intrusive<c10d::PrefixStore>(std::to_string(groups++), keys);
+  }
 };
+
+// NCCL's own `wait` only makes the GPU's stream wait. After a peer's death that stream would then
+// be stuck, and with it the copies that save the checkpoint.
+void Group::await(c10d::Work& work) const {
+  for (int polls = 0; is_nccl && !work.isCompleted(); ++polls) {
+    if (polls < 10000) {
+      std::this_thread::yield();
+    } else {
+      std::this_thread::sleep_for(std::chrono::microseconds(100));
+    }
+  }
+  if (is_nccl && work.exception()) std::rethrow_exception(work.exception());
+  work.wait();
+}
 
 namespace {
 
@@ -47,11 +76,11 @@ c10::intrusive_ptr<c10d::Store> open_store(const Meeting& meeting) {
 
 // Backends read a tensor's memory as one run, whatever its strides say.
 template <class Start>
-void in_place(const at::Tensor& tensor, Start start) {
+void in_place(const Group& group, const at::Tensor& tensor, Start start) {
   c10::NoGradGuard no_grad;
   TORCH_CHECK(tensor.defined(), "the tensor is undefined");
   std::vector<at::Tensor> run{tensor.detach().contiguous()};
-  start(run)->wait();
+  group.await(*start(run));
   if (!tensor.is_contiguous()) tensor.copy_(run[0]);
 }
 
@@ -69,32 +98,68 @@ int getnameinfo(const sockaddr* address, socklen_t length, char* host, socklen_t
   return real(address, length, host, host_length, service, service_length, flags);
 }
 
-Failure shim_group_gloo(const Meeting* meeting, Group** out) noexcept {
+Failure shim_store_open(const Meeting* meeting, Store** out) noexcept {
+  return guarded([&] {
+    const NoReverseLookups while_meeting;
+    auto keys = c10::make_intrusive<c10d::PrefixStore>(meeting->prefix, open_store(*meeting));
+    *out = new Store{std::move(keys), meeting->address, std::chrono::milliseconds(meeting->timeout_ms),
+                     meeting->rank, meeting->world_size};
+  });
+}
+
+void shim_store_free(Store* store) noexcept { delete store; }
+
+// Both kinds of group end with a collective. After it no rank needs the store, so its server may
+// leave at any time.
+Failure shim_group_gloo(Store* store, Group** out) noexcept {
   return guarded([&] {
     using Gloo = c10d::ProcessGroupGloo;
     const NoReverseLookups while_meeting;
-    auto store = open_store(*meeting);
-    auto options = Gloo::Options::create(std::chrono::milliseconds(meeting->timeout_ms));
-    options->devices.push_back(Gloo::createDeviceForHostname(meeting->address));
+    auto options = Gloo::Options::create(store->timeout);
+    options->devices.push_back(Gloo::createDeviceForHostname(store->address));
     options->threads = 1;
-    auto backend = c10::make_intrusive<Gloo>(store, meeting->rank, meeting->world_size, options);
-    // After this no rank needs the store, so its server may leave at any time.
-    backend->barrier()->wait();
-    *out = new Group{std::move(store), std::move(backend)};
+    Group group{c10::make_intrusive<Gloo>(store->next(), store->rank, store->world_size, options), false};
+    group.await(*group.backend->barrier());
+    *out = new Group(std::move(group));
+  });
+}
+
+Failure shim_group_nccl(Store* store, int gpu, Group** out) noexcept {
+  return guarded([&] {
+    using Make = void(const c10::intrusive_ptr<c10d::Store>&, int, int, std::chrono::milliseconds,
+                      c10::intrusive_ptr<c10d::Backend>*);
+    void* library = dlopen("liborchestrator_nccl.so", RTLD_NOW);
+    void* make = library ? dlsym(library, "orchestrator_nccl_backend") : nullptr;
+    TORCH_CHECK(make, "NCCL can't be loaded: ", dlerror());
+    const NoReverseLookups while_meeting;
+    Group group{nullptr, true};
+    reinterpret_cast<Make*>(make)(store->next(), store->rank, store->world_size, store->timeout,
+                                  &group.backend);
+    std::vector<at::Tensor> first{at::zeros({1}, at::Device(at::kCUDA, gpu))};
+    group.await(*group.backend->allreduce(first));
+    *out = new Group(std::move(group));
   });
 }
 
 void shim_group_free(Group* group) noexcept { delete group; }
 
+Failure shim_group_abort(const Group* group) noexcept {
+  return guarded([&] {
+    if (group->is_nccl) group->backend->abort();
+  });
+}
+
 Failure shim_all_reduce_sum(const Group* group, const at::Tensor* tensor) noexcept {
-  return guarded([&] { in_place(*tensor, [&](auto& run) { return group->backend->allreduce(run); }); });
+  return guarded([&] {
+    in_place(*group, *tensor, [&](auto& run) { return group->backend->allreduce(run); });
+  });
 }
 
 Failure shim_broadcast(const Group* group, const at::Tensor* tensor, uint32_t root) noexcept {
   return guarded([&] {
     c10d::BroadcastOptions options;
     options.rootRank = root;
-    in_place(*tensor, [&](auto& run) { return group->backend->broadcast(run, options); });
+    in_place(*group, *tensor, [&](auto& run) { return group->backend->broadcast(run, options); });
   });
 }
 

@@ -23,6 +23,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "shim.h"
 
@@ -52,6 +53,12 @@ double* host_number(const at::Tensor& tensor) {
   const bool plain = tensor.is_cpu() && tensor.dim() == 0 && tensor.scalar_type() == at::kDouble &&
                      tensor.layout() == at::kStrided && !tensor.is_neg();
   return plain ? tensor.data_ptr<double>() : nullptr;
+}
+
+// A batch's few values are read faster here than through the dispatcher.
+bool is_host_floats(const at::Tensor& tensor) {
+  return tensor.is_cpu() && tensor.scalar_type() == at::kFloat && tensor.layout() == at::kStrided &&
+         tensor.is_contiguous() && !tensor.is_neg() && !tensor._is_zerotensor();
 }
 
 // Integer tensors refuse a floating-point scalar, even a whole one.
@@ -199,9 +206,31 @@ Failure shim_foreach(Op op, TensorRefs targets, TensorRefs a, TensorRefs b, doub
   });
 }
 
-// `out` has one slot per tensor, here and in `shim_norms`.
+// `out` has one slot per tensor, here and in the next two.
 Failure shim_numbers(TensorRefs tensors, double* out) noexcept {
   return guarded([&] { read_numbers(tensors.list(), out); });
+}
+
+Failure shim_totals(TensorRefs refs, double* out) noexcept {
+  return guarded([&] {
+    c10::NoGradGuard no_grad;
+    List totals;
+    std::vector<size_t> slots;
+    const List tensors = refs.list();
+    for (size_t i = 0; i < tensors.size(); ++i) {
+      const at::Tensor& tensor = tensors[i];
+      if (is_host_floats(tensor)) {
+        const float* values = tensor.const_data_ptr<float>();
+        out[i] = std::accumulate(values, values + tensor.numel(), 0.0);
+      } else {
+        totals.push_back(tensor.sum(at::kDouble));
+        slots.push_back(i);
+      }
+    }
+    std::vector<double> numbers(totals.size());
+    read_numbers(totals, numbers.data());
+    for (size_t k = 0; k < slots.size(); ++k) out[slots[k]] = numbers[k];
+  });
 }
 
 Failure shim_norms(TensorRefs refs, double p, double* out) noexcept {
@@ -226,8 +255,14 @@ Failure shim_all_finite(TensorRefs refs, bool* out) noexcept {
     c10::NoGradGuard no_grad;
     List tensors = refs.list(), sums;
     std::erase_if(tensors, is_integer);
-    for (const auto& tensor : tensors) {
-      sums.push_back(tensor.scalar_type() == at::kHalf ? tensor.sum(at::kFloat) : tensor.sum());
+    const auto is_on_gpu = [](const at::Tensor& tensor) { return tensor.is_cuda(); };
+    if (!tensors.empty() && std::all_of(tensors.begin(), tensors.end(), is_on_gpu)) {
+      // One kernel for all, where a sum would take one each.
+      sums = at::_foreach_norm(tensors, 1);
+    } else {
+      for (const auto& tensor : tensors) {
+        sums.push_back(tensor.scalar_type() == at::kHalf ? tensor.sum(at::kFloat) : tensor.sum());
+      }
     }
     std::vector<double> totals(sums.size());
     read_numbers(sums, totals.data());

@@ -36,6 +36,12 @@ impl<'a> Addresses<'a> {
         Self(tensors.iter().map(|tensor| tensor.borrow().as_ptr()).collect(), PhantomData)
     }
 
+    /// Only for the shim's functions that expect null among them.
+    pub fn with_gaps(tensors: impl IntoIterator<Item = Option<&'a Tensor>>) -> Self {
+        let address = |tensor: Option<&Tensor>| tensor.map_or(std::ptr::null(), Tensor::as_ptr);
+        Self(tensors.into_iter().map(address).collect(), PhantomData)
+    }
+
     pub fn refs(&self) -> TensorRefs<'_> {
         TensorRefs { data: self.0.as_ptr(), count: self.0.len(), lender: PhantomData }
     }
@@ -79,6 +85,7 @@ pub struct AutocastMode {
 #[repr(C)]
 pub struct Meeting {
     pub host: *const c_char,
+    pub prefix: *const c_char,
     pub address: *const c_char,
     pub timeout_ms: i64,
     pub listener: c_int,
@@ -88,7 +95,17 @@ pub struct Meeting {
 }
 
 #[repr(C)]
+pub struct Store {
+    _opaque: [u8; 0],
+}
+
+#[repr(C)]
 pub struct Group {
+    _opaque: [u8; 0],
+}
+
+#[repr(C)]
+pub struct Buckets {
     _opaque: [u8; 0],
 }
 
@@ -106,10 +123,37 @@ unsafe extern "C" {
     pub safe fn shim_set_flush_denormal(on: bool) -> bool;
     pub safe fn shim_swap_autocast(mode: &mut AutocastMode) -> Failure;
 
-    pub fn shim_group_gloo(meeting: &Meeting, out: &mut *mut Group) -> Failure;
+    pub safe fn shim_cuda_start(gpu: c_int, deterministic: bool) -> Failure;
+    pub safe fn shim_cuda_try(gpu: c_int) -> Failure;
+    pub safe fn shim_cuda_wait(gpu: c_int) -> Failure;
+    pub fn shim_cuda_upload(
+        tensor: *const C_tensor,
+        gpu: c_int,
+        out: &mut *mut C_tensor,
+    ) -> Failure;
+
+    pub fn shim_store_open(meeting: &Meeting, out: &mut *mut Store) -> Failure;
+    pub fn shim_store_free(store: *mut Store);
+    pub fn shim_group_gloo(store: *mut Store, out: &mut *mut Group) -> Failure;
+    pub fn shim_group_nccl(store: *mut Store, gpu: c_int, out: &mut *mut Group) -> Failure;
+    pub fn shim_group_abort(group: *const Group) -> Failure;
     pub fn shim_group_free(group: *mut Group);
     pub fn shim_all_reduce_sum(group: *const Group, tensor: *const C_tensor) -> Failure;
     pub fn shim_broadcast(group: *const Group, tensor: *const C_tensor, root: u32) -> Failure;
+
+    pub fn shim_buckets_new(
+        group: *const Group,
+        buckets: TensorRefs,
+        places: TensorRefs,
+        bucket_of: *const usize,
+        heard: TensorRefs,
+        out: &mut *mut Buckets,
+    ) -> Failure;
+    pub fn shim_buckets_free(buckets: *mut Buckets);
+    pub fn shim_buckets_listen(buckets: *const Buckets, earlier: TensorRefs) -> Failure;
+    pub fn shim_buckets_stop_listening(buckets: *const Buckets) -> usize;
+    pub fn shim_buckets_start_rest(buckets: *const Buckets, gradients: TensorRefs) -> Failure;
+    pub fn shim_buckets_wait(buckets: *const Buckets) -> Failure;
 
     pub safe fn shim_foreach(
         op: Op,
@@ -119,6 +163,7 @@ unsafe extern "C" {
         value: f64,
     ) -> Failure;
     pub fn shim_numbers(tensors: TensorRefs, out: *mut f64) -> Failure;
+    pub fn shim_totals(tensors: TensorRefs, out: *mut f64) -> Failure;
     pub fn shim_norms(tensors: TensorRefs, p: f64, out: *mut f64) -> Failure;
     pub safe fn shim_all_finite(tensors: TensorRefs, out: &mut bool) -> Failure;
     pub safe fn shim_fused_sgd(

@@ -107,6 +107,14 @@ pub fn numbers(tensors: &[impl Borrow<Tensor>]) -> Result<Vec<f64>> {
     Ok(numbers)
 }
 
+/// Each tensor's sum, taken in double precision.
+pub fn totals(tensors: &[impl Borrow<Tensor>]) -> Result<Vec<f64>> {
+    let mut totals = vec![0.0; tensors.len()];
+    // SAFETY: there is one slot per tensor.
+    unsafe { ffi::shim_totals(Addresses::of(tensors).refs(), totals.as_mut_ptr()) }.check()?;
+    Ok(totals)
+}
+
 /// Each tensor's `p`-norm, in single precision at least; `p` may be infinite. An empty tensor's is
 /// 0.
 pub fn norms(tensors: &[impl Borrow<Tensor>], p: f64) -> Result<Vec<f64>> {

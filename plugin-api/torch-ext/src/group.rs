@@ -1,109 +1,89 @@
 //! Collectives between the ranks of a run, through PyTorch's c10d.
 
-use std::ffi::{CString, c_int};
-use std::io;
-use std::net::{TcpStream, ToSocketAddrs};
-use std::os::fd::{IntoRawFd, OwnedFd};
-use std::time::{Duration, Instant};
-use std::{ptr, thread};
+use std::cell::Cell;
+use std::ffi::c_int;
+use std::marker::PhantomData;
+use std::ptr;
+use std::sync::Arc;
 
 use tch::Tensor;
 
-use crate::{Error, Result, ffi};
+use crate::{Result, Store, ffi};
 
-/// c10d hands its timeout to `poll`, whose milliseconds overflow after 24 days.
-const LONGEST_TIMEOUT: Duration = Duration::from_secs(24 * 24 * 60 * 60);
-
-/// Where the ranks meet, and which of them this is.
-pub struct Rendezvous<'a> {
-    /// Where the store is served.
-    pub host: &'a str,
-    pub port: u16,
-    /// A socket bound to `port`, on the one rank that serves the store.
-    pub listener: Option<OwnedFd>,
-    pub rank: u32,
-    pub world_size: u32,
-    /// The address of this machine on which the other ranks reach this one.
-    pub address: &'a str,
-    /// For meeting, and for each collective; 24 days at most.
-    pub timeout: Duration,
+/// They block, and work in place. Every rank must make the same calls in the same order.
+pub trait Collectives {
+    fn all_reduce_sum(&self, tensor: &Tensor) -> Result<()>;
+    fn broadcast(&self, tensor: &Tensor, root: u32) -> Result<()>;
 }
 
-/// Collectives block, and work in place. Every rank must make the same calls in the same order.
-pub struct ProcessGroup(*mut ffi::Group);
+pub struct ProcessGroup {
+    handle: Arc<Handle>,
+    /// A backend numbers its collectives without a lock.
+    not_sync: PhantomData<Cell<()>>,
+}
+
+/// Ends a group's collectives from another thread.
+pub struct Aborter(Arc<Handle>);
+
+struct Handle(*mut ffi::Group);
 
 // SAFETY: a backend runs its collectives on threads of its own, whichever thread asks for them.
-// It numbers them without a lock, so it is not `Sync`.
-unsafe impl Send for ProcessGroup {}
+unsafe impl Send for Handle {}
+// SAFETY: only one `ProcessGroup` starts collectives, and c10d lets any thread abort meanwhile.
+unsafe impl Sync for Handle {}
 
 impl ProcessGroup {
     /// Returns once every rank has joined.
-    pub fn gloo(rendezvous: Rendezvous) -> Result<Self> {
-        let Rendezvous { host, port, listener, rank, world_size, address, timeout } = rendezvous;
-        if rank >= world_size || c_int::try_from(world_size).is_err() {
-            return Err(Error::new(format!("there is no rank {rank} in a group of {world_size}")));
-        }
-        let (c_host, c_address) = (c_string(host)?, c_string(address)?);
-        let timeout = timeout.clamp(Duration::from_millis(1), LONGEST_TIMEOUT);
-        if listener.is_none() {
-            await_store(host, port, timeout).map_err(|cause| {
-                Error::new(format!("can't reach the other ranks at {host}:{port}: {cause}"))
-            })?;
-        }
-        let meeting = ffi::Meeting {
-            host: c_host.as_ptr(),
-            address: c_address.as_ptr(),
-            timeout_ms: timeout.as_millis() as i64,
-            listener: listener.map_or(-1, IntoRawFd::into_raw_fd),
-            rank: rank as c_int,
-            world_size: world_size as c_int,
-            port,
-        };
+    pub fn gloo(store: &mut Store) -> Result<Self> {
+        // SAFETY: the store is borrowed, by nobody else.
+        Self::made(|group| unsafe { ffi::shim_group_gloo(store.0, group) })
+    }
+
+    /// Likewise, after [`cuda::start`](crate::cuda::start). It takes tensors on that GPU alone.
+    pub fn nccl(store: &mut Store, gpu: u32) -> Result<Self> {
+        // SAFETY: the store is borrowed, by nobody else.
+        Self::made(|group| unsafe { ffi::shim_group_nccl(store.0, gpu as c_int, group) })
+    }
+
+    fn made(make: impl FnOnce(&mut *mut ffi::Group) -> ffi::Failure) -> Result<Self> {
         let mut group = ptr::null_mut();
-        // SAFETY: the strings outlive the call, and the socket has no other owner left.
-        unsafe { ffi::shim_group_gloo(&meeting, &mut group) }.check()?;
-        Ok(Self(group))
+        make(&mut group).check()?;
+        Ok(Self { handle: Arc::new(Handle(group)), not_sync: PhantomData })
     }
 
-    pub fn all_reduce_sum(&self, tensor: &Tensor) -> Result<()> {
-        // SAFETY: the group and the tensor are both borrowed.
-        unsafe { ffi::shim_all_reduce_sum(self.0, tensor.as_ptr()) }.check()
+    pub fn aborter(&self) -> Aborter {
+        Aborter(self.handle.clone())
     }
 
-    pub fn broadcast(&self, tensor: &Tensor, root: u32) -> Result<()> {
-        // SAFETY: the group and the tensor are both borrowed.
-        unsafe { ffi::shim_broadcast(self.0, tensor.as_ptr(), root) }.check()
+    pub(crate) fn as_ptr(&self) -> *const ffi::Group {
+        self.handle.0
     }
 }
 
-impl Drop for ProcessGroup {
+impl Collectives for ProcessGroup {
+    fn all_reduce_sum(&self, tensor: &Tensor) -> Result<()> {
+        // SAFETY: the group and the tensor are both borrowed.
+        unsafe { ffi::shim_all_reduce_sum(self.as_ptr(), tensor.as_ptr()) }.check()
+    }
+
+    fn broadcast(&self, tensor: &Tensor, root: u32) -> Result<()> {
+        // SAFETY: the group and the tensor are both borrowed.
+        unsafe { ffi::shim_broadcast(self.as_ptr(), tensor.as_ptr(), root) }.check()
+    }
+}
+
+impl Aborter {
+    /// Frees the GPU of a collective that waits for a dead peer. What it was summing is then
+    /// garbage. Gloo's can't be aborted.
+    pub fn abort(&self) -> Result<()> {
+        // SAFETY: the handle keeps the group alive.
+        unsafe { ffi::shim_group_abort(self.0.0) }.check()
+    }
+}
+
+impl Drop for Handle {
     fn drop(&mut self) {
         // SAFETY: it came from the shim, and this is its only owner.
         unsafe { ffi::shim_group_free(self.0) }
-    }
-}
-
-fn c_string(name: &str) -> Result<CString> {
-    CString::new(name).map_err(|_| Error::new(format!("{name:?} is not a host name")))
-}
-
-/// c10d's client sleeps for up to a second after a refused connection, so wait here instead.
-fn await_store(host: &str, port: u16, timeout: Duration) -> io::Result<()> {
-    let started = Instant::now();
-    let addresses: Vec<_> = (host, port).to_socket_addrs()?.collect();
-    let patience = timeout.min(Duration::from_secs(5));
-    loop {
-        let mut failure = io::Error::from(io::ErrorKind::AddrNotAvailable);
-        for address in &addresses {
-            match TcpStream::connect_timeout(address, patience) {
-                Ok(_) => return Ok(()),
-                Err(error) => failure = error,
-            }
-        }
-        let waited = started.elapsed();
-        if waited >= timeout {
-            return Err(failure);
-        }
-        thread::sleep((waited / 20).clamp(Duration::from_millis(1), Duration::from_millis(200)));
     }
 }

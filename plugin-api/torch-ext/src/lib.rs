@@ -5,18 +5,25 @@
 #![allow(unsafe_code, reason = "this crate is the shim's wrapper")]
 
 mod autograd;
+mod buckets;
 mod bytes;
+pub mod cuda;
 mod error;
 mod ffi;
 pub mod foreach;
 pub mod fused;
 mod group;
 mod modes;
+mod shared;
+mod store;
 #[cfg(test)]
 mod tests;
 
 pub use autograd::gradients;
-pub use bytes::with_bytes;
+pub use buckets::Buckets;
+pub use bytes::{with_bytes, with_bytes_mut};
 pub use error::{Error, Result};
-pub use group::{ProcessGroup, Rendezvous};
+pub use group::{Aborter, Collectives, ProcessGroup};
 pub use modes::{Autocast, set_flush_denormal};
+pub use shared::SharedGroup;
+pub use store::{Rendezvous, Store};

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use orchestrator_abi::{ArrayRef, Value, topic};
 use orchestrator_core::array::{Array, Column};
 use orchestrator_plugin::boundary::{adopt, dtype_of, lend, tensor_from};
-use orchestrator_torch_ext::with_bytes;
+use orchestrator_torch_ext::{cuda, with_bytes};
 use orchestrator_vocabulary::SampleId;
 use tch::Tensor;
 
@@ -91,12 +91,31 @@ pub fn shared_field<'a>(fields: &'a Fields, name: &str) -> Option<Value<'a>> {
 pub struct Batch {
     pub ids: Vec<SampleId>,
     pub fields: Fields,
+    /// On a GPU, its integer fields as they were before the copy. Losses and metrics check class
+    /// numbers on the host, and would otherwise have to wait for the GPU to give them back.
+    pub labels_on_host: Fields,
     id_texts: OnceCell<Vec<String>>,
 }
 
 impl Batch {
     pub fn new(ids: Vec<SampleId>, fields: Fields) -> Self {
-        Self { ids, fields, id_texts: OnceCell::new() }
+        Self { ids, fields, ..Self::default() }
+    }
+
+    /// Starts copying its tensors to that GPU. One that a dataset has put on a GPU stays there.
+    pub fn upload(&mut self, gpu: u32) -> Result<()> {
+        for (name, field) in &mut self.fields {
+            if let Field::Tensor(tensor) = field
+                && !tensor.device().is_cuda()
+            {
+                let copy = cuda::upload(tensor, gpu)?;
+                let original = std::mem::replace(tensor, copy);
+                if !original.is_floating_point() {
+                    self.labels_on_host.insert(name.clone(), Field::Tensor(original));
+                }
+            }
+        }
+        Ok(())
     }
 
     pub fn id_texts(&self) -> &[String] {

@@ -118,18 +118,16 @@ impl PluginSplit {
         let first = self.fetch(&[0], Draw { phase: Phase::Test, epoch: 0, seed })?;
         let describe = |(name, field): (String, Field)| {
             let description = match field {
-                Field::Tensor(tensor) => FieldDescription {
-                    dtype: dtype_of(tensor.kind())?,
-                    shape: tensor.size()[1..].to_vec(),
-                },
-                Field::Texts(_) => FieldDescription { dtype: DType::Text, shape: Vec::new() },
+                Field::Tensor(tensor) => {
+                    FieldDescription::new(dtype_of(tensor.kind())?, tensor.size()[1..].to_vec())
+                }
+                Field::Texts(_) => FieldDescription::new(DType::Text, Vec::new()),
             };
             Some((name, description))
         };
-        Ok(DataDescription {
-            fields: first.fields.into_iter().filter_map(describe).collect(),
-            ..self.declared.clone()
-        })
+        let mut description = self.declared.clone();
+        description.fields = first.fields.into_iter().filter_map(describe).collect();
+        Ok(description)
     }
 
     pub fn fetch(&self, indices: &[u64], draw: Draw) -> Result<Batch> {

@@ -14,6 +14,7 @@ use tch::Kind;
 
 use super::dataset::{self, PluginSplit};
 use super::{Batch, Field};
+use crate::gpus;
 use crate::process::Worker;
 use crate::stop::Result;
 
@@ -157,8 +158,11 @@ impl Feed {
         upcoming: impl FnOnce() -> Vec<u64>,
     ) -> Result<Batch> {
         let slot = self.worker.slot();
-        match self.splits.get_mut(split).filter(|_| !indices.is_empty()) {
-            None => Ok(Batch::default()),
+        let mut batch = match self.splits.get_mut(split).filter(|_| !indices.is_empty()) {
+            None => {
+                slot.set_ids(&[]);
+                Ok(Batch::default())
+            }
             Some(Split::Plugin(split)) => {
                 slot.set_ids(
                     &indices
@@ -166,7 +170,8 @@ impl Feed {
                         .map(|index| SampleId::Row(split.row(*index)))
                         .collect::<Vec<_>>(),
                 );
-                split.fetch(indices, draw)
+                // It may name its samples.
+                split.fetch(indices, draw).inspect(|batch| slot.set_ids(&batch.ids))
             }
             Some(Split::Files(split, ahead)) => {
                 let ids: Vec<_> = indices.iter().map(|index| split.id(*index)).collect();
@@ -184,7 +189,9 @@ impl Feed {
                 };
                 batch_of(ids, columns)
             }
-        }
+        }?;
+        gpus::first(self.worker).into_iter().try_for_each(|gpu| batch.upload(gpu))?;
+        Ok(batch)
     }
 
     /// Outside the flow of batches: nothing is posted, and nothing read ahead is disturbed.

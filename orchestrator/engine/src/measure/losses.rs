@@ -1,8 +1,11 @@
 //! The model's own losses and the experiment's, as sums and weights.
 
+use std::collections::BTreeMap;
+
 use orchestrator_core::tally::{Mean, StageTally, add_mean};
 use orchestrator_toolbox::loss::{self, Terms};
-use tch::{Kind, Tensor};
+use orchestrator_torch_ext::foreach;
+use tch::Tensor;
 
 use super::{Measured, Measurer, Pass, bound, coupled};
 use crate::data::Batch;
@@ -13,58 +16,60 @@ use crate::stop::{Result, Stop};
 /// The weighting in which every sample counts once. No loss has this name.
 const PER_SAMPLE: &str = "";
 
+/// One batch's losses as tensors, of which no number has been read yet.
+#[derive(Default)]
+pub struct Losses {
+    /// Each weighting's scaled sum of terms, to be differentiated.
+    pub sums: BTreeMap<String, Tensor>,
+    each: Vec<Loss>,
+}
+
+struct Loss {
+    name: String,
+    weighting: String,
+    /// This rank's samples.
+    terms: Terms,
+}
+
 impl Measurer {
     pub(super) fn scale(&self, loss: &str) -> f64 {
         self.losses.get(loss).map_or(1.0, |options| options.scale)
     }
 
-    /// With `per_sample`, also gives each sample's total loss.
-    pub(super) fn apply_losses(
+    /// Every rank calls it for every batch, with or without samples: a loss may need them all.
+    pub fn apply_losses(
         &self,
         group: &Group,
         pass: Pass,
         (batch, outputs): (&Batch, &Outputs),
-        per_sample: bool,
-        measured: &mut Measured,
-    ) -> Result<Option<Tensor>> {
-        let mut sample_losses: Option<Tensor> = None;
-        // `whole` has the graph to differentiate; `own` are this rank's samples among those terms.
-        let mut add = |name: &str, weighting: &str, whole: &Tensor, own: &Terms| -> Result<()> {
-            let total = |tensor: &Tensor| tensor.detach().f_sum(Kind::Double)?.f_double_value(&[]);
-            let weight = own.weights.as_ref().map_or(Ok(batch.ids.len() as f64), total)?;
-            add_mean(&mut measured.tallies.losses, name, Mean::new(total(&own.values)?, weight));
-            let scale = self.scale(name);
-            if per_sample {
-                let values = own.values.detach();
-                let means = own.weights.as_ref().map_or(values.shallow_clone(), |weights| {
-                    (&values / weights).masked_fill(&weights.eq(0), 0)
+    ) -> Result<Losses> {
+        let mut losses = Losses::default();
+        // `whole` has the graph to differentiate, where `terms` are only a part of it.
+        let mut add =
+            |name: &str, weighting: &str, whole: Option<&Tensor>, terms: Terms| -> Result<()> {
+                let weighting = if terms.weights.is_some() { weighting } else { PER_SAMPLE };
+                if let Some(prescale) = pass.prescale {
+                    let sum = whole.unwrap_or(&terms.values).f_sum(None)?;
+                    let sum = sum.f_mul_scalar(self.scale(name) * prescale)?;
+                    match losses.sums.get_mut(weighting) {
+                        None => drop(losses.sums.insert(weighting.to_owned(), sum)),
+                        Some(before) => {
+                            *before = before.f_add(&sum.f_to_device(before.device())?)?
+                        }
+                    }
+                }
+                losses.each.push(Loss {
+                    name: name.to_owned(),
+                    weighting: weighting.to_owned(),
+                    terms,
                 });
-                sample_losses = Some(
-                    sample_losses
-                        .take()
-                        .into_iter()
-                        .fold(means * scale, |total, before| total + before),
-                );
-            }
-            let Some(prescale) = pass.prescale else { return Ok(()) };
-            let sum = whole.f_sum(whole.kind())?.f_mul_scalar(scale * prescale)?;
-            let weighting = if own.weights.is_some() { weighting } else { PER_SAMPLE };
-            match measured.sums.get_mut(weighting) {
-                None => drop(measured.sums.insert(weighting.to_owned(), (sum, weight))),
-                Some((before, shared)) if (*shared - weight).abs() <= 1e-6 * weight.abs() => {
-                    *before = before.f_add(&sum)?
-                }
-                Some(_) => {
-                    return Err(Stop::error(format!(
-                        "the loss `{name}` has other weights than the rest of `{weighting}`"
-                    )));
-                }
-            }
-            Ok(())
-        };
+                Ok(())
+            };
 
         for own in &outputs.losses {
-            add(&own.name, &own.weighting, &own.terms.values, &own.terms)?;
+            let weights = own.terms.weights.as_ref().map(Tensor::shallow_clone);
+            let terms = Terms { values: own.terms.values.shallow_clone(), weights };
+            add(&own.name, &own.weighting, None, terms)?;
         }
         for (name, options) in &self.losses {
             let in_stage = pass.stage.is_none()
@@ -82,10 +87,38 @@ impl Measurer {
                 let Some(whole) = coupled::join(group, pair)? else { continue };
                 tch::manual_seed(pass.seed as i64);
                 let terms = compute(&whole.output, &whole.target)?;
-                add(name, name, &terms.values, &whole.own_part(&terms)?)?;
+                add(name, name, Some(&terms.values), whole.own_part(&terms)?)?;
             } else if let Some((output, target)) = pair {
-                let terms = compute(output, target)?;
-                add(name, name, &terms.values, &terms)?;
+                add(name, name, None, compute(output, target)?)?;
+            }
+        }
+        Ok(losses)
+    }
+
+    pub(super) fn tally_losses(
+        &self,
+        pass: Pass,
+        losses: &Losses,
+        (batch, outputs): (&Batch, &Outputs),
+        measured: &mut Measured,
+    ) -> Result<()> {
+        let samples = batch.ids.len() as f64;
+        let tensors = losses
+            .each
+            .iter()
+            .flat_map(|Loss { terms, .. }| [&terms.values].into_iter().chain(&terms.weights));
+        let mut totals = foreach::totals(&tensors.collect::<Vec<_>>())?.into_iter();
+        for Loss { name, weighting, terms } in &losses.each {
+            let sum = totals.next().unwrap_or_default();
+            let weight = terms.weights.as_ref().and_then(|_| totals.next()).unwrap_or(samples);
+            add_mean(&mut measured.tallies.losses, name, Mean::new(sum, weight));
+            if pass.prescale.is_some() {
+                let shared = *measured.weights.entry(weighting.clone()).or_insert(weight);
+                if (shared - weight).abs() > 1e-6 * weight.abs() {
+                    return Err(Stop::error(format!(
+                        "the loss `{name}` has other weights than the rest of `{weighting}`"
+                    )));
+                }
             }
         }
         let unweighted = outputs.losses.iter().filter(|own| own.terms.weights.is_none());
@@ -96,9 +129,22 @@ impl Measurer {
         measured.tallies.stages.insert(pass.stage.unwrap_or_default().to_owned(), stage);
         // A model may leave a loss out where all its terms are zero. Those samples count all the
         // same, or the divisor would depend on how they were shared out.
-        if pass.prescale.is_some() && !measured.sums.contains_key(PER_SAMPLE) {
-            measured.sums.insert(PER_SAMPLE.to_owned(), (Tensor::new(), batch.ids.len() as f64));
+        if pass.prescale.is_some() {
+            measured.weights.insert(PER_SAMPLE.to_owned(), samples);
         }
-        Ok(sample_losses)
+        Ok(())
+    }
+
+    /// Each sample's total loss.
+    pub(super) fn per_sample(&self, losses: &Losses) -> Option<Tensor> {
+        let scaled = losses.each.iter().map(|Loss { name, terms, .. }| {
+            let values = terms.values.detach();
+            let means = terms.weights.as_ref().map_or(values.shallow_clone(), |weights| {
+                let weights = weights.to_device(values.device());
+                (&values / &weights).masked_fill(&weights.eq(0), 0)
+            });
+            means * self.scale(name)
+        });
+        scaled.reduce(|total, more| more.to_device(total.device()) + total)
     }
 }

@@ -14,11 +14,12 @@ use orchestrator_core::rows::{Block, PREDICTION};
 use orchestrator_core::tally::Tallies;
 use orchestrator_toolbox::metric::{self, Tally};
 use orchestrator_vocabulary::{DataDescription, LOSS, OUTPUT, Phase, TARGET};
-use tch::{Kind, Tensor};
+use tch::{Device, Kind, Tensor};
 
+pub use self::losses::Losses;
 use crate::data::{Batch, Field, Fields};
 use crate::plugins::Outputs;
-use crate::reduce::Group;
+
 use crate::stop::{Result, Stop};
 
 /// Starts the name of a field in which a metric keeps its rows.
@@ -49,8 +50,8 @@ pub struct Pass<'a> {
 
 #[derive(Default)]
 pub struct Measured {
-    /// Each weighting's scaled sum of terms, with its weight.
-    pub sums: BTreeMap<String, (Tensor, f64)>,
+    /// Of each weighting.
+    pub weights: BTreeMap<String, f64>,
     pub tallies: Tallies,
 }
 
@@ -98,24 +99,21 @@ impl Measurer {
         self.keeps_outputs = true;
     }
 
-    /// Every rank calls it for every batch, with or without samples: a loss may need them all.
+    /// Reads the losses' numbers and applies the metrics. On a GPU that means waiting, so it comes
+    /// when the backward pass is already queued.
     pub fn measure(
         &self,
-        group: &Group,
         pass: Pass,
-        batch: &Batch,
-        outputs: &Outputs,
+        losses: Losses,
+        (batch, outputs): (&Batch, &Outputs),
         rows: &mut Rows,
     ) -> Result<Measured> {
         let mut measured = Measured::default();
         measured.tallies.scalars.clone_from(&outputs.scalars);
-        let wanted = self.gather.get(&pass.phase).filter(|_| !batch.ids.is_empty());
-        let wants_loss = wanted.is_some_and(|fields| fields.contains(LOSS));
-        let sample_losses =
-            self.apply_losses(group, pass, (batch, outputs), wants_loss, &mut measured)?;
+        self.tally_losses(pass, &losses, (batch, outputs), &mut measured)?;
         self.apply_metrics(pass.phase, batch, &outputs.fields, rows, &mut measured.tallies)?;
-
-        if let Some(wanted) = wanted {
+        if let Some(wanted) = self.gather.get(&pass.phase).filter(|_| !batch.ids.is_empty()) {
+            let sample_losses = wanted.contains(LOSS).then(|| self.per_sample(&losses)).flatten();
             self.fill_block(wanted, (batch, &outputs.fields), sample_losses, &mut rows.block)?;
         }
         Ok(measured)
@@ -167,7 +165,9 @@ impl Measurer {
     fn in_users_units(&self, values: &Tensor) -> Tensor {
         let unscale = |(mean, deviation): &(Tensor, Tensor)| {
             let fits = values.size().last() == Some(&(mean.numel() as i64)) || mean.numel() == 1;
-            fits.then(|| values.detach().to_kind(Kind::Double) * deviation + mean)
+            fits.then(|| {
+                values.detach().to_device(Device::Cpu).to_kind(Kind::Double) * deviation + mean
+            })
         };
         self.target_scale.as_ref().and_then(unscale).unwrap_or_else(|| values.shallow_clone())
     }
@@ -193,5 +193,8 @@ fn bound<'a>(
     let tensor = |fields: &'a Fields| fields.get(&binding.target)?.tensor();
     // An output may be named after the field that it predicts.
     let given = tensor(outputs).filter(|given| !std::ptr::eq(*given, output));
-    Some((output, given.or_else(|| tensor(&batch.fields))?))
+    Some((
+        output,
+        given.or_else(|| tensor(&batch.labels_on_host)).or_else(|| tensor(&batch.fields))?,
+    ))
 }

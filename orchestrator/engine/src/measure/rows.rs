@@ -93,6 +93,7 @@ impl Measurer {
                     _ => None,
                 }
             }
+            _ => None,
         }
     }
 }

@@ -49,7 +49,7 @@ pub fn serve(
 fn freeze(worker: &Worker, at: u64) -> Option<u64> {
     // A rank that is behind only needs a turn on a core; one that gets no further is stuck.
     let catch_up = (worker.experiment.launch.patience() / 2).min(Duration::from_secs(1));
-    let commit = worker.vault.freeze(at, catch_up);
+    let commit = worker.vault.freeze(at, catch_up).filter(|_| crate::gpus::release(worker));
     worker.slot().set(Cell::Standing, commit.map_or(1, |commit| commit + 2));
     commit
 }

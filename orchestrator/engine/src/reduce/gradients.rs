@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use orchestrator_torch_ext::{self as ext, foreach};
+use orchestrator_torch_ext::{self as ext, Buckets, foreach};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tch::Tensor;
@@ -24,22 +24,39 @@ struct Weighted {
 }
 
 impl Gradients {
-    /// `sums` gives each weighting's sum of terms, with its weight. An undefined sum adds only
-    /// weight.
+    /// Adds the gradients of each weighting's sum of terms. `last` is given with a stage's last
+    /// batch, whose backward pass the reduction can overlap.
     pub fn accumulate(
         &mut self,
-        sums: BTreeMap<String, (Tensor, f64)>,
+        sums: BTreeMap<String, Tensor>,
         parameters: &[Tensor],
+        last: Option<&Reducer>,
     ) -> Result<()> {
-        let last = sums.len();
-        for (number, (weighting, (sum, weight))) in (1..).zip(sums) {
-            let into = self.0.entry(weighting).or_default();
-            into.weight += weight;
-            if sum.defined() && sum.requires_grad() {
-                add(&mut into.tensors, ext::gradients(&sum, parameters, number < last)?)?;
-            }
+        let count = sums.len();
+        for (number, (weighting, sum)) in
+            (1..).zip(sums).filter(|(_, (_, sum))| sum.requires_grad())
+        {
+            let buckets = last.and_then(|reducer| reducer.buckets_for(&weighting));
+            let earlier = &mut self.0.entry(weighting).or_default().tensors;
+            earlier.resize_with(parameters.len(), || None);
+            let backward = || ext::gradients(&sum, parameters, number < count);
+            let gradients = match buckets {
+                Some(buckets) => buckets.overlap(earlier, backward)?.0,
+                None => backward(),
+            };
+            add(earlier, gradients?)?;
         }
         Ok(())
+    }
+
+    pub fn weigh(&mut self, weights: BTreeMap<String, f64>) {
+        for (weighting, weight) in weights {
+            self.0.entry(weighting).or_default().weight += weight;
+        }
+    }
+
+    fn get(&self, weighting: &str, parameter: usize) -> Option<&Tensor> {
+        self.0.get(weighting)?.tensors.get(parameter)?.as_ref()
     }
 
     /// The gradient of the losses' means, given that each sum was multiplied by `prescale`.
@@ -95,10 +112,24 @@ impl Account {
 }
 
 /// Reduces one stage's gradients, and keeps the packet from step to step.
-#[derive(Default)]
-pub struct Reducer(Option<Packet>);
+pub struct Reducer {
+    /// The parameters' indices, as their gradients are likely to come.
+    order: Vec<usize>,
+    packet: Option<Packet>,
+}
 
 impl Reducer {
+    /// Layers are mostly used in the order in which they were made, and backward reverses that.
+    pub fn new(names: &[String], weights: &Weights) -> Self {
+        let indices: BTreeMap<&String, usize> = names.iter().zip(0..).collect();
+        let order = weights.creation_order.iter().rev().filter_map(|name| indices.get(name));
+        Self { order: order.copied().collect(), packet: None }
+    }
+
+    fn buckets_for(&self, weighting: &str) -> Option<&Buckets> {
+        self.packet.as_ref().filter(|packet| packet.weightings == [weighting])?.buckets.as_ref()
+    }
+
     /// Sums `own` over the ranks, gives all of them rank 0's buffers, and exchanges `note`.
     pub fn reduce<T: Serialize + DeserializeOwned>(
         &mut self,
@@ -112,23 +143,26 @@ impl Reducer {
         if is_rank_zero {
             weights.restore_non_finite_buffers()?;
         }
-        if group.is_alone() {
+        if group.is_alone() && group.overlapping().is_none() {
             return Ok((own, vec![note]));
         }
         let accounts = own.0.iter().map(|(name, each)| (name.clone(), Account::of(each)));
         let note = (accounts.collect::<BTreeMap<_, _>>(), note);
         let buffers = tensors(&weights.buffers);
         let new_packet =
-            |weightings| Packet::new(weightings, parameters, &buffers, group.note_floats());
+            |weightings| Packet::new(group, weightings, (parameters, &self.order), &buffers);
 
         // A rank can't know which weightings the others met. It guesses that they are the last
         // step's, and all sum again if not: the layout, and so the rounding, then depends
         // on this step alone.
-        let mut packet = self.0.take().map_or_else(|| new_packet(Vec::new()), Ok)?;
+        let mut packet = self.packet.take().map_or_else(|| new_packet(Vec::new()), Ok)?;
         let notes = loop {
-            pack(&own, &packet)?;
-            packet.pack_buffers(&buffers, is_rank_zero)?;
-            let notes = group.sum_and_exchange(&packet.flat, &note)?;
+            let gradients: Vec<_> = packet
+                .weightings
+                .iter()
+                .flat_map(|weighting| (0..parameters.len()).map(|index| own.get(weighting, index)))
+                .collect();
+            let notes = packet.sum(group, gradients.into_iter(), &buffers, &note)?;
             let met: BTreeSet<&String> = notes
                 .iter()
                 .flat_map(|(accounts, _)| accounts)
@@ -149,28 +183,18 @@ impl Reducer {
                 notes.iter().filter_map(|(accounts, _)| accounts.get(weighting)).collect();
             let is_used = |index: usize| accounts.iter().any(|account| account.uses(index));
             let tensors = (0..sums.len())
-                .map(|index| is_used(index).then(|| sums[index].to_kind(parameters[index].kind())));
+                .map(|index| is_used(index).then(|| like(&sums[index], &parameters[index])));
             let weight = accounts.iter().map(|account| account.weight).sum();
             reduced.0.insert(weighting.clone(), Weighted { weight, tensors: tensors.collect() });
         }
-        self.0 = Some(packet);
+        self.packet = Some(packet);
         Ok((reduced, notes.into_iter().map(|(_, note)| note).collect()))
     }
 }
 
-fn pack(own: &Gradients, packet: &Packet) -> Result<()> {
-    let (mut to, mut from, mut unused) = (Vec::new(), Vec::new(), Vec::new());
-    for (weighting, places) in packet.weightings.iter().zip(&packet.gradients) {
-        for (index, place) in places.iter().enumerate() {
-            match own.0.get(weighting).and_then(|each| each.tensors.get(index)?.as_ref()) {
-                Some(gradient) => {
-                    to.push(place);
-                    from.push(gradient);
-                }
-                None => unused.push(place),
-            }
-        }
+fn like(sum: &Tensor, parameter: &Tensor) -> Tensor {
+    match (parameter.device(), parameter.kind()) {
+        home if home == (sum.device(), sum.kind()) => sum.shallow_clone(),
+        (device, kind) => sum.to_device_(device, kind, false, false),
     }
-    foreach::copy(&to, &from)?;
-    Ok(foreach::fill(&unused, 0.0)?)
 }

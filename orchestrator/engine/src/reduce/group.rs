@@ -5,16 +5,18 @@
 //! gradients'.
 
 use std::cell::Cell;
-use std::time::Duration;
+use std::fs::File;
 
 use orchestrator_core::board::Activity;
 use orchestrator_core::message::Cause;
-use orchestrator_torch_ext::{ProcessGroup, Rendezvous};
+use orchestrator_torch_ext::{Collectives, Error, ProcessGroup, SharedGroup, with_bytes_mut};
 use orchestrator_vocabulary::FailureKind;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tch::{Device, Kind, Tensor};
 
+use super::meeting;
+use crate::gpus;
 use crate::process::Worker;
 use crate::stop::{Result, Stop};
 
@@ -24,40 +26,63 @@ const NOTE_FLOATS: usize = 512;
 /// The note's length, in two, and whether its rank was asked to stop.
 const HEAD_FLOATS: usize = 3;
 const NOTE_BYTES: usize = (NOTE_FLOATS - HEAD_FLOATS) * 3;
-/// Stalls are the supervisor's to notice, since only it can tell whom to blame.
-const NEVER: Duration = Duration::from_secs(20 * 24 * 3600);
 
 pub struct Group {
     worker: &'static Worker,
-    /// `None` for a single rank.
-    backend: Option<ProcessGroup>,
+    /// For CPU tensors, where all ranks have the same supervisor.
+    memory: Option<SharedGroup>,
+    /// For CPU tensors otherwise.
+    gloo: Option<ProcessGroup>,
+    /// For tensors on the first GPU.
+    gpu: Option<ProcessGroup>,
     interrupt_is_agreed: Cell<bool>,
 }
 
 impl Group {
     pub fn join(worker: &'static Worker) -> Result<Self> {
-        let listener =
-            worker.assignment.inherited.listener.map(orchestrator_os::adopt_fd).transpose()?;
-        let mut group = Self { worker, backend: None, interrupt_is_agreed: Cell::new(false) };
-        if worker.world_size > 1 {
-            let host = std::env::var("MASTER_ADDR").unwrap_or_default();
-            let port = std::env::var("MASTER_PORT")
-                .ok()
-                .and_then(|port| port.parse().ok())
-                .unwrap_or_default();
-            let (rank, world_size) = (worker.rank, worker.world_size);
-            let rendezvous = Rendezvous {
-                host: &host,
-                port,
-                listener,
-                rank,
-                world_size,
-                address: &host,
-                timeout: NEVER,
-            };
-            group.backend = Some(group.wait(|| ProcessGroup::gloo(rendezvous))?);
+        let (assignment, has_peers) = (&worker.assignment, worker.world_size > 1);
+        let mut group = Self {
+            worker,
+            memory: None,
+            gloo: None,
+            gpu: None,
+            interrupt_is_agreed: Cell::new(false),
+        };
+        if let Some(exchange) = assignment.inherited.exchange {
+            let file = File::from(orchestrator_os::adopt_fd(exchange)?);
+            group.memory =
+                Some(group.wait(|| SharedGroup::join(&file, worker.rank, worker.world_size))?);
+        }
+        let needs_gloo = has_peers && group.memory.is_none();
+        let gpu = gpus::first(worker).filter(|_| has_peers || assignment.placement.nccl);
+        if needs_gloo || gpu.is_some() {
+            let open =
+                || meeting::open_store(worker).map_err(|error| Error::new(error.to_string()));
+            let mut store = group.wait(open)?;
+            if needs_gloo {
+                group.gloo = Some(group.wait(|| ProcessGroup::gloo(&mut store))?);
+            }
+            if let Some(gpu) = gpu {
+                let joined = group.wait(|| match assignment.placement.nccl {
+                    true => ProcessGroup::nccl(&mut store, gpu),
+                    false => ProcessGroup::gloo(&mut store),
+                })?;
+                let _ = gpus::COLLECTIVES.set(joined.aborter());
+                group.gpu = Some(joined);
+            }
         }
         Ok(group)
+    }
+
+    pub fn device(&self) -> Device {
+        gpus::device(self.worker)
+    }
+
+    /// The backend that can sum gradients while backward goes on, and the size of its buckets.
+    /// Through shared memory, the ranks' own cores do the summing, so nothing is gained by it.
+    pub fn overlapping(&self) -> Option<(&ProcessGroup, usize)> {
+        let bytes = self.worker.experiment.launch.bucket_mb * f64::from(1 << 20);
+        Some((self.gpu.as_ref().or(self.gloo.as_ref())?, bytes as usize))
     }
 
     pub fn rank(&self) -> u32 {
@@ -65,7 +90,7 @@ impl Group {
     }
 
     pub fn is_alone(&self) -> bool {
-        self.backend.is_none()
+        self.worker.world_size == 1
     }
 
     /// Whether a signal reached any rank, as all ranks know it: they all stop at the same place.
@@ -80,22 +105,27 @@ impl Group {
 
     /// Gives every rank's note, in rank order.
     pub fn exchange<T: Serialize + DeserializeOwned>(&self, note: T) -> Result<Vec<T>> {
-        match self.is_alone() {
-            true => Ok(vec![note]),
-            false => self.sum_and_exchange(
-                &Tensor::f_empty([self.note_floats()], (Kind::Float, Device::Cpu))?,
-                &note,
-            ),
-        }
+        if self.is_alone() { Ok(vec![note]) } else { self.exchange_borrowed(&note) }
     }
 
-    /// Sums `flat` over the ranks, all but its last [`note_floats`](Self::note_floats).
+    pub fn exchange_borrowed<T: Serialize + DeserializeOwned>(&self, note: &T) -> Result<Vec<T>> {
+        self.sum_and_exchange(
+            &Tensor::f_empty([self.note_floats()], (Kind::Float, Device::Cpu))?,
+            note,
+        )
+    }
+
+    /// Sums `flat`, which is on the CPU, over the ranks: all but its last
+    /// [`note_floats`](Self::note_floats).
     pub fn sum_and_exchange<T: Serialize + DeserializeOwned>(
         &self,
         flat: &Tensor,
         note: &T,
     ) -> Result<Vec<T>> {
         let bytes = postcard::to_stdvec(note)?;
+        if self.is_alone() {
+            return Ok(vec![postcard::from_bytes(&bytes)?]);
+        }
         let mut floats = vec![0f32; self.note_floats() as usize];
         let (head, body) = floats[self.worker.rank as usize * NOTE_FLOATS..][..NOTE_FLOATS]
             .split_at_mut(HEAD_FLOATS);
@@ -108,10 +138,9 @@ impl Group {
                 *float = three.iter().rfold(0, |word, byte| word << 8 | u32::from(*byte)) as f32;
             }
         }
-        let mut notes = flat.f_narrow(0, -self.note_floats(), self.note_floats())?;
-        notes.f_copy_(&Tensor::f_from_slice(&floats)?)?;
-        self.collective(|backend| backend.all_reduce_sum(flat))?;
-        notes.f_to_kind(Kind::Float)?.f_copy_data(&mut floats, self.note_floats() as usize)?;
+        swap_tail(flat, &mut floats)?;
+        self.wait(|| self.on_host().all_reduce_sum(flat))?;
+        swap_tail(flat, &mut floats)?;
 
         let read = |(rank, floats): (u32, &[f32])| {
             let length = floats[0] as usize | (floats[1] as usize) << 24;
@@ -132,7 +161,7 @@ impl Group {
     fn long_note(&self, rank: u32, length: usize, own: &[u8]) -> Result<Vec<u8>> {
         let mut bytes = if rank == self.worker.rank { own.to_vec() } else { vec![0; length] };
         let tensor = Tensor::f_from_slice(&bytes)?;
-        self.collective(|backend| backend.broadcast(&tensor, rank))?;
+        self.wait(|| self.on_host().broadcast(&tensor, rank))?;
         tensor.f_copy_data(&mut bytes, length)?;
         Ok(bytes)
     }
@@ -140,22 +169,28 @@ impl Group {
     /// Gives every rank the values that rank 0 has.
     pub fn spread<'a>(&self, tensors: impl IntoIterator<Item = &'a Tensor>) -> Result<()> {
         for tensor in tensors.into_iter().filter(|tensor| !self.is_alone() && tensor.numel() > 0) {
-            let dense = tensor.detach().f_contiguous()?;
+            let (backend, device): (&dyn Collectives, _) = match &self.gpu {
+                Some(gpu) if tensor.device().is_cuda() => (gpu, self.device()),
+                _ => (self.on_host(), Device::Cpu),
+            };
+            let dense = tensor.detach().f_to_device(device)?.f_contiguous()?;
             let bytes = dense.f_view([-1])?.f_view_dtype(Kind::Uint8)?;
-            self.collective(|backend| backend.broadcast(&bytes, 0))?;
+            self.wait(|| backend.broadcast(&bytes, 0))?;
             tensor.detach().f_copy_(&dense)?;
         }
         Ok(())
     }
 
-    fn collective(
-        &self,
-        call: impl FnOnce(&ProcessGroup) -> orchestrator_torch_ext::Result<()>,
-    ) -> Result<()> {
-        self.backend.as_ref().map_or(Ok(()), |backend| self.wait(|| call(backend)))
+    fn on_host(&self) -> &dyn Collectives {
+        match (&self.memory, &self.gloo) {
+            (Some(memory), _) => memory,
+            (None, Some(gloo)) => gloo,
+            (None, None) => unreachable!("a rank that is alone has nobody to ask"),
+        }
     }
 
-    fn wait<R>(&self, call: impl FnOnce() -> orchestrator_torch_ext::Result<R>) -> Result<R> {
+    /// Runs a collective, and says on the board that this rank is waiting for others.
+    pub fn wait<R>(&self, call: impl FnOnce() -> orchestrator_torch_ext::Result<R>) -> Result<R> {
         self.worker.vault.park_if_frozen();
         self.worker.slot().during(Activity::Waiting, call).map_err(|error| {
             Stop::from(Cause {
@@ -164,4 +199,21 @@ impl Group {
             })
         })
     }
+}
+
+/// Swaps `floats` with the last values of a Float or Double tensor.
+fn swap_tail(flat: &Tensor, floats: &mut [f32]) -> Result<()> {
+    let is_double = flat.kind() == Kind::Double;
+    Ok(with_bytes_mut(flat, |bytes| {
+        if is_double {
+            let tail = bytemuck::cast_slice_mut::<u8, f64>(bytes).iter_mut().rev();
+            for (value, float) in tail.zip(floats.iter_mut().rev()) {
+                (*value, *float) = (f64::from(*float), *value as f32);
+            }
+        } else {
+            let values = bytemuck::cast_slice_mut::<u8, f32>(bytes);
+            let start = values.len() - floats.len();
+            values[start..].swap_with_slice(floats);
+        }
+    })?)
 }

@@ -2,6 +2,7 @@
 
 mod gradients;
 mod group;
+mod meeting;
 mod packet;
 
 pub use gradients::{Gradients, Reducer};

@@ -30,6 +30,8 @@ pub fn shared<'a>(named: &'a [(String, Tensor)], name: &str) -> Option<Value<'a>
 pub struct Weights {
     pub parameters: Named,
     pub buffers: Named,
+    /// The names of both, as the model handed them over.
+    pub creation_order: Vec<String>,
     /// The buffers at the last commit. The vault holds these too, and refreshes them.
     pub committed_buffers: Vec<Tensor>,
     /// Empty without `training.ema`.
@@ -98,6 +100,7 @@ impl Exchange for Weights {
             topic::BUFFER => &mut self.buffers,
             _ => return Ok(()),
         };
+        self.creation_order.push(name.to_owned());
         named.insert(
             named.partition_point(|(each, _)| each.as_str() < name),
             (name.to_owned(), tensor),

@@ -15,6 +15,7 @@ use tch::Tensor;
 use super::order::{SAMPLING_FILE, Sampler};
 use super::{Course, Engine};
 use crate::data::Feed;
+use crate::gpus;
 use crate::measure::Measurer;
 use crate::optimize::Optimizers;
 use crate::plugins::{Recorder, Subscribers};
@@ -40,12 +41,14 @@ impl Engine {
         let is_prediction = matches!(worker.assignment.job, Job::Predict { .. });
         let is_evaluation = is_prediction || matches!(worker.assignment.job, Job::Evaluate { .. });
         let manifest = checkpoint.map(Manifest::read).transpose().map_err(Stop::error)?;
+        gpus::start(worker)?;
         let group = Group::join(worker)?;
         worker.slot().set(Cell::Activity, Activity::Working as u64);
 
         let mut surroundings = Surroundings {
             rank: worker.rank,
             world_size: worker.world_size,
+            gpus: worker.assignment.placement.gpus.iter().map(|gpu| *gpu as usize).collect(),
             seed: experiment.seed,
             run_dir: worker.run_dir.path().to_owned(),
             base_dir: experiment.base_dir.clone(),
@@ -117,6 +120,7 @@ impl Engine {
             progress: Progress::default(),
             rows: RowLog::new(worker.run_dir.path()),
             sampler: Sampler::default(),
+            ahead: None,
             is_sealed: is_evaluation,
             started: Instant::now(),
             last_save: Instant::now(),
@@ -152,7 +156,7 @@ impl Engine {
     }
 
     fn fill_vault(&mut self) -> Result<()> {
-        let Weights { parameters, buffers, committed_buffers, averaged } = &self.weights;
+        let Weights { parameters, buffers, committed_buffers, averaged, .. } = &self.weights;
         let is_fragile = self.optimizers.can_fail_midway();
         // Between steps, a model's hook may change its parameters and then fail.
         let in_step = [EventKind::BatchStart, EventKind::BatchEnd, EventKind::GradientsReady];

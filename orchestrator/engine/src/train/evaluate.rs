@@ -172,9 +172,17 @@ impl Engine {
                 return Err(Stop::Interrupted);
             }
             let (batch, mut rows) = self.fetch(batches, first)?;
-            self.worker.slot().set_ids(&batch.ids);
             let moment = Moment { event: None, batch: number, count: number, ..start };
-            tallies.add(&self.run_batch(moment, None, &batch, &mut rows, &mut replies)?.tallies)?;
+            let forward = self.begin_batch(moment, None, &batch, &mut replies)?;
+            let losses = self.measurer.apply_losses(
+                &self.group,
+                forward.pass,
+                (&batch, &forward.outputs),
+            )?;
+            self.fetch_ahead(batches, first + size, &batch);
+            tallies.add(
+                &self.end_batch(&forward, losses, (&batch, &mut rows), &mut replies)?.tallies,
+            )?;
             rows.into_block().iter().try_for_each(|block| own_rows.append(block))?;
         }
         self.worker.slot().set_ids(&[]);

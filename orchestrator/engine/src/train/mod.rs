@@ -58,6 +58,7 @@ pub struct Engine {
     /// This epoch's training rows, likewise.
     rows: RowLog,
     sampler: Sampler,
+    ahead: Option<batch::Ahead>,
     /// Nothing is committed any more: the test is redone rather than saved.
     is_sealed: bool,
     started: Instant,

@@ -28,6 +28,10 @@ impl Engine {
                 "its parameters differ in name, shape or type between the ranks",
             ));
         }
+        // Gradients are laid out by it, so it must be the same everywhere.
+        let order = std::mem::take(&mut self.weights.creation_order);
+        let orders = self.group.exchange((self.worker.rank == 0).then_some(order))?;
+        self.weights.creation_order = orders.into_iter().flatten().flatten().collect();
         if is_fresh {
             if let Some(start) = &self.experiment.model.weights {
                 let fit = Fit { skip: &start.skip, allow_missing: start.allow_missing };

@@ -135,22 +135,37 @@ impl Engine {
             ..self.moment(EventKind::StepEnd, Some(Phase::Train))
         };
 
+        let is_first = step.batches.iter().all(Option::is_none);
+        let end = self.progress.position.samples + step.samples;
         for (kept, start) in step
             .batches
             .iter_mut()
             .zip((self.progress.position.samples..).step_by(batches.size as usize))
         {
-            let (batch, mut rows) = kept.take().map_or_else(|| self.fetch(batches, start), Ok)?;
-            self.worker.slot().set_ids(&batch.ids);
+            let (batch, mut rows) = match kept.take() {
+                Some((batch, rows)) => {
+                    self.worker.slot().set_ids(&batch.ids);
+                    (batch, rows)
+                }
+                None => self.fetch(batches, start)?,
+            };
             moment.batch = start / batches.size + 1;
-            let measured = self.run_batch(
-                Moment { count: moment.batch, ..moment },
-                Some(prescale),
-                &batch,
-                &mut rows,
-                &mut note.replies,
+            let now = Moment { count: moment.batch, ..moment };
+            let forward = self.begin_batch(now, Some(prescale), &batch, &mut note.replies)?;
+            let mut losses = self.measurer.apply_losses(
+                &self.group,
+                forward.pass,
+                (&batch, &forward.outputs),
             )?;
-            gradients.accumulate(measured.sums, &self.optimizers.stages[stage].parameters)?;
+            let (plan, next) = (&self.optimizers.stages[stage], start + batches.size);
+            let last = (next >= end).then_some(&plan.reducer);
+            gradients.accumulate(std::mem::take(&mut losses.sums), &plan.parameters, last)?;
+            if is_first {
+                self.fetch_ahead(batches, next, &batch);
+            }
+            let measured =
+                self.end_batch(&forward, losses, (&batch, &mut rows), &mut note.replies)?;
+            gradients.weigh(measured.weights);
             if !measured.tallies.losses.values().all(|loss| loss.is_finite()) {
                 culprits.get_or_insert_with(|| batch.ids.clone());
             }

@@ -39,8 +39,8 @@ impl Engine {
         for Attempt { phase, stage, batch, outputs } in &attempts {
             let (pass, mut rows) =
                 (Pass { phase: *phase, stage: *stage, prescale: None, seed: 0 }, Rows::at(0));
-            let tallies =
-                self.measurer.measure(&self.group, pass, batch, outputs, &mut rows)?.tallies;
+            let losses = self.measurer.apply_losses(&self.group, pass, (batch, outputs))?;
+            let tallies = self.measurer.measure(pass, losses, (batch, outputs), &mut rows)?.tallies;
             let names = produced.entry(*phase).or_default();
             names.extend(self.measurer.scores(&tallies).into_keys());
             names.extend(
@@ -101,7 +101,7 @@ impl Engine {
             Some(Task::Multilabel) => {
                 ("bce_with_logits", LossKind::BceWithLogits(Default::default()))
             }
-            None => return,
+            _ => return,
         };
         let options =
             LossOptions { kind: Some(kind), binding: Binding::default(), scale: 1.0, stage: None };

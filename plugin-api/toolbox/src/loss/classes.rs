@@ -39,7 +39,7 @@ fn by_class_number(
     loss: impl Fn(&Tensor, &Tensor, Option<Tensor>) -> Tensor,
 ) -> Fit<Terms> {
     let numbers = pair.class_numbers(Some(ignore_index))?;
-    let target = Tensor::from_slice(&numbers).to_device(pair.output.device());
+    let target = pair.beside_output(&Tensor::from_slice(&numbers));
     let values = loss(&pair.rows(&pair.output), &target, class_weights(pair, weight)?);
     let weigh = |&class: &i64| match class {
         IGNORED => 0.0,

@@ -59,7 +59,7 @@ fn read(pair: &Pair, normalize: bool) -> Fit<Option<(Tensor, Relations)>> {
     );
     let labels = whole_numbers(pair.raw_target(), "class labels")?;
     Ok((!labels.is_empty()).then(|| {
-        let labels = Tensor::from_slice(&labels).to_device(pair.output.device());
+        let labels = pair.beside_output(&Tensor::from_slice(&labels));
         let embeddings =
             if normalize { unit_length(&pair.output) } else { pair.output.shallow_clone() };
         (embeddings, Relations::of(&labels))

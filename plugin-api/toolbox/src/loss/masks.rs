@@ -85,7 +85,7 @@ fn masks(pair: &Pair, to_onehot_y: Option<bool>) -> Fit<Tensor> {
     }
     require!(pair.classes() > 1, "expected a target of the output's shape, and no `to_onehot_y`");
     let device = pair.output.device();
-    let numbers = Tensor::from_slice(&pair.class_numbers(None)?).to_device(device);
+    let numbers = pair.beside_output(&Tensor::from_slice(&pair.class_numbers(None)?));
     let classes = Tensor::arange(pair.classes(), (tch::Kind::Int64, device)).unsqueeze(1);
     Ok(numbers
         .reshape([pair.samples(), 1, pair.positions()])

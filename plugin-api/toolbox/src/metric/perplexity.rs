@@ -16,7 +16,7 @@ pub(super) fn tally(pair: &Pair, options: &Perplexity) -> Fit<Vec<f64>> {
         require_probabilities(&rows, "outputs (`from_logits` is false)")?;
         rows.log()
     };
-    let target = Tensor::from_slice(&numbers).to_device(rows.device());
+    let target = pair.beside_output(&Tensor::from_slice(&numbers));
     let entropies = log_p.g_nll_loss(&target, None::<Tensor>, Reduction::None, IGNORED);
     let tokens = numbers.iter().filter(|&&number| number != IGNORED).count();
     Ok(vec![entropies.sum(Kind::Double).double_value(&[]), tokens as f64])
