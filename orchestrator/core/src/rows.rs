@@ -1,6 +1,8 @@
 //! Per-sample rows, for the metrics and handlers that need every sample. They are appended to a
 //! file with no name, so memory stays flat however many there are.
 
+mod entry;
+
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, Write};
@@ -31,7 +33,6 @@ pub struct Block {
 }
 
 /// A clone is the log as it stands: appending to the original doesn't change it.
-/// Each entry is its block's position and length, as two u64, and the block in postcard's format.
 #[derive(Clone, Debug)]
 pub struct RowLog {
     folder: Arc<PathBuf>,
@@ -58,9 +59,7 @@ impl RowLog {
     }
 
     pub fn append(&mut self, block: &Block) -> io::Result<()> {
-        let body = postcard::to_stdvec(block).map_err(io::Error::other)?;
-        let head = [block.position, body.len() as u64].map(u64::to_le_bytes);
-        self.write_all(&[head.as_flattened(), &body].concat())
+        self.write_all(&entry::encode(block)?)
     }
 
     pub fn write_to(&self, out: &mut dyn Write) -> io::Result<()> {
@@ -71,11 +70,15 @@ impl RowLog {
     pub fn index(&self) -> io::Result<Vec<Range<u64>>> {
         let (mut found, mut start) = (Vec::new(), 0);
         while let Some(file) = self.file.as_ref().filter(|_| start < self.length) {
-            let mut head = [[0; 8]; 2];
-            file.read_exact_at(head.as_flattened_mut(), start)?;
-            let [position, length] = head.map(u64::from_le_bytes);
-            found.push((position, start + 16..start + 16 + length));
-            start += 16 + length;
+            let mut head = [0; entry::HEAD_BYTES];
+            file.read_exact_at(&mut head, start)?;
+            let (position, length) = entry::decode_head(&head)?;
+            let body = start + entry::HEAD_BYTES as u64;
+            start = body.saturating_add(length);
+            if start > self.length {
+                return Err(entry::damaged());
+            }
+            found.push((position, body..start));
         }
         found.sort_by_key(|(position, _)| *position);
         Ok(found.into_iter().map(|(_, place)| place).collect())
@@ -89,7 +92,7 @@ impl RowLog {
     pub fn read(&self, place: &Range<u64>) -> io::Result<Block> {
         let mut body = vec![0; (place.end - place.start) as usize];
         self.file.as_ref().ok_or(io::ErrorKind::NotFound)?.read_exact_at(&mut body, place.start)?;
-        postcard::from_bytes(&body).map_err(io::Error::other)
+        entry::decode(&body)
     }
 }
 

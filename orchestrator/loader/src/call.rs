@@ -3,7 +3,7 @@
 use std::ffi::c_void;
 use std::ptr;
 
-use orchestrator_abi::{self as abi, RawValue, Str, Value};
+use orchestrator_abi::{self as abi, Growing, RawValue, Str, Value};
 use orchestrator_vocabulary::{EventKind, Phase};
 
 use crate::Fault;
@@ -89,20 +89,30 @@ unsafe extern "C" fn get(
 
 unsafe extern "C" fn put(context: *mut c_void, topic: u32, name: Str, value: *const RawValue) {
     // SAFETY: as in `get`; the value is live until we return.
-    let (context, name, value) =
-        unsafe { (&mut *context.cast::<Context>(), name.as_str(), Value::from_raw(&*value)) };
-    if let Err(message) = context.exchange.put(topic, name, value) {
+    let (context, name, given) = unsafe {
+        let given = RawValue::read(value).map(|raw| Value::from_raw(&raw));
+        (&mut *context.cast::<Context>(), name.as_str(), given)
+    };
+    let taken = match given.or_else(|| value.is_null().then(Value::default)) {
+        Some(given) => context.exchange.put(topic, name, given),
+        None => Err(format!("it put a value, `{name}`, without setting its `size`")),
+    };
+    if let Err(message) = taken {
         context.fault.get_or_insert(Fault { message, ..Fault::default() });
     }
 }
 
 unsafe extern "C" fn fail(context: *mut c_void, fault: *const abi::Fault) {
-    // SAFETY: as in `get`; the fault and its texts are live until we return.
-    let (context, fault, message, key, backtrace) = unsafe {
-        let fault = &*fault;
-        let context = &mut *context.cast::<Context>();
-        (context, fault, fault.message.as_str(), fault.key.as_str(), fault.backtrace.as_str())
+    // SAFETY: as in `get`; the fault is live until we return.
+    let (context, fault) = unsafe { (&mut *context.cast::<Context>(), abi::Fault::read(fault)) };
+    let Some(fault) = fault else {
+        let message = "it gave a fault without setting its `size`".into();
+        context.fault = Some(Fault { message, ..Fault::default() });
+        return;
     };
+    // SAFETY: so are its texts.
+    let [message, key, backtrace] =
+        [fault.message, fault.key, fault.backtrace].map(|text| unsafe { text.as_str() });
     context.fault = Some(Fault {
         panicked: fault.panicked != 0,
         message: Fault::without_cpp_stack(message),

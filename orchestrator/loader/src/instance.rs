@@ -5,11 +5,11 @@ use std::ptr;
 use std::sync::Arc;
 
 use orchestrator_abi::{self as abi, Value, topic};
-use orchestrator_vocabulary::{Declaration, EventKind, Surroundings};
+use orchestrator_vocabulary::{Declaration, Surroundings};
 
 use crate::call::with_call;
 use crate::services::CALLING;
-use crate::{Exchange, Fault, Kind, Moment, Nothing, Plugin};
+use crate::{Exchange, Fault, Kind, Moment, Nothing, Plugin, declaration};
 
 type Hook = Option<unsafe extern "C" fn(*mut c_void, *const abi::Call)>;
 
@@ -142,24 +142,8 @@ impl Exchange for Creation<'_> {
             return self.tensors.put(topic, name, value);
         }
         self.declaration =
-            read_declaration(value.text).map_err(|error| format!("its declaration: {error}"))?;
+            declaration::read(value.text).map_err(|error| format!("its declaration: {error}"))?;
         Ok(())
-    }
-}
-
-fn read_declaration(json: &str) -> Result<Declaration, Box<dyn std::error::Error>> {
-    let mut tree: serde_json::Value = serde_json::from_str(json)?;
-    // A plugin built for a later minor version may ask for events that this host doesn't have.
-    if let Some(subscriptions) = tree.get_mut("subscriptions").and_then(|list| list.as_array_mut())
-    {
-        subscriptions.retain(|each| {
-            each["event"].as_str().is_none_or(|name| EventKind::from_name(name).is_some())
-        });
-    }
-    let declaration: Declaration = serde_json::from_value(tree)?;
-    match declaration.subscriptions.iter().find(|subscription| subscription.every == 0) {
-        Some(never) => Err(format!("`every` must be at least 1, for {}", never.event).into()),
-        None => Ok(declaration),
     }
 }
 

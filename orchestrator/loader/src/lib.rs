@@ -3,6 +3,7 @@
 #![allow(unsafe_code)]
 
 mod call;
+mod declaration;
 mod fault;
 mod instance;
 mod library;

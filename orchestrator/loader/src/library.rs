@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 
 use libloading::os::unix::{self, RTLD_LOCAL, RTLD_NOW};
-use orchestrator_abi::{self as abi, kind};
+use orchestrator_abi::{self as abi, Growing, kind};
 use orchestrator_vocabulary::{listing, unknown_name};
 
 use crate::services::{self, InUse};
@@ -51,7 +51,7 @@ pub struct LoadError {
 /// A plugin of a library that stays loaded until the process ends.
 #[derive(Clone, Copy)]
 pub struct Plugin {
-    pub(crate) raw: &'static abi::Plugin,
+    pub(crate) raw: abi::Plugin,
     pub(crate) kind: Kind,
 }
 
@@ -84,11 +84,12 @@ pub fn load(
 ) -> Result<Plugin, LoadError> {
     let refuse = |problem| LoadError { path: path.to_owned(), problem };
     let library = open(path, libtorch).map_err(refuse)?;
-    // SAFETY: `open` checked that this is a descriptor of our major version.
-    let all =
-        (0..library.plugin_count as usize).map(|index| unsafe { &**library.plugins.add(index) });
-    let fitting: Vec<_> =
-        all.filter(|raw| kind.includes(raw.kind)).map(|raw| Plugin { raw, kind }).collect();
+    let fitting: Vec<_> = plugins_of(&library)
+        .map_err(refuse)?
+        .into_iter()
+        .filter(|raw| kind.includes(raw.kind))
+        .map(|raw| Plugin { raw, kind })
+        .collect();
     let names: Vec<_> = fitting.iter().map(Plugin::name).collect();
     let what = kind.name();
     let named = |name| fitting.iter().find(|plugin| plugin.name() == name).copied();
@@ -103,8 +104,20 @@ pub fn load(
         }),
     };
     let plugin = plugin.map_err(refuse)?;
-    attach_once(library, plugin.name());
+    attach_once(&library, plugin.name());
     Ok(plugin)
+}
+
+fn plugins_of(library: &abi::Library) -> Result<Vec<abi::Plugin>, String> {
+    let count = if library.plugins.is_null() { 0 } else { library.plugin_count as usize };
+    let read = |index| {
+        // SAFETY: `open` checked that this is a descriptor of our major version.
+        let plugin = unsafe { abi::Plugin::read(*library.plugins.add(index)) };
+        plugin.ok_or_else(|| {
+            format!("lists a plugin, number {index}, that is null or lacks its `size`")
+        })
+    };
+    (0..count).map(read).collect()
 }
 
 /// The size that a 64-bit ELF file's header implies: its table of sections comes last.
@@ -116,7 +129,7 @@ fn promised_size(mut file: &File) -> Option<u64> {
     Some(table.saturating_add(u64::from(each) * u64::from(count)))
 }
 
-fn open(path: &Path, libtorch: Option<[u32; 3]>) -> Result<&'static abi::Library, String> {
+fn open(path: &Path, libtorch: Option<[u32; 3]>) -> Result<abi::Library, String> {
     // The dynamic linker would map the missing part, and die of SIGBUS.
     if let Ok(file) = File::open(path)
         && let Some((promised, found)) = promised_size(&file).zip(file.metadata().ok())
@@ -161,17 +174,16 @@ fn open(path: &Path, libtorch: Option<[u32; 3]>) -> Result<&'static abi::Library
             "was built for libtorch {theirs}, and this orchestrator uses {ours}; rebuild it"
         ));
     }
-    if size < size_of::<abi::Library>() {
-        return Err(format!("has a descriptor of only {size} bytes"));
-    }
-    // SAFETY: version and size are checked, and the library is never unloaded.
-    Ok(unsafe { &*raw })
+    // SAFETY: its version is checked, and the library is never unloaded.
+    unsafe { abi::Library::read(raw) }
+        .ok_or_else(|| format!("has a descriptor of only {size} bytes"))
 }
 
-fn attach_once(library: &'static abi::Library, name: &'static str) {
+fn attach_once(library: &abi::Library, name: &'static str) {
+    // By the address of each library's list of plugins.
     static ATTACHED: Mutex<BTreeMap<usize, &InUse>> = Mutex::new(BTreeMap::new());
     let mut attached = ATTACHED.lock().unwrap_or_else(PoisonError::into_inner);
-    let in_use = attached.entry(std::ptr::from_ref(library).addr()).or_insert_with(|| {
+    let in_use = attached.entry(library.plugins.addr()).or_insert_with(|| {
         let in_use = Box::leak(Box::new(Mutex::new([name].into())));
         if let Some(attach) = library.attach {
             // SAFETY: the host is leaked, so it lives as long as the process.

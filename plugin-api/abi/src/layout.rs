@@ -1,4 +1,4 @@
-//! The `#[repr(C)]` structs.
+//! The `#[repr(C)]` structs. The C header is generated from this file, comments included.
 
 use std::ffi::c_void;
 
@@ -28,6 +28,7 @@ impl Str {
 
 /// What a library exports. Its first four fields stay where they are in every major version.
 #[repr(C)]
+#[derive(Clone, Copy)]
 pub struct Library {
     pub size: usize,
     pub major: u32,
@@ -36,7 +37,7 @@ pub struct Library {
     pub libtorch: [u32; 3],
     pub plugin_count: u32,
     pub plugins: *const *const Plugin,
-    /// Called once, before any plugin is created. `host` lives as long as the process.
+    /// Called once, before any plugin is created. `host` lives as long as the process. May be null.
     pub attach: Option<unsafe extern "C" fn(host: *const Host)>,
 }
 
@@ -45,11 +46,14 @@ unsafe impl Sync for Library {}
 
 /// Services that any thread of a plugin may call at any time.
 #[repr(C)]
+#[derive(Clone, Copy)]
 pub struct Host {
     pub size: usize,
+    /// To be passed back to `log`.
     pub context: *const c_void,
     /// The most verbose [`level`] that the host wants.
     pub log_level: u32,
+    /// Writes one line to the run's log.
     pub log: unsafe extern "C" fn(context: *const c_void, level: u32, message: Str),
     /// Says that slow work is still advancing, so that it isn't taken for a stall.
     pub progress: unsafe extern "C" fn(),
@@ -57,6 +61,8 @@ pub struct Host {
 
 // SAFETY: a host is constant, and its functions may be called from any thread.
 unsafe impl Sync for Host {}
+// SAFETY: as above.
+unsafe impl Send for Host {}
 
 pub mod level {
     pub const ERROR: u32 = 1;
@@ -67,10 +73,16 @@ pub mod level {
 }
 
 pub mod kind {
+    /// Its `work` gets `FIELD`s, and puts `OUTPUT`s and `LOSS`es. It may subscribe to events.
     pub const MODEL: u32 = 1;
+    /// Runs on every rank, and the loop waits for it.
     pub const HANDLER: u32 = 2;
+    /// Runs once, in a process of its own. It gets no tensors, and what it puts is ignored.
     pub const BACKGROUND_HANDLER: u32 = 3;
+    /// Its `work` gets `SAMPLES`, and puts each `FIELD` of that batch, on the CPU.
     pub const DATASET: u32 = 4;
+    /// Its `create` gets `PARAMETER`s. Its `work` gets their `GRADIENT`s and the `LEARNING_RATE`
+    /// named `lr`, and changes them in place.
     pub const OPTIMIZER: u32 = 5;
 }
 
@@ -79,10 +91,12 @@ pub mod kind {
 /// The host calls an instance from one thread at a time, but not always from the same one. A hook
 /// that fails says so through [`Call::fail`] before it returns. A hook may be null.
 #[repr(C)]
+#[derive(Clone, Copy)]
 pub struct Plugin {
     pub size: usize,
     /// A [`kind`].
     pub kind: u32,
+    /// What `type = "..."` picks it by.
     pub name: Str,
     /// Gets `SETUP`; puts `DECLARATION`, and `PARAMETER` and `BUFFER` for tensors that it keeps.
     /// What it returns is passed to the other hooks, unless it failed.
@@ -103,10 +117,11 @@ pub struct Plugin {
 #[repr(C)]
 pub struct Call {
     pub size: usize,
+    /// To be passed back to `get`, `put` and `fail`.
     pub context: *mut c_void,
     pub moment: *const Moment,
     /// Null if there is no such value. What it returns is valid until the next `get` or `put`.
-    /// An empty `name` lists the topic's names in `texts`.
+    /// An empty `name` lists the topic's names in `texts`. `index` is 0 unless the topic uses it.
     pub get: unsafe extern "C" fn(
         context: *mut c_void,
         topic: u32,
@@ -114,19 +129,23 @@ pub struct Call {
         index: u64,
     ) -> *const RawValue,
     /// The host copies what it needs. A value that it refuses fails the call when the hook
-    /// returns.
+    /// returns. A null `value` is an empty one.
     pub put:
         unsafe extern "C" fn(context: *mut c_void, topic: u32, name: Str, value: *const RawValue),
+    /// Makes the call fail when the hook returns.
     pub fail: unsafe extern "C" fn(context: *mut c_void, fault: *const Fault),
 }
 
-/// Where the run is. `docs/events.md` has the numbers of events and phases; 0 is none.
+/// Where the run is.
 #[repr(C)]
 #[derive(Clone, Copy, Debug)]
 pub struct Moment {
     pub size: usize,
+    /// 0 outside `on_event`.
     pub event: u32,
+    /// 0 outside a phase.
     pub phase: u32,
+    /// From 1; 0 before the first.
     pub epoch: u64,
     /// The step in progress; outside a step, the last one completed.
     pub step: u64,
@@ -134,9 +153,11 @@ pub struct Moment {
     pub batch: u64,
     /// What a subscription's `every` divides.
     pub count: u64,
+    /// The stage being trained, or empty.
     pub stage: Str,
     /// 1 on the one process that should write files for this event, else 0.
     pub leader: u32,
+    /// Zero.
     pub reserved: u32,
 }
 
@@ -156,7 +177,7 @@ pub struct RawValue {
     pub byte_count: usize,
     pub shape: *const i64,
     pub dimensions: u32,
-    /// 0 bool, 1 u8, 2 i8, 3 i16, 4 i32, 5 i64, 6 f16, 7 bf16, 8 f32, 9 f64.
+    /// The type of an array's elements.
     pub dtype: u32,
     /// A borrowed `at::Tensor*`, or null. To keep it, the receiver makes its own shallow copy.
     pub tensor: *const c_void,
@@ -164,6 +185,7 @@ pub struct RawValue {
     pub weights: *const c_void,
 }
 
+/// Why a hook failed.
 #[repr(C)]
 pub struct Fault {
     pub size: usize,
@@ -174,15 +196,3 @@ pub struct Fault {
     pub key: Str,
     pub backtrace: Str,
 }
-
-// A field added anywhere but at the end would break every plugin that is already built.
-const _: () = {
-    use std::mem::offset_of;
-    assert!(offset_of!(Library, libtorch) == 16 && offset_of!(Library, attach) == 40);
-    assert!(offset_of!(Host, progress) == 32);
-    assert!(offset_of!(Plugin, load_state) == 72);
-    assert!(offset_of!(Call, fail) == 40);
-    assert!(offset_of!(Moment, leader) == 64);
-    assert!(offset_of!(RawValue, weights) == 96);
-    assert!(offset_of!(Fault, backtrace) == 48);
-};

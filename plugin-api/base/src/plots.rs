@@ -63,7 +63,7 @@ impl Event<'_> {
         self.call.put(topic::TEXT, name, &Value::text(text));
     }
 
-    /// At `MediaRecorded`.
+    /// At `MediaRecorded`, unless it is of a kind that only a later orchestrator knows.
     pub fn media(&self) -> Option<MediaRecord> {
         serde_json::from_str(&self.call.text(topic::DETAIL, "media")?).ok()
     }
@@ -71,10 +71,15 @@ impl Event<'_> {
     /// The metrics that are matrices, row by row: a confusion matrix has a row for each true class.
     pub fn matrices(&self) -> BTreeMap<String, Vec<Vec<f64>>> {
         let json = self.call.text(topic::DETAIL, "matrices").unwrap_or_default();
-        let all: BTreeMap<String, Vec<Vec<Option<f64>>>> =
+        let all: BTreeMap<String, serde_json::Value> =
             serde_json::from_str(&json).unwrap_or_default();
         let row = |row: Vec<Option<f64>>| row.iter().map(|cell| cell.unwrap_or(f64::NAN)).collect();
-        all.into_iter().map(|(name, rows)| (name, rows.into_iter().map(row).collect())).collect()
+        // One by one, since a later orchestrator may have metrics of other shapes.
+        let matrix = |(name, rows)| {
+            let rows: Vec<_> = serde_json::from_value(rows).ok()?;
+            Some((name, rows.into_iter().map(row).collect()))
+        };
+        all.into_iter().filter_map(matrix).collect()
     }
 
     /// The [`metrics`](Self::metrics) that a sink is to show: at `StepEnd`, only those that are

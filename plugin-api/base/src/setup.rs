@@ -33,7 +33,7 @@ impl Setup {
         self.surroundings.seed
     }
 
-    /// The CUDA devices that this process may use; none on CPU.
+    /// The CUDA devices that this process may use; none on CPU. Batches arrive on the first.
     pub fn gpus(&self) -> &[usize] {
         &self.surroundings.gpus
     }
@@ -111,7 +111,7 @@ impl Setup {
     /// Asks for an event; narrow it with `.phase(…)` and `.every(…)`.
     pub fn subscribe(&mut self, event: EventKind) -> &mut Subscription {
         let subscriptions = &mut self.declaration.subscriptions;
-        subscriptions.push(Subscription { event, phase: None, every: 1 });
+        subscriptions.push(Subscription::new(event));
         let last = subscriptions.len() - 1;
         &mut subscriptions[last]
     }

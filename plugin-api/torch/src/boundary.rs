@@ -17,8 +17,20 @@ pub const LIBTORCH: [u32; 3] = include!(concat!(env!("OUT_DIR"), "/libtorch_vers
 
 /// Exports a library's plugins, each with its kind and the name that `type = "…"` picks it by.
 ///
-/// ```ignore
-/// export!(model "gan" => Gan, dataset "ring" => Ring, handler "report" => Report);
+/// ```
+/// # use orchestrator_plugin::prelude::*;
+/// # struct Gan;
+/// # impl Model for Gan {
+/// #     type Parameters = NoParameters;
+/// #     fn new(_: NoParameters, _: &nn::Path, _: &mut Setup) -> Result<Self> { Ok(Self) }
+/// # }
+/// # struct Report;
+/// # impl Handler for Report {
+/// #     type Parameters = NoParameters;
+/// #     fn new(_: NoParameters, _: &mut Setup) -> Result<Self> { Ok(Self) }
+/// #     fn on_event(&mut self, _: &mut Event) -> Result<()> { Ok(()) }
+/// # }
+/// export!(model "gan" => Gan, handler "report" => Report);
 /// ```
 #[macro_export]
 macro_rules! export {

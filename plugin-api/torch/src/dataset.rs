@@ -9,6 +9,48 @@ use crate::serde::de::DeserializeOwned;
 use crate::{Context, Phase, Result, Setup, bail, ensure};
 
 /// Samples by index. The engine decides their order and shares them out.
+///
+/// Make tensors on the CPU: the engine moves each batch to the model's device.
+///
+/// ```
+/// use orchestrator_plugin::prelude::*;
+/// use orchestrator_plugin::testing::*;
+///
+/// /// Numbers, noisy in training, and whether each is even or odd.
+/// struct Parity;
+///
+/// impl Dataset for Parity {
+///     type Parameters = NoParameters;
+///
+///     fn new(_: NoParameters, setup: &mut Setup) -> Result<Self> {
+///         setup.declare_classes(["even", "odd"]);
+///         Ok(Self)
+///     }
+///
+///     fn length(&self) -> u64 {
+///         100
+///     }
+///
+///     fn sample(&mut self, request: &SampleRequest) -> Result<Sample> {
+///         let mut input = Tensor::from_slice(&[request.index as f32]);
+///         if request.phase == Phase::Train {
+///             input += input.randn_like() * 0.1;
+///         }
+///         Ok(Sample::new().tensor(INPUT, input).tensor(TARGET, (request.index as i64 % 2).into()))
+///     }
+/// }
+///
+/// let mut data = TestDataset::<Parity>::new(&TestSetup::new())?;
+/// assert_eq!((data.length(), data.classes().len()), (100, 2));
+/// let batch = data.batch(&[4, 7], Phase::Valid, 1)?;
+/// assert_eq!(batch.ids, ["4", "7"]);
+/// assert_eq!(Vec::<i64>::try_from(&batch.tensors[TARGET])?, [0, 1]);
+///
+/// let mut noisy = |epoch| data.batch(&[4], Phase::Train, epoch).unwrap().tensors[INPUT].copy();
+/// assert_eq!(noisy(1), noisy(1));
+/// assert_ne!(noisy(1), noisy(2));
+/// # Ok::<(), orchestrator_plugin::Error>(())
+/// ```
 pub trait Dataset: Sized + Send + 'static {
     /// The keys of the split's table that aren't the orchestrator's.
     type Parameters: DeserializeOwned;
@@ -81,7 +123,7 @@ impl Sample {
 }
 
 #[doc(hidden)]
-pub struct DatasetHooks<D>(D);
+pub struct DatasetHooks<D>(pub(crate) D);
 
 impl<D: Dataset> Hooks for DatasetHooks<D> {
     const KIND: u32 = kind::DATASET;
@@ -133,16 +175,8 @@ impl<D: Dataset> Hooks for DatasetHooks<D> {
 
 fn integers(call: &Call, name: &str) -> Result<Vec<u64>> {
     let read = |value: Value| {
-        Some(
-            value
-                .array?
-                .bytes
-                .as_chunks()
-                .0
-                .iter()
-                .map(|bytes| u64::from_le_bytes(*bytes))
-                .collect(),
-        )
+        let words = value.array?.bytes.as_chunks().0;
+        Some(words.iter().copied().map(u64::from_le_bytes).collect())
     };
     call.get(topic::SAMPLES, name, 0, read).with_context(|| format!("the host sent no {name}"))
 }

@@ -4,11 +4,12 @@ use orchestrator_abi::topic;
 use tch::Tensor;
 
 use crate::boundary::{lend, tensor, tensor_from, tensors};
+use crate::sealed::Sealed;
 use crate::{Block, Context, Event, Result};
 
 /// The tensors are the engine's own. A handler may change gradients in place, alike on all ranks,
-/// and nothing else.
-pub trait EventTensors {
+/// and nothing else. They are on the model's devices; only gathered ones are always on the CPU.
+pub trait EventTensors: Sealed {
     /// Sorted by name.
     fn parameters(&self) -> Vec<(String, Tensor)>;
 
@@ -70,7 +71,8 @@ impl EventTensors for Event<'_> {
     }
 }
 
-pub trait BlockTensors {
+pub trait BlockTensors: Sealed {
+    /// On the CPU.
     fn tensor(&self, field: &str) -> Option<Tensor>;
 }
 

@@ -1,20 +1,50 @@
-use std::collections::HashSet;
+use std::collections::HashMap;
 
 use orchestrator_abi::{kind, topic};
 use orchestrator_plugin_base::boundary::{Call, Hooks, construct};
-use tch::{Device, Tensor, nn};
+use tch::{Tensor, nn};
 
 use crate::boundary::lend;
 use crate::serde::de::DeserializeOwned;
-use crate::{Event, INPUT, OUTPUT, Result, Setup, State, Step, bail};
+use crate::{Event, INPUT, OUTPUT, Result, Setup, SetupDevices, State, Step, bail};
 
 /// A network, or several. Implement [`forward`](Self::forward) for one input and one output, or
 /// [`step`](Self::step) for anything else.
+///
+/// ```
+/// use orchestrator_plugin::prelude::*;
+/// use orchestrator_plugin::testing::*;
+///
+/// struct Classifier(Linear);
+///
+/// impl Model for Classifier {
+///     type Parameters = NoParameters;
+///
+///     fn new(_: NoParameters, vars: &nn::Path, setup: &mut Setup) -> Result<Self> {
+///         Ok(Self(Linear::new(vars / "head", setup.inputs()?, setup.outputs()?)))
+///     }
+///
+///     fn forward(&mut self, input: &Tensor, _train: bool) -> Tensor {
+///         input.apply(&self.0)
+///     }
+/// }
+///
+/// let mut model = TestModel::<Classifier>::new(&TestSetup::new().input(&[4]).classes(3))?;
+/// assert_eq!(model.parameters()["head.weight"].size(), [3, 4]);
+///
+/// let batch = TestBatch::new().tensor(INPUT, Tensor::ones([5, 4], (Kind::Float, Device::Cpu)));
+/// assert!(model.train(&batch)?.outputs[OUTPUT].requires_grad());
+/// let logits = &model.evaluate(&batch)?.outputs[OUTPUT];
+/// assert_eq!((logits.size(), logits.requires_grad()), (vec![5, 3], false));
+/// # Ok::<(), orchestrator_plugin::Error>(())
+/// ```
 pub trait Model: Sized + Send + 'static {
     /// The keys of `[model]` that aren't the orchestrator's.
     type Parameters: DeserializeOwned;
 
     /// Creates every parameter and buffer under `vars`; checkpoints know them by those names.
+    /// They are made on [`device`](SetupDevices::device), or on another through
+    /// [`on_device`](crate::PathDevices::on_device).
     fn new(parameters: Self::Parameters, vars: &nn::Path, setup: &mut Setup) -> Result<Self>;
 
     fn forward(&mut self, _input: &Tensor, _train: bool) -> Tensor {
@@ -44,15 +74,14 @@ pub trait Model: Sized + Send + 'static {
 }
 
 #[doc(hidden)]
-pub struct ModelHooks<M>(M);
+pub struct ModelHooks<M>(pub(crate) M);
 
 impl<M: Model> Hooks for ModelHooks<M> {
     const KIND: u32 = kind::MODEL;
 
     fn create(call: &Call) -> Result<Self> {
         construct(call, |parameters, setup| {
-            let device = setup.gpus().first().map_or(Device::Cpu, |gpu| Device::Cuda(*gpu));
-            let store = nn::VarStore::new(device);
+            let store = nn::VarStore::new(setup.device());
             let model = M::new(parameters, &store.root(), setup)?;
             share_variables(&store, call)?;
             Ok(Self(model))
@@ -72,20 +101,41 @@ impl<M: Model> Hooks for ModelHooks<M> {
     }
 }
 
-fn share_variables(store: &nn::VarStore, call: &Call) -> Result<()> {
-    let variables = store.variables();
+/// Each with its name, and whether it is a parameter: the parameters in the order of their creation,
+/// and then the buffers by name.
+pub(crate) fn variables(store: &nn::VarStore) -> Vec<(String, Tensor, bool)> {
     // Not `requires_grad`: a parameter that its author froze is still no buffer.
-    let trainable: HashSet<_> = store.trainable_variables().iter().map(Tensor::data_ptr).collect();
-    for (name, tensor) in &variables {
+    let trainable = store.trainable_variables();
+    let places: HashMap<_, _> = trainable
+        .iter()
+        .map(Tensor::data_ptr)
+        .enumerate()
+        .map(|(place, address)| (address, place))
+        .collect();
+    // Tensors with no elements have no address to be told apart by.
+    let place = |tensor: &Tensor| {
+        places.get(&tensor.data_ptr()).filter(|_| tensor.numel() > 0 || tensor.requires_grad())
+    };
+    let mut all = Vec::from_iter(store.variables());
+    all.sort_by_cached_key(|(name, tensor)| (*place(tensor).unwrap_or(&usize::MAX), name.clone()));
+    let classify = |(name, tensor)| {
+        let is_parameter = place(&tensor).is_some();
+        (name, tensor, is_parameter)
+    };
+    all.into_iter().map(classify).collect()
+}
+
+fn share_variables(store: &nn::VarStore, call: &Call) -> Result<()> {
+    let variables = variables(store);
+    for (name, tensor, is_parameter) in &variables {
         // tch renames a second `x` to `x__N`, where N depends on the order of construction.
         if let Some((first, number)) = name.rsplit_once("__")
             && number.parse::<usize>().is_ok()
-            && variables.contains_key(first)
+            && variables.iter().any(|(name, ..)| name == first)
         {
             bail!("two parameters are named `{first}`; give each layer a path of its own");
         }
-        let is_parameter = trainable.contains(&tensor.data_ptr());
-        call.put(if is_parameter { topic::PARAMETER } else { topic::BUFFER }, name, &lend(tensor));
+        call.put(if *is_parameter { topic::PARAMETER } else { topic::BUFFER }, name, &lend(tensor));
     }
     Ok(())
 }

@@ -10,13 +10,54 @@ use crate::{Context, Result, Setup, ensure};
 
 /// An update rule. All that it remembers between steps must be in its per-parameter state, which is
 /// checkpointed like any optimizer's.
+///
+/// ```
+/// use orchestrator_plugin::prelude::*;
+/// use orchestrator_plugin::testing::*;
+///
+/// #[derive(orchestrator_plugin::serde::Deserialize)]
+/// #[serde(crate = "orchestrator_plugin::serde")]
+/// struct Heavy {
+///     momentum: f64,
+/// }
+///
+/// impl Optimizer for Heavy {
+///     type Parameters = Self;
+///
+///     fn new(heavy: Self, _: &mut Setup) -> Result<Self> {
+///         Ok(heavy)
+///     }
+///
+///     fn initial_state(&self, parameter: &Tensor) -> Vec<(&'static str, Tensor)> {
+///         vec![("speed", parameter.zeros_like())]
+///     }
+///
+///     fn update(&mut self, slots: &mut [Slot], learning_rate: f64) -> Result<()> {
+///         for slot in slots {
+///             slot.state[0] = &slot.state[0] * self.momentum + &slot.gradient;
+///             slot.parameter -= &slot.state[0] * learning_rate;
+///         }
+///         Ok(())
+///     }
+/// }
+///
+/// let setup = TestSetup::new().parameters(json!({ "momentum": 0.5 }));
+/// let mut heavy = TestOptimizer::<Heavy>::new(&setup, &[("w", &Tensor::from(10.0))])?;
+/// heavy.update(&[("w", &Tensor::from(2.0))], 1.0)?;
+/// heavy.restart()?;
+/// heavy.update(&[("w", &Tensor::from(2.0))], 1.0)?;
+/// assert_eq!(heavy.state()["w.speed"].double_value(&[]), 3.0);
+/// assert_eq!(heavy.parameters()["w"].double_value(&[]), 5.0);
+/// # Ok::<(), orchestrator_plugin::Error>(())
+/// ```
 pub trait Optimizer: Sized + Send + 'static {
     /// The keys of its table that aren't the orchestrator's; `lr` is the orchestrator's.
     type Parameters: DeserializeOwned;
 
     fn new(parameters: Self::Parameters, setup: &mut Setup) -> Result<Self>;
 
-    /// The named tensors that it keeps for one parameter, as they start.
+    /// The named tensors that it keeps for one parameter, as they start. Make them on that
+    /// parameter's device, as `zeros_like` does.
     fn initial_state(&self, parameter: &Tensor) -> Vec<(&'static str, Tensor)>;
 
     /// Changes, in place, the parameters that have a gradient in this step, and their state.
@@ -36,7 +77,7 @@ pub struct Slot {
 
 #[doc(hidden)]
 pub struct OptimizerHooks<O> {
-    optimizer: O,
+    pub(crate) optimizer: O,
     /// Each with its state.
     parameters: BTreeMap<String, (Tensor, Vec<Tensor>)>,
 }

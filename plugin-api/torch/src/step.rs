@@ -8,6 +8,48 @@ use crate::boundary::{self, lend};
 use crate::{Context, Phase, Result};
 
 /// A model's view of one batch: its fields come in; outputs, losses and records go out.
+///
+/// Fields are on the process's first device. What goes out may be on any of its devices.
+///
+/// ```
+/// use orchestrator_plugin::prelude::*;
+/// use orchestrator_plugin::testing::*;
+///
+/// /// Learns the mean of its inputs.
+/// struct Mean(Tensor);
+///
+/// impl Model for Mean {
+///     type Parameters = NoParameters;
+///
+///     fn new(_: NoParameters, vars: &nn::Path, _: &mut Setup) -> Result<Self> {
+///         Ok(Self(vars.zeros("mean", &[1])))
+///     }
+///
+///     fn step(&mut self, step: &mut Step) -> Result<()> {
+///         let error = step.tensor(INPUT)? - &self.0;
+///         step.loss("squared", error.square());
+///         step.record("bias", &error);
+///         Ok(())
+///     }
+/// }
+///
+/// let mut model = TestModel::<Mean>::new(&TestSetup::new())?;
+/// let batch = TestBatch::new().tensor(INPUT, Tensor::from_slice(&[1.0_f32, 3.0]));
+/// let step = model.train(&batch)?;
+/// assert_eq!(step.metrics["bias"], 2.0);
+/// step.losses["squared"].mean().backward();
+/// assert_eq!(model.parameters()["mean"].grad().double_value(&[0]), -4.0);
+///
+/// // A restart keeps the parameters, as a checkpoint does.
+/// let _ = model.parameters()["mean"].detach().fill_(2.0);
+/// model.restart()?;
+/// assert_eq!(model.evaluate(&batch)?.metrics["bias"], 0.0);
+///
+/// // A loss has one value per sample.
+/// let wide = TestBatch::new().tensor(INPUT, Tensor::ones([2, 3], (Kind::Float, Device::Cpu)));
+/// assert!(model.train(&wide).unwrap_err().to_string().contains("one per sample"));
+/// # Ok::<(), orchestrator_plugin::Error>(())
+/// ```
 pub struct Step<'a> {
     pub(crate) call: &'a Call<'a>,
 }
@@ -92,7 +134,7 @@ impl Step<'_> {
         self.call.put(topic::METRIC, name, &Value { weight, ..Value::number(sum) });
     }
 
-    /// Records the mean of `values` over the whole phase.
+    /// Records the mean of `values` over the whole phase. On a GPU, this waits for them.
     pub fn record(&mut self, name: &str, values: &Tensor) {
         let sum = values.detach().sum(tch::Kind::Double).double_value(&[]);
         self.record_sum(name, sum, values.numel() as f64);

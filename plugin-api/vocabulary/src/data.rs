@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum Task {
     /// Targets are class numbers, as `i64`.
     Classification,
@@ -16,9 +17,10 @@ pub enum Task {
     Multilabel,
 }
 
-// Stored in checkpoints by position: add at the end only.
+// Their positions are their numbers in the ABI: add after `Text` only.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum DType {
     Bool,
     U8,
@@ -31,6 +33,9 @@ pub enum DType {
     F32,
     F64,
     Text,
+    /// One that a later orchestrator has, and this version of the API hasn't.
+    #[serde(other)]
+    Unknown = 255,
 }
 
 impl DType {
@@ -55,28 +60,46 @@ impl DType {
             Self::Bf16 => each(bytes, |b| half::bf16::from_le_bytes(b).into()),
             Self::F32 => each(bytes, |b| f32::from_le_bytes(b).into()),
             Self::F64 => each(bytes, f64::from_le_bytes),
-            Self::Text => None,
+            Self::Text | Self::Unknown => None,
         }
     }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct FieldDescription {
     pub dtype: DType,
     /// Of one sample: without the batch dimension.
     pub shape: Vec<i64>,
 }
 
+impl FieldDescription {
+    pub fn new(dtype: DType, shape: Vec<i64>) -> Self {
+        Self { dtype, shape }
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
+#[non_exhaustive]
 pub struct DataDescription {
     pub fields: BTreeMap<String, FieldDescription>,
+    /// `None` too for a task that only a later orchestrator knows.
+    #[serde(deserialize_with = "crate::later::or_none")]
     pub task: Option<Task>,
     /// Class k is output k. Empty unless the task is classification.
     pub classes: Vec<String>,
 }
 
 impl DataDescription {
+    pub fn new(
+        fields: BTreeMap<String, FieldDescription>,
+        task: Option<Task>,
+        classes: Vec<String>,
+    ) -> Self {
+        Self { fields, task, classes }
+    }
+
     /// The shape of one sample's [`INPUT`](crate::INPUT) field.
     pub fn input_shape(&self) -> Option<&[i64]> {
         self.fields.get(crate::INPUT).map(|field| field.shape.as_slice())

@@ -27,6 +27,7 @@ impl Goal {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Subscription {
     pub event: EventKind,
     /// Only in this phase; `None` is any.
@@ -42,6 +43,11 @@ fn one() -> u64 {
 }
 
 impl Subscription {
+    /// To every such event, in any phase.
+    pub fn new(event: EventKind) -> Self {
+        Self { event, phase: None, every: 1 }
+    }
+
     pub fn phase(&mut self, phase: Phase) -> &mut Self {
         self.phase = Some(phase);
         self
@@ -80,5 +86,6 @@ pub struct Declaration {
 pub struct Followed {
     pub metric: String,
     /// The plugin has no direction of its own for it, so the metric must have one.
+    #[serde(default)]
     pub needs_goal: bool,
 }

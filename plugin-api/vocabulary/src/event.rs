@@ -42,6 +42,8 @@ macro_rules! numbered {
 }
 
 numbered! {
+    /// A plugin takes a phase that only a later orchestrator knows for `Test`.
+    #[non_exhaustive]
     Phase {
         Train = 1 "train",
         Valid = 2 "valid",
@@ -84,6 +86,7 @@ numbered! {
 }
 
 numbered! {
+    /// A kind that only a later orchestrator knows is read as `Error`.
     #[non_exhaustive]
     FailureKind {
         Error = 1 "error",
@@ -116,12 +119,14 @@ impl fmt::Display for SampleId {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Failure {
+    #[serde(deserialize_with = "crate::later::failure_kind")]
     pub kind: FailureKind,
     pub message: String,
     pub rank: Option<u32>,
     pub signal: Option<i32>,
     /// The step in progress; outside a step, the last one completed.
     pub step: Option<u64>,
+    #[serde(default, deserialize_with = "crate::later::any_phase")]
     pub phase: Option<Phase>,
     /// What that rank was working on.
     pub sample_ids: Vec<SampleId>,

@@ -5,6 +5,7 @@ use std::fmt;
 /// A setting that can't be used. `key` is dotted and relative to the table being checked; it is
 /// empty when the table as a whole is at fault.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Invalid {
     pub key: String,
     pub message: String,

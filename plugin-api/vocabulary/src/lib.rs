@@ -4,6 +4,7 @@ mod data;
 mod declaration;
 mod event;
 mod invalid;
+mod later;
 pub mod loss;
 pub mod media;
 pub mod metric;

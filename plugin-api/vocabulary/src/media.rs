@@ -11,6 +11,7 @@ pub const MEDIA_FILE: &str = "media.jsonl";
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct MediaRecord {
+    #[serde(deserialize_with = "crate::later::phase")]
     pub phase: Phase,
     pub epoch: u64,
     pub step: u64,
@@ -47,6 +48,7 @@ impl Media {
 
 /// Bin `i` counts the values from `edges[i]` to below `edges[i + 1]`; the last includes its end.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Histogram {
     pub edges: Vec<f64>,
     pub counts: Vec<u64>,

@@ -147,7 +147,7 @@ fn the_most_specific_glob_wins() {
 fn a_histogram_spans_any_finite_values() {
     for values in [[f64::MIN, f64::MAX], [1e300, 1e300], [0.0, 5e-324], [1.0, 1.0 + f64::EPSILON]] {
         for bins in [1, 2, 30] {
-            let Histogram { edges, counts } = Histogram::of(&values, bins).unwrap();
+            let Histogram { edges, counts, .. } = Histogram::of(&values, bins).unwrap();
             assert!(edges.is_sorted() && edges.iter().all(|edge| edge.is_finite()), "{edges:?}");
             assert_eq!((edges.len(), counts.iter().sum()), (bins + 1, 2_u64));
         }

@@ -103,7 +103,6 @@ impl Console {
             (Scope::Step, _) if self.verbosity == Verbosity::Steps => {
                 self.say(&text::records(&[record]))
             }
-            (Scope::Step, _) | (_, Phase::Test) => {}
             (Scope::Epoch, Phase::Train) => {
                 self.say("");
                 self.training = Some(record.clone());
@@ -115,6 +114,7 @@ impl Console {
                     progress.validated = format!("valid {}", text::metrics(&record.metrics))
                 });
             }
+            _ => {}
         }
     }
 

@@ -57,12 +57,10 @@ impl Section {
         let mut all = std::collections::BTreeMap::new();
         if let Some(mut outer) = self.take_section(key)? {
             for name in outer.table.keys().cloned().collect::<Vec<_>>() {
-                let hint = |invalid: Invalid| Invalid {
-                    message: format!(
-                        "{}; each goes in a table of its own, as in [{key}.NAME]",
-                        invalid.message
-                    ),
-                    ..invalid
+                let hint = |mut invalid: Invalid| {
+                    invalid.message +=
+                        &format!("; each goes in a table of its own, as in [{key}.NAME]");
+                    invalid
                 };
                 if let Some(inner) = outer.take_section(&name).map_err(hint)? {
                     all.insert(name.clone(), read(&name, inner)?);

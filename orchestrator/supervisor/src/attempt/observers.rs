@@ -45,7 +45,7 @@ impl Observer {
 
 /// What rank 0 is to report. An observer that is slow to start may turn out to want anything.
 pub fn watched(observers: &[Observer]) -> Vec<Subscription> {
-    let always = |event| Subscription { event, phase: None, every: 1 };
+    let always = Subscription::new;
     let of = |observer: &Observer| match &observer.subscriptions {
         Some(own) => own.iter().cloned().chain([always(EventKind::RunStart)]).collect(),
         None if observer.is_starting() => EventKind::ALL.iter().copied().map(always).collect(),

@@ -76,7 +76,6 @@ impl Region {
 fn stored_as(dtype: DType) -> (&'static str, usize) {
     match dtype {
         DType::Bool => ("BOOL", 1),
-        DType::U8 | DType::Text => ("U8", 1),
         DType::I8 => ("I8", 1),
         DType::I16 => ("I16", 2),
         DType::I32 => ("I32", 4),
@@ -85,5 +84,7 @@ fn stored_as(dtype: DType) -> (&'static str, usize) {
         DType::Bf16 => ("BF16", 2),
         DType::F32 => ("F32", 4),
         DType::F64 => ("F64", 8),
+        // Bytes, and text as its bytes.
+        _ => ("U8", 1),
     }
 }

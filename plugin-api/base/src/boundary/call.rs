@@ -1,37 +1,43 @@
 //! Safe access to the host during one hook.
 
 use std::cell::RefCell;
+use std::marker::PhantomData;
 
-use orchestrator_abi::{self as abi, Moment, Str, Value};
+use orchestrator_abi::{self as abi, Growing, Moment, RawValue, Str, Value};
 
 use crate::Phase;
 
 pub struct Call<'a> {
-    raw: &'a abi::Call,
+    raw: abi::Call,
+    moment: Moment,
+    hook: PhantomData<&'a ()>,
     /// Borrowed while a value of the host's is being read, which the next `get` or `put` would
     /// end.
     texts: RefCell<Vec<Str>>,
 }
 
-impl<'a> Call<'a> {
+impl Call<'_> {
     /// # Safety
-    /// `raw` must be the host's argument to a hook that doesn't return during `'a`.
+    /// `raw` must be the host's argument to a hook that outlasts the result.
     pub(super) unsafe fn new(raw: *const abi::Call) -> Self {
-        // SAFETY: the caller's promise.
-        Self { raw: unsafe { &*raw }, texts: RefCell::default() }
+        // SAFETY: the caller's promise; the host keeps the moment alive for the whole call.
+        let read =
+            unsafe { abi::Call::read(raw).and_then(|raw| Some((Moment::read(raw.moment)?, raw))) };
+        let (moment, raw) = read.expect("no host's call is shorter than that of version 1.0");
+        Self { raw, moment, hook: PhantomData, texts: RefCell::default() }
     }
 
     pub fn moment(&self) -> &Moment {
-        // SAFETY: the host keeps the moment alive for the whole call.
-        unsafe { &*self.raw.moment }
+        &self.moment
     }
 
     pub fn phase(&self) -> Option<Phase> {
-        Phase::from_code(self.moment().phase)
+        let code = self.moment.phase;
+        (code != 0).then(|| Phase::from_code(code).unwrap_or(Phase::Test))
     }
 
     pub fn stage(&self) -> Option<&str> {
-        // SAFETY: it lives as long as the moment.
+        // SAFETY: the host keeps it alive for the whole call.
         Some(unsafe { self.moment().stage.as_str() }).filter(|stage| !stage.is_empty())
     }
 
@@ -45,9 +51,8 @@ impl<'a> Call<'a> {
         let _reading = self.texts.borrow_mut();
         // SAFETY: the value is valid until the next `get` or `put`, which the borrow rules out.
         read(unsafe {
-            Value::from_raw(
-                (self.raw.get)(self.raw.context, topic, Str::new(name), index).as_ref()?,
-            )
+            let raw = (self.raw.get)(self.raw.context, topic, Str::new(name), index);
+            Value::from_raw(&RawValue::read(raw)?)
         })
     }
 

@@ -13,8 +13,15 @@ use crate::{Context, Event, EventKind, Result, Setup, State, parameters};
 
 /// Exports a library's handlers, each under the name that `type = "…"` picks it by.
 ///
-/// ```ignore
-/// export!(handler "early_stopping" => EarlyStopping);
+/// ```
+/// # use orchestrator_plugin_base::*;
+/// # struct Idle;
+/// # impl Handler for Idle {
+/// #     type Parameters = NoParameters;
+/// #     fn new(_: NoParameters, _: &mut Setup) -> Result<Self> { Ok(Self) }
+/// #     fn on_event(&mut self, _: &mut Event) -> Result<()> { Ok(()) }
+/// # }
+/// export!(handler "idle" => Idle);
 /// ```
 #[macro_export]
 macro_rules! export {
@@ -125,10 +132,14 @@ macro_rules! hook {
     };
 }
 
-hook!(on_event, |hooks, call| match EventKind::from_code(call.moment().event) {
-    Some(kind) => hooks.on_event(&mut Event { kind, call }),
-    None => Ok(()),
-});
+pub(crate) fn deliver(hooks: &mut impl Hooks, call: &Call) -> Result<()> {
+    match EventKind::from_code(call.moment().event) {
+        Some(kind) => hooks.on_event(&mut Event { kind, call }),
+        None => Ok(()),
+    }
+}
+
+hook!(on_event, |hooks, call| deliver(hooks, call));
 
 hook!(work, |hooks, call| hooks.work(call));
 

@@ -3,11 +3,11 @@
 use std::io::{self, Write};
 use std::sync::OnceLock;
 
-use orchestrator_abi::{Host, Str, level};
+use orchestrator_abi::{Growing, Host, Str, level};
 use tracing::{Level, Metadata};
 use tracing_subscriber::fmt::MakeWriter;
 
-static HOST: OnceLock<&'static Host> = OnceLock::new();
+static HOST: OnceLock<Host> = OnceLock::new();
 
 const LEVELS: [(Level, u32); 5] = [
     (Level::ERROR, level::ERROR),
@@ -27,7 +27,7 @@ pub fn progress() {
 
 pub(super) unsafe extern "C" fn attach(host: *const Host) {
     // SAFETY: the host passes a struct that lives as long as the process.
-    let host = unsafe { &*host };
+    let Some(host) = (unsafe { Host::read(host) }) else { return };
     if HOST.set(host).is_err() {
         return;
     }
@@ -45,7 +45,7 @@ pub(super) unsafe extern "C" fn attach(host: *const Host) {
 /// The formatter hands over each event in one write.
 #[derive(Clone, Copy)]
 struct LogLine {
-    host: &'static Host,
+    host: Host,
     level: u32,
 }
 

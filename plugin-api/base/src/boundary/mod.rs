@@ -6,8 +6,10 @@ mod call;
 mod export;
 pub(crate) mod host;
 mod panics;
+pub mod stand_in;
 
 pub use call::Call;
+pub(crate) use export::deliver;
 pub use export::{Hooks, construct, describe, library};
 pub use orchestrator_abi as abi;
 

@@ -5,7 +5,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::Invalid;
 
-/// Declares tables of options, each field beside its default.
+/// Declares tables of options, each field beside its default. They may gain fields, so other crates
+/// start from the default: `CrossEntropy::default().label_smoothing(0.1)`.
 macro_rules! options {
     ($(
         $(#[$meta:meta])*
@@ -16,9 +17,19 @@ macro_rules! options {
         $(#[$meta])*
         #[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize, schemars::JsonSchema)]
         #[serde(default, deny_unknown_fields)]
+        #[non_exhaustive]
         pub struct $name {
             $($(#[$field_meta])* pub $field: $type,)*
         }
+
+        #[allow(clippy::wrong_self_convention, reason = "the arguments' names are PyTorch's")]
+        impl $name {$(
+            #[must_use]
+            pub fn $field(mut self, $field: impl Into<$type>) -> Self {
+                self.$field = $field.into();
+                self
+            }
+        )*}
 
         impl Default for $name {
             fn default() -> Self {

@@ -9,6 +9,7 @@ use crate::Invalid;
 /// `sum` and `none` are read only so that they can be refused with a reason.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum Reduction {
     Mean,
     /// For `kl_div`: the sum over a sample, averaged over samples.
