@@ -2,8 +2,11 @@
 //! system package or Python packages; `make test-system` runs them.
 
 mod crashes;
+mod install;
 mod outputs;
+mod pytorch;
 mod recipes;
 mod sinks;
 mod spine;
+mod stability;
 mod sweeps;

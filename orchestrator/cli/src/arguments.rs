@@ -8,14 +8,35 @@ use orchestrator_supervisor::Which;
 
 /// Runs deep-learning experiments on several processes, and loses no work to a crash.
 ///
-/// Every command prints one JSON object on standard output; text for people goes to standard error.
+/// Every command but `completions` prints one JSON object on standard output; text for people goes
+/// to standard error.
 #[derive(Parser)]
 #[command(name = "orchestrator", version)]
-pub struct Arguments {
+pub struct Line {
     #[command(subcommand)]
-    pub command: Command,
+    pub command: AnyCommand,
     /// Say nothing but warnings and errors
     #[arg(long, short, global = true)]
+    pub quiet: bool,
+}
+
+#[derive(Subcommand)]
+pub enum AnyCommand {
+    #[command(flatten)]
+    OnExperiment(Box<Command>),
+    /// Write a plugin crate, with a test and an experiment that runs
+    New(crate::new::Arguments),
+    /// Find or fetch libtorch now, and not on first use
+    Setup(crate::setup::Arguments),
+    /// Say what was found, what is missing, and how to mend it
+    Doctor,
+    /// Print a script that completes commands and flags
+    Completions { shell: clap_complete::Shell },
+}
+
+/// A line whose command is about experiments or their runs.
+pub struct Arguments {
+    pub command: Command,
     pub quiet: bool,
 }
 
@@ -35,12 +56,16 @@ pub enum Command {
         quick: bool,
         #[command(flatten)]
         overrides: Overrides,
+        #[command(flatten)]
+        cluster: crate::cluster::Arguments,
     },
     /// Continue a run from its newest sound checkpoint
     Resume {
         run_dir: PathBuf,
         #[command(flatten)]
         overrides: Overrides,
+        #[command(flatten)]
+        cluster: crate::cluster::Arguments,
     },
     /// Score one split, without training
     Evaluate {
@@ -57,6 +82,8 @@ pub enum Command {
         run_dir: Option<PathBuf>,
         #[command(flatten)]
         overrides: Overrides,
+        #[command(flatten)]
+        cluster: crate::cluster::Arguments,
     },
     /// Write one row a sample, in data order
     Predict(crate::predict::Arguments),
@@ -71,6 +98,8 @@ pub enum Command {
         experiment: PathBuf,
         #[command(flatten)]
         overrides: Overrides,
+        #[command(flatten)]
+        cluster: crate::cluster::Arguments,
     },
 }
 

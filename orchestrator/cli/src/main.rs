@@ -1,19 +1,23 @@
 //! The `orchestrator` command. Whatever happens, it prints one JSON object on standard output.
 
 mod arguments;
+mod cluster;
 mod commands;
 mod console;
+mod help;
+mod new;
 mod predict;
 mod report;
 mod schema;
+mod setup;
 mod sweep;
 
 use std::io::{self, Write};
 use std::panic::{self, AssertUnwindSafe};
 use std::process::ExitCode;
 
-use arguments::Arguments;
-use clap::Parser;
+use arguments::{AnyCommand, Arguments, Line};
+use clap::FromArgMatches;
 use orchestrator_core::result::{RunResult, Status};
 use orchestrator_vocabulary::{Failure, FailureKind};
 use serde::Serialize;
@@ -33,28 +37,38 @@ impl From<RunResult> for Answer {
     }
 }
 
+/// `None` where the output is not JSON.
+fn execute(Line { command, quiet }: Line) -> Option<Answer> {
+    Some(match command {
+        AnyCommand::OnExperiment(command) => {
+            commands::execute(&Arguments { command: *command, quiet })
+        }
+        AnyCommand::New(arguments) => new::execute(&arguments, quiet),
+        AnyCommand::Setup(arguments) => setup::execute(&arguments, quiet),
+        AnyCommand::Doctor => setup::doctor(quiet),
+        AnyCommand::Completions { shell } => {
+            help::print_completions(shell);
+            return None;
+        }
+    })
+}
+
 fn main() -> ExitCode {
-    let Answer(json, exit_code) = match Arguments::try_parse() {
-        Ok(arguments) => panic::catch_unwind(AssertUnwindSafe(|| commands::execute(&arguments)))
-            .unwrap_or_else(|_| {
-                let failure = Failure::new(
-                    FailureKind::Panic,
-                    "the supervisor panicked; standard error says where",
-                );
-                RunResult { failure: Some(failure), ..RunResult::new(Status::Failed) }.into()
-            }),
+    let line = help::command().try_get_matches().and_then(|found| Line::from_arg_matches(&found));
+    let answer = match line {
+        Ok(line) => panic::catch_unwind(AssertUnwindSafe(|| execute(line))).unwrap_or_else(|_| {
+            let mut result = RunResult::new(Status::Failed);
+            let message = "the supervisor panicked; standard error says where";
+            result.failure = Some(Failure::new(FailureKind::Panic, message));
+            Some(result.into())
+        }),
         Err(error) => {
-            let _ = error.print();
-            if !error.use_stderr() {
-                return ExitCode::SUCCESS;
-            }
-            RunResult::invalid(
-                FailureKind::Error,
-                error.to_string().trim_start_matches("error: ").trim_end(),
-            )
-            .into()
+            let (_, text) = (error.print(), error.to_string());
+            let message = text.trim_start_matches("error: ").trim_end();
+            error.use_stderr().then(|| RunResult::invalid(FailureKind::Error, message).into())
         }
     };
+    let Some(Answer(json, exit_code)) = answer else { return ExitCode::SUCCESS };
     // A reader that has gone away is no reason to report another ending than the run's.
     let _ = writeln!(io::stdout(), "{json}");
     ExitCode::from(exit_code)

@@ -2,18 +2,14 @@
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::io::Read;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
-use std::thread;
 use std::time::Duration;
 
 use orchestrator_core::experiment::Experiment;
 use orchestrator_vocabulary::Invalid;
 
-use crate::attempt::Input;
-use crate::installation::Installation;
+use crate::installation::{Installation, Interrupted};
 use crate::{Supervisor, Update};
 
 /// Builds that cargo has replaced are cleared out after this long.
@@ -72,45 +68,22 @@ impl Supervisor<'_> {
         installation: &Installation,
     ) -> Result<Result<PathBuf, String>, Unavailable> {
         self.tell(Update::Note(format!("building {}", folder.display())));
-        let manifest = folder.join("Cargo.toml");
-        let mut command = Command::new(std::env::var_os("CARGO").unwrap_or("cargo".into()));
-        command.args(["build", "--release", "--lib", "--message-format=json-render-diagnostics"]);
-        command.arg("--config").arg(installation.libtorch.join("cargo.toml"));
-        // So that a backtrace has the author's lines, without the cost of having them for tch.
-        if let Some(name) = package_name(&manifest) {
-            command
-                .arg("--config")
-                .arg(format!("profile.release.package.{name}.debug='line-tables-only'"));
-        }
-        command.arg("--target-dir").arg(installation.plugin_target_dir());
-        command.current_dir(folder).stdin(Stdio::null()).stdout(Stdio::piped());
-        orchestrator_os::prepare_child(&mut command, Vec::new());
-        let mut cargo = match command.spawn() {
-            Ok(cargo) => cargo,
-            Err(error) => {
+        let (mut cargo, _config) = match installation.cargo_build(folder) {
+            Ok(prepared) => prepared,
+            Err(error) => return Ok(Err(format!("can't build {}: {error}", folder.display()))),
+        };
+        let (manifest, mut messages) = (folder.join("Cargo.toml"), Vec::new());
+        let succeeded = match self.run_tool(&mut cargo, |_, message| messages.push(message)) {
+            Ok(Ok(succeeded)) => succeeded,
+            Ok(Err(error)) => {
                 return Ok(Err(format!(
-                    "a plugin crate is built with cargo, which can't be run: {error}"
+                    "a plugin crate is built with cargo, which can't be run: {error}; install Rust, \
+                     with rustup"
                 )));
             }
+            Err(Interrupted(signal)) => return Err(Unavailable::Interrupted(signal)),
         };
-        let (output, sender) = (cargo.stdout.take(), self.sender.clone());
-        thread::spawn(move || {
-            let mut messages = String::new();
-            output.into_iter().for_each(|mut output| drop(output.read_to_string(&mut messages)));
-            let _ = sender.send(Input::Built(messages));
-        });
-        let ending = loop {
-            match self.inputs.recv() {
-                Ok(Input::Built(messages)) => break Ok(messages),
-                Ok(Input::Signal(signal)) => break Err(Unavailable::Interrupted(signal)),
-                _ => {}
-            }
-        };
-        if ending.is_err() {
-            orchestrator_os::kill_group(cargo.id());
-        }
-        let succeeded = cargo.wait().is_ok_and(|status| status.success());
-        Ok(match cdylib_of(&manifest, &ending?) {
+        Ok(match cdylib_of(&manifest, &messages) {
             _ if !succeeded => {
                 Err(format!("the crate {} doesn't build; cargo has said why", folder.display()))
             }
@@ -123,18 +96,7 @@ impl Supervisor<'_> {
     }
 }
 
-/// Quoted, as TOML has it.
-fn package_name(manifest: &Path) -> Option<toml::Value> {
-    fs::read_to_string(manifest)
-        .ok()?
-        .parse::<toml::Table>()
-        .ok()?
-        .get("package")?
-        .get("name")
-        .cloned()
-}
-
-fn cdylib_of(manifest: &Path, messages: &str) -> Option<PathBuf> {
+fn cdylib_of(manifest: &Path, messages: &[String]) -> Option<PathBuf> {
     let manifest = manifest.canonicalize().ok()?;
     let is_ours = |message: &serde_json::Value| {
         message["manifest_path"]
@@ -144,7 +106,7 @@ fn cdylib_of(manifest: &Path, messages: &str) -> Option<PathBuf> {
             == Some(&manifest)
     };
     let artifacts =
-        messages.lines().filter_map(|line| serde_json::from_str(line).ok()).filter(is_ours);
+        messages.iter().filter_map(|line| serde_json::from_str(line).ok()).filter(is_ours);
     let mut files = artifacts
         .flat_map(|artifact| artifact["filenames"].as_array().cloned().unwrap_or_default());
     files.find_map(|file| file.as_str().filter(|name| name.ends_with(".so")).map(PathBuf::from))

@@ -1,0 +1,106 @@
+//! `orchestrator new`
+
+mod files;
+
+use std::fs;
+use std::io;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{self, Path, PathBuf};
+
+use orchestrator_core::experiment::Refusal;
+use orchestrator_core::result::{SCHEMA, Status};
+use orchestrator_core::run_dir::naming;
+use orchestrator_supervisor::installation::{self, Installation, Needs, Preference};
+use serde_json::json;
+
+use crate::Answer;
+use crate::setup::{say_unless, with_console};
+
+/// Rust's own, and those of the crate's dependencies.
+const TAKEN: &str = "alloc core crate proc_macro self std super test serde orchestrator_plugin";
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    kind: Kind,
+    /// The folder to make, whose last part names the crate and the plugin
+    #[arg(value_name = "NAME")]
+    folder: PathBuf,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+enum Kind {
+    Model,
+    Handler,
+    Dataset,
+    Optimizer,
+}
+
+pub fn execute(Arguments { kind, folder: given }: &Arguments, quiet: bool) -> Answer {
+    with_console(quiet, |supervisor| {
+        let name = name_of(given)?;
+        let folder = path::absolute(given).map_err(Refusal::because)?;
+        let is_empty = fs::read_dir(&folder).is_ok_and(|mut entries| entries.next().is_none());
+        if folder.symlink_metadata().is_ok() && !is_empty {
+            return Err(Refusal::new(format!("{} already exists", folder.display())).into());
+        }
+        // The libtorch that its first run will use, so that only one is fetched.
+        let needs = Needs { cuda: installation::sees_gpu(), nccl: false };
+        let installation = installation::set_up(supervisor, needs, &Preference::Any)?;
+        let lock = installation.source_file("Cargo.lock")?;
+        let written = write(&folder, *kind, name, &lock, &installation);
+        written.map_err(naming(&folder)).map_err(Refusal::because)?;
+
+        let (source, file) = (given.join("src/lib.rs"), "experiment.toml");
+        let (source, experiment) = (source.display(), given.join(file));
+        say_unless(
+            quiet,
+            &format!("wrote {source}; try `orchestrator run {}`", experiment.display()),
+        );
+        let answer = json!({
+            "schema": SCHEMA,
+            "status": Status::Completed,
+            "crate": folder.to_string_lossy(),
+            "experiment": folder.join(file).to_string_lossy(),
+        });
+        Ok(Answer::new(&answer, 0))
+    })
+}
+
+/// It is written into Rust and TOML as it is, so only plain names pass.
+fn name_of(folder: &Path) -> Result<&str, Refusal> {
+    let name = folder.file_name().and_then(|name| name.to_str()).unwrap_or_default();
+    let is_plain = |c: char| matches!(c, 'a'..='z' | '0'..='9' | '-' | '_');
+    let starts_well = name.starts_with(|c: char| c.is_ascii_lowercase());
+    if !starts_well || !name.chars().all(is_plain) || name.len() > 64 {
+        return Err(Refusal::new(format!(
+            "{folder:?} can't name a crate: use up to 64 small letters, digits, `-` and `_`, \
+             starting with a letter"
+        )));
+    }
+    match TAKEN.split(' ').any(|taken| taken == name.replace('-', "_")) {
+        true => Err(Refusal::new(format!("`{name}` can't name a crate: the name is taken"))),
+        false => Ok(name),
+    }
+}
+
+/// The whole crate appears at once, or nothing does.
+fn write(
+    folder: &Path,
+    kind: Kind,
+    name: &str,
+    lock: &Path,
+    installation: &Installation,
+) -> io::Result<()> {
+    let parent = folder.parent().unwrap_or(folder);
+    fs::create_dir_all(parent)?;
+    let mut beside = tempfile::Builder::new();
+    let beside = beside.permissions(fs::Permissions::from_mode(0o777)).tempdir_in(parent)?;
+    fs::create_dir(beside.path().join("src"))?;
+    for (file, text) in files::all(kind, name) {
+        fs::write(beside.path().join(file), text)?;
+    }
+    // The versions that the API was tested with. Cargo drops those that the crate doesn't use.
+    fs::write(beside.path().join("Cargo.lock"), fs::read(lock).map_err(naming(lock))?)?;
+    installation.configure_crate(beside.path())?;
+    fs::rename(beside.path(), folder)
+}

@@ -1,0 +1,5 @@
+//! What needs pip, cargo, the network or root.
+
+mod fetching;
+mod index;
+mod installed;
