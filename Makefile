@@ -9,7 +9,7 @@ TEST_PYTHON := $(CACHE)/test-python
 BENCH_PYTHON := $(CACHE)/bench-python
 SYSTEM_PACKAGES := chromium dataset-fashion-mnist jq
 
-.PHONY: run build setup install dist uninstall check-cuda test test-system soak bench lint
+.PHONY: run build setup install dist uninstall check-cuda gpu-bundle test test-system soak bench lint
 
 run: build
 	target/release/orchestrator run examples/digits/experiment.toml
@@ -34,6 +34,10 @@ uninstall:
 # The Rust binaries are the same with and without CUDA; one C++ library needs its headers.
 check-cuda:
 	$(SETUP) check-cuda
+
+# For a host with a GPU and PyTorch 2.11.0, but no Rust: see docs/gpus.md.
+gpu-bundle: setup
+	$(SETUP) gpu-bundle target/gpu-checks.tar.gz
 
 test: setup
 	cargo test --workspace --locked

@@ -9,6 +9,7 @@ import argparse
 import sys
 from pathlib import Path
 
+import gpu_bundle
 import libtorch
 import nccl
 import package
@@ -28,6 +29,7 @@ def main() -> None:
         ("cuda", libtorch.fetch_cuda, ["folder"]),
         ("nccl", nccl.build, ["torch", "folder"]),
         ("check-cuda", nccl.build_without_cuda, []),
+        ("gpu-bundle", gpu_bundle.pack, ["archive"]),
         ("install", package.install, ["binaries", "prefix"]),
         ("uninstall", package.uninstall, ["prefix"]),
         ("dist", package.dist, ["binaries", "folder"]),

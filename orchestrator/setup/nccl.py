@@ -46,12 +46,16 @@ def build(torch: Path, folder: Path) -> None:
     make_once(folder, [LIBRARY], fill)
 
 
+def cache_folder_for(version: str) -> Path:
+    inputs = [SHIM / "nccl.cpp", *sorted(SHIM.glob("*.h")), Path(__file__)]
+    digest = hashlib.sha256(b"".join(file.read_bytes() for file in inputs)).hexdigest()
+    return cache_folder() / f"nccl-{version}-{digest[:16]}"
+
+
 def build_without_cuda() -> Path:
     """Compile and link the NCCL library on a machine with neither a GPU nor CUDA."""
     headers = cache_folder() / f"cuda-headers-{libtorch.VERSION}"
-    inputs = [SHIM / "nccl.cpp", *sorted(SHIM.glob("*.h")), Path(__file__)]
-    digest = hashlib.sha256(b"".join(file.read_bytes() for file in inputs)).hexdigest()
-    folder = cache_folder() / f"nccl-{libtorch.VERSION}-{digest[:16]}"
+    folder = cache_folder_for(libtorch.VERSION)
     libtorch.fetch_cuda_headers(headers)
     build(headers / "torch", folder)
     say(f"compiled and linked: {folder / LIBRARY}")

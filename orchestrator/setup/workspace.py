@@ -61,16 +61,22 @@ def tch_archive() -> Path:
     return Path(json.loads(found[1])) / TCH_ARCHIVE
 
 
-def prepare() -> None:
-    """Make plain cargo commands work in this checkout."""
+def torch_sys() -> tuple[str, Path]:
+    """The version and the folder of the crate that holds tch's C++."""
     manifest = SOURCES / "Cargo.toml"
     metadata = run("cargo", "metadata", "--format-version=1", "--manifest-path", manifest)
     crate = next(each for each in json.loads(metadata)["packages"] if each["name"] == "torch-sys")
-    prefix = cache_folder() / f"libtorch-{libtorch.VERSION}-cpu-tch-{crate['version']}"
+    return crate["version"], Path(crate["manifest_path"]).parent
+
+
+def prepare() -> None:
+    """Make plain cargo commands work in this checkout."""
+    version, crate = torch_sys()
+    prefix = cache_folder() / f"libtorch-{libtorch.VERSION}-cpu-tch-{version}"
 
     def fill(new: Path, scratch: Path) -> None:
         libtorch.fill_cpu(new, scratch)
-        compile_tch(Path(crate["manifest_path"]).parent / "libtch", new, scratch)
+        compile_tch(crate / "libtch", new, scratch)
 
     make_once(prefix, [*libtorch.CPU_FILES, TCH_ARCHIVE], fill)
     config = cargo_config(prefix)

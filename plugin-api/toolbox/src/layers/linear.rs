@@ -1,7 +1,7 @@
 use tch::Tensor;
-use tch::nn::{Module, Path};
+use tch::nn::{Init, Module, Path};
 
-use super::weight_and_bias;
+use super::{drawn, weight_and_bias};
 
 #[derive(Debug)]
 #[non_exhaustive]
@@ -39,7 +39,8 @@ pub struct Embedding {
 
 impl Embedding {
     pub fn new(path: Path, entries: i64, features: i64) -> Self {
-        Self { weight: path.randn_standard("weight", &[entries, features]), padding_idx: None }
+        let normal = Init::Randn { mean: 0.0, stdev: 1.0 };
+        Self { weight: drawn(&path, "weight", &[entries, features], normal), padding_idx: None }
     }
 
     /// That entry starts as zeros and gets no gradient. A negative index counts from the end.

@@ -22,5 +22,10 @@ fn weight_and_bias(path: &Path, shape: &[i64], bias: Option<i64>) -> (Tensor, Op
     let fan_in: i64 = shape[1..].iter().product();
     let bound = if fan_in > 0 { (fan_in as f64).sqrt().recip() } else { 0.0 };
     let init = Init::Uniform { lo: -bound, up: bound };
-    (path.var("weight", shape, init), bias.map(|size| path.var("bias", &[size], init)))
+    (drawn(path, "weight", shape, init), bias.map(|size| drawn(path, "bias", &[size], init)))
+}
+
+/// Drawn on the CPU, so that a seed gives the same start on any device.
+fn drawn(path: &Path, name: &str, shape: &[i64], init: Init) -> Tensor {
+    path.add(name, tch::nn::init(init, shape, tch::Device::Cpu).to_device(path.device()), true)
 }

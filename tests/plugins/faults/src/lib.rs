@@ -13,6 +13,9 @@ struct Parameters {
     /// Without dropout and batch norm, which depend on the number of processes.
     #[serde(default)]
     plain: bool,
+    /// Whatever device the rest is on.
+    #[serde(default)]
+    last_on_cpu: bool,
 }
 
 struct Fragile {
@@ -27,14 +30,16 @@ impl Model for Fragile {
     type Parameters = Parameters;
 
     fn new(
-        Parameters { width, plain }: Parameters,
+        Parameters { width, plain, last_on_cpu }: Parameters,
         vars: &nn::Path,
         setup: &mut Setup,
     ) -> Result<Self> {
+        let (outputs, device) =
+            (setup.outputs()?, if last_on_cpu { Device::Cpu } else { setup.device() });
         Ok(Self {
             first: Linear::new(vars / "first", setup.inputs()?, width),
             norm: (!plain).then(|| BatchNorm::new(vars / "norm", width)),
-            last: Linear::new(vars / "last", width, setup.outputs()?),
+            last: vars.on_device(device, |vars| Linear::new(vars / "last", width, outputs)),
             batches_trained: 0,
             faults: Faults::new(setup)?,
         })
@@ -48,7 +53,8 @@ impl Model for Fragile {
             hidden = norm.forward_t(&hidden, train).dropout(0.2, train);
         }
         let temperature = 1.0 + 1.0 / (1 + self.batches_trained) as f64;
-        let mut output = self.last.forward(&hidden.tanh()) / temperature;
+        let mut output =
+            self.last.forward(&hidden.tanh().to_device(self.last.weight.device())) / temperature;
 
         // Last, so that buffers and state have been touched; and never in the trial before the run.
         if step.batch() > 0 {
@@ -58,6 +64,14 @@ impl Model for Fragile {
             match self.faults.strike("step", Some(step.phase()), step.number())? {
                 Some("nan") => output = &output * f64::NAN,
                 Some("mismatch") => output = output.matmul(&output.flatten(0, -1)),
+                Some("fill_device") => fill(output.device()),
+                // On a GPU, the kernel's assertion ends this process's use of it.
+                Some("bad_index") => {
+                    output += output.index_select(
+                        0,
+                        &Tensor::full([1], 1 << 20, (Kind::Int64, output.device())),
+                    )
+                }
                 Some(other) => bail!("the model has no action `{other}`"),
                 None => {}
             }
@@ -69,6 +83,16 @@ impl Model for Fragile {
     fn state(&mut self) -> Option<&mut dyn State> {
         Some(&mut self.batches_trained)
     }
+}
+
+/// Runs out of memory. A GPU is left full, as a real shortage leaves it.
+fn fill(device: Device) {
+    for bytes in [1 << 30, 1 << 20].into_iter().filter(|_| device.is_cuda()) {
+        while let Ok(block) = Tensor::f_empty([bytes], (Kind::Uint8, device)) {
+            std::mem::forget(block);
+        }
+    }
+    drop(Tensor::empty([1 << 50], (Kind::Uint8, device)));
 }
 
 export!(model "fragile" => Fragile);

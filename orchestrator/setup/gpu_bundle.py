@@ -1,0 +1,85 @@
+"""Pack the GPU checks for a host that has a driver and an older PyTorch, and no Rust or network."""
+
+from __future__ import annotations
+
+import re
+import shutil
+import subprocess
+import sys
+import tarfile
+import tempfile
+from pathlib import Path
+
+import libtorch
+import nccl
+import workspace
+from tools import SOURCES, cache_folder, make_once, run, say
+from wheels import download, requirements, unpack
+
+VERSION = "2.11.0"
+MOST_BYTES = 60 * 2**20
+PROFILE = "gpu-bundle"
+PROGRAMS = ["orchestrator", "orchestrator-worker", "orchestrator-observer"]
+LIBRARIES = ["liborchestrator_*.so", "libtest_faults.so", "libgan.so", "libunet_3d.so"]
+LIBRARIES += ["libtext_example.so"]
+EXAMPLES = ["digits", "gan", "text", "unet-3d"]
+# tch is written for a newer libtorch. Without these wrappers its C++ compiles against this one,
+# and the linker would miss any that our code did call.
+TOO_NEW = re.compile(
+    r"^void atg_(\w+_no_dropout_inplace|_philox_\w+|_scaled_addmm\w*|_scaled_grouped_mm_v2_out"
+    r"|\w+_math_for_mps|_upsample_lanczos2d\w+|linalg_matrix_sqrth\w*|linalg_polar\w*)\(.*?^}\n",
+    re.MULTILINE | re.DOTALL,
+)
+
+
+def fill_libtorch(new: Path, scratch: Path) -> None:
+    wheels = download(f"libtorch {VERSION}", 530, ["--no-deps", f"torch=={VERSION}"], scratch)
+    wanted = ["--no-deps", *requirements(wheels[0], ("nvidia-nccl",)), libtorch.RUNTIME]
+    wheels += download("NCCL's headers", 200, wanted, scratch)
+    unpack(wheels, new, libtorch.place_as_installed)
+    sources = shutil.copytree(workspace.torch_sys()[1] / "libtch", scratch / "libtch")
+    generated = sources / "torch_api_generated.cpp"
+    generated.write_text(TOO_NEW.sub("", generated.read_text()))
+    workspace.compile_tch(sources, new / "torch", scratch)
+
+
+def compile_rust(torch: Path, like: str) -> Path:
+    """The same Rust as every other build, with only tch's override changed."""
+    override = re.compile(r"\[target\.\S+\.tch\].*", re.DOTALL)
+    config = override.sub("", workspace.CONFIG.read_text())
+    config += override.findall(workspace.cargo_config(torch))[0]
+    config = config.replace("[env]\n", f'[env]\nORCHESTRATOR_LIBTORCH_VERSION = "{VERSION}"\n')
+    config += f'[profile.{PROFILE}]\ninherits = "{like}"\n'
+    # From another folder, since cargo would merge the checkout's own override into this one.
+    with tempfile.TemporaryDirectory() as elsewhere:
+        Path(elsewhere, "config.toml").write_text(config)
+        command = ["cargo", "build", "--workspace", "--locked", "--config=config.toml"]
+        command += [f"--profile={PROFILE}", f"--manifest-path={SOURCES}/Cargo.toml"]
+        command += [f"--target-dir={SOURCES}/target"]
+        if subprocess.run(command, cwd=elsewhere).returncode != 0:
+            sys.exit("the bundle's binaries could not be built")
+    return SOURCES / "target" / PROFILE
+
+
+def pack(archive: Path, like: str = "release") -> None:
+    """Build and pack the GPU checks."""
+    cache = cache_folder() / f"libtorch-{VERSION}-cuda-tch-{workspace.torch_sys()[0]}"
+    make_once(cache, [*libtorch.CUDA_FILES, f"torch/{workspace.TCH_ARCHIVE}"], fill_libtorch)
+    backend = nccl.cache_folder_for(VERSION)
+    nccl.build(cache / "torch", backend)
+    built = compile_rust(cache / "torch", like)
+    files = [backend / nccl.LIBRARY, *(built / name for name in PROGRAMS)]
+    files += [file for pattern in LIBRARIES for file in built.glob(pattern)]
+    with tempfile.TemporaryDirectory() as scratch, tarfile.open(archive, "w:gz", compresslevel=6) as tar:
+        for file in files:
+            run("strip", "-o", Path(scratch, file.name), file)
+            tar.add(Path(scratch, file.name), f"gpu-checks/bin/{file.name}")
+        for script in (SOURCES / "tests/gpu").glob("*.py"):
+            tar.add(script, f"gpu-checks/{script.name}")
+        for file in (each for name in EXAMPLES for each in (SOURCES / "examples" / name).iterdir()):
+            if file.suffix in (".toml", ".csv", ".txt"):
+                tar.add(file, f"gpu-checks/{file.relative_to(SOURCES)}")
+    size = archive.stat().st_size
+    if size > MOST_BYTES:
+        sys.exit(f"{archive} has {size / 2**20:.0f} MiB, and may have {MOST_BYTES >> 20}")
+    say(f"{archive} ({size / 2**20:.0f} MiB): unpack it, and run `python3 gpu-checks/check.py`")
