@@ -10,6 +10,6 @@ mod plugins;
 mod processes;
 mod refusals;
 mod results;
-mod support;
+pub mod support;
 mod system;
 mod weights;

@@ -144,6 +144,20 @@ fn lines_from_two_threads_are_logged_once_each_with_rank_and_plugin() {
 }
 
 #[test]
+fn the_guides_lines_on_devices_and_testing_are_those_of_doctests() {
+    let read = |path: &str| fs::read_to_string(repository().join(path)).unwrap();
+    let page = read("docs/plugins.md");
+    let doctests = read("plugin-api/torch/src/devices.rs") + &read("plugin-api/torch/src/model.rs");
+    let sections = &page[page.find("## Devices").unwrap()..page.find("## Logging").unwrap()];
+    let blocks = sections.split("```rust").skip(1).filter_map(|rest| rest.split("```").next());
+    let lines: Vec<_> = blocks.flat_map(str::lines).map(str::trim).collect();
+    assert!(lines.len() > 10);
+    for line in lines.into_iter().filter(|line| !line.starts_with("//")) {
+        assert!(doctests.contains(line), "{line}");
+    }
+}
+
+#[test]
 fn the_guides_examples_are_compiled_code_and_train_together() {
     let read = |path: &str| fs::read_to_string(repository().join(path)).unwrap();
     let page = read("docs/plugins.md");
