@@ -17,7 +17,7 @@ use tch::Tensor;
 
 use crate::process::Worker;
 use crate::reduce::Reducer;
-use crate::state::{Named, Weights};
+use crate::state::{Named, Weights, names_of};
 use crate::stop::{Result, Stop};
 
 #[derive(Default)]
@@ -269,18 +269,18 @@ fn matching(patterns: &[String], weights: &Weights) -> Result<Named, String> {
     let mut matchers = Vec::new();
     for pattern in patterns {
         let matcher = glob("match", pattern).map_err(|invalid| invalid.message)?;
-        if !trainable.iter().any(|(name, _)| matcher.is_match(name)) {
+        let matches = move |name| names_of(name, &weights.aliases).any(|any| matcher.is_match(any));
+        if !trainable.iter().any(|(name, _)| matches(name)) {
             let names: Vec<_> = trainable.iter().map(|(name, _)| name).collect();
             return Err(format!(
                 "`{pattern}` matches no parameter; the model trains {}",
                 listing(&names)
             ));
         }
-        matchers.push(matcher);
+        matchers.push(matches);
     }
-    let matched = trainable
-        .into_iter()
-        .filter(|(name, _)| matchers.iter().any(|matcher| matcher.is_match(name)));
+    let matched =
+        trainable.into_iter().filter(|(name, _)| matchers.iter().any(|matches| matches(name)));
     Ok(matched.map(|(name, parameter)| (name.clone(), parameter.shallow_clone())).collect())
 }
 

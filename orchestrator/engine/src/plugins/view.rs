@@ -109,8 +109,8 @@ impl Exchange for EventView<'_> {
                 .map(|goal| Value::text(if *goal == Goal::Min { "\"min\"" } else { "\"max\"" })),
             topic::LEARNING_RATE if name.is_empty() => Some(Value::texts(self.rates.keys())),
             topic::LEARNING_RATE => self.rates.get(name).copied().map(Value::number),
-            topic::PARAMETER => shared(&self.weights.parameters, name),
-            topic::BUFFER => shared(&self.weights.buffers, name),
+            topic::PARAMETER => shared(&self.weights.parameters, self.weights.listed_name(name)),
+            topic::BUFFER => shared(&self.weights.buffers, self.weights.listed_name(name)),
             topic::GRADIENT => shared(self.scene.gradients, name),
             topic::FIELD if self.scene.reread.is_some() => {
                 self.block = Some((u64::MAX, self.scene.reread?(index)?));

@@ -1,19 +1,13 @@
-//! Named tensors to and from safetensors.
+//! Named tensors to safetensors.
 
-use std::collections::BTreeSet;
-use std::fs::{self, File};
-use std::io::{self, Read, Write};
-use std::path::Path;
+use std::io::{self, Write};
 
-use orchestrator_core::options::parts::glob;
-use orchestrator_core::run_dir::naming;
 use orchestrator_torch_ext::with_bytes;
-use orchestrator_vocabulary::listing;
+use safetensors::Dtype;
 use safetensors::tensor::{Metadata, TensorInfo};
-use safetensors::{Dtype, SafeTensors};
 use tch::{Kind, Tensor};
 
-const DTYPES: [(Kind, Dtype); 10] = [
+pub(super) const DTYPES: [(Kind, Dtype); 10] = [
     (Kind::Bool, Dtype::BOOL),
     (Kind::Uint8, Dtype::U8),
     (Kind::Int8, Dtype::I8),
@@ -57,90 +51,4 @@ pub fn write_tensors<'a>(
     tensors.iter().try_for_each(|(_, tensor)| {
         with_bytes(tensor, |bytes| out.write_all(bytes)).map_err(io::Error::other)?
     })
-}
-
-/// A file that doesn't start as safetensors do is read no further, however large it is.
-fn read_if_plausible(path: &Path) -> io::Result<Vec<u8>> {
-    if !fs::metadata(path)?.is_file() {
-        return Err(io::Error::other("it is neither a file nor a checkpoint's folder"));
-    }
-    let (mut file, mut bytes) = (File::open(path)?, Vec::new());
-    (&mut file).take(9).read_to_end(&mut bytes)?;
-    if bytes.get(8) == Some(&b'{') {
-        file.read_to_end(&mut bytes)?;
-    }
-    Ok(bytes)
-}
-
-/// How closely a file must match.
-#[derive(Clone, Copy, Default)]
-pub struct Fit<'a> {
-    /// Globs over the names to leave out, on both sides.
-    pub skip: &'a [String],
-    pub allow_missing: bool,
-}
-
-/// Copies a file into `targets`, converting dtypes. If anything is missing, extra or misshapen, the
-/// error lists it all and nothing is copied.
-pub fn load_tensors<'a>(
-    path: &Path,
-    targets: impl IntoIterator<Item = &'a (String, Tensor)>,
-    fit: Fit,
-) -> Result<(), String> {
-    let bytes = read_if_plausible(path).map_err(|error| naming(path)(error).to_string())?;
-    let file = SafeTensors::deserialize(&bytes).map_err(|error| {
-        let hint = if bytes.starts_with(b"PK") {
-            "; convert what `torch.save` wrote with `safetensors.torch.save_file`"
-        } else {
-            ""
-        };
-        format!("{} is not a safetensors file ({error}){hint}", path.display())
-    })?;
-    let targets: Vec<_> = targets.into_iter().collect();
-    let mut unclaimed: BTreeSet<&str> = file.names().into_iter().collect();
-    let mut skipped = BTreeSet::new();
-    for pattern in fit.skip {
-        let matcher = glob("skip", pattern).map_err(|invalid| invalid.message)?;
-        let names = unclaimed.iter().copied().chain(targets.iter().map(|(name, _)| name.as_str()));
-        let matched: Vec<_> = names.filter(|name| matcher.is_match(name)).collect();
-        if matched.is_empty() {
-            return Err(format!("the `skip` pattern `{pattern}` matches no tensor"));
-        }
-        skipped.extend(matched);
-    }
-    unclaimed.retain(|name| !skipped.contains(name));
-
-    let (mut pairs, mut missing, mut misshapen) = (Vec::new(), Vec::new(), Vec::new());
-    for (name, target) in targets.iter().filter(|(name, _)| !skipped.contains(name.as_str())) {
-        unclaimed.remove(name.as_str());
-        let Ok(stored) = file.tensor(name) else {
-            missing.push(name);
-            continue;
-        };
-        let shape: Vec<i64> = stored.shape().iter().map(|size| *size as i64).collect();
-        match DTYPES.iter().find(|pair| pair.1 == stored.dtype()) {
-            Some((kind, _)) if shape == target.size() => {
-                pairs.push((target, stored.data(), shape, *kind))
-            }
-            Some(_) => misshapen
-                .push(format!("`{name}` is {shape:?} in the file and {:?} here", target.size())),
-            None => {
-                misshapen.push(format!("`{name}` is {:?}, which can't be read", stored.dtype()))
-            }
-        }
-    }
-    let problems = [
-        (!missing.is_empty() && !fit.allow_missing)
-            .then(|| format!("missing from the file: {}", listing(&missing))),
-        (!unclaimed.is_empty())
-            .then(|| format!("extra in the file: {}", listing(&Vec::from_iter(unclaimed)))),
-    ];
-    let problems: Vec<_> = problems.into_iter().flatten().chain(misshapen).collect();
-    if !problems.is_empty() {
-        return Err(format!("{} doesn't fit: {}", path.display(), problems.join("; ")));
-    }
-    let copy = |(target, bytes, shape, kind): (&Tensor, &[u8], Vec<i64>, Kind)| {
-        target.detach().f_copy_(&Tensor::f_from_data_size(bytes, &shape, kind)?)
-    };
-    pairs.into_iter().try_for_each(copy).map_err(|error| error.to_string())
 }

@@ -18,6 +18,7 @@ use orchestrator_torch_ext::foreach;
 use tch::Tensor;
 
 use super::files::write_tensors;
+use super::weights::{Alias, names_of};
 use crate::stop::Result;
 
 pub struct Held {
@@ -46,6 +47,8 @@ pub struct Committed {
     pub origin: Origin,
     pub rows: RowLog,
     pub files: BTreeMap<&'static str, Vec<Held>>,
+    /// A tied tensor is held once, and written under each of its names, as PyTorch expects.
+    pub aliases: Vec<Alias>,
 }
 
 #[derive(Default)]
@@ -218,9 +221,10 @@ impl Contents for Committed {
 
     fn write_file(&self, name: &str, out: &mut dyn Write) -> io::Result<()> {
         let Some(file) = self.files.get(name) else { return self.rows.write_to(out) };
-        write_tensors(
-            file.iter().map(|held| (held.name.as_str(), held.copy.as_ref().unwrap_or(&held.live))),
-            out,
-        )
+        let named = file.iter().flat_map(|held| {
+            let tensor = held.copy.as_ref().unwrap_or(&held.live);
+            names_of(&held.name, &self.aliases).map(move |name| (name, tensor))
+        });
+        write_tensors(named, out)
     }
 }

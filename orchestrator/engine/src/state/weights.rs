@@ -6,6 +6,7 @@ use orchestrator_plugin::boundary::{adopt, dtype_of, lend};
 use orchestrator_torch_ext::foreach;
 use tch::Tensor;
 
+use super::Fit;
 use crate::stop::Result;
 
 /// Sorted by name.
@@ -26,10 +27,24 @@ pub fn shared<'a>(named: &'a [(String, Tensor)], name: &str) -> Option<Value<'a>
     }
 }
 
+/// A further name of a tied tensor, which is listed only under the name that sorts first.
+#[derive(Clone)]
+pub struct Alias {
+    name: String,
+    of: String,
+}
+
+/// The name under which a tensor is listed, and then its others.
+pub fn names_of<'a>(listed: &'a str, aliases: &'a [Alias]) -> impl Iterator<Item = &'a str> {
+    let others = aliases.iter().filter(move |alias| alias.of == listed);
+    [listed].into_iter().chain(others.map(|alias| alias.name.as_str()))
+}
+
 #[derive(Default)]
 pub struct Weights {
     pub parameters: Named,
     pub buffers: Named,
+    pub aliases: Vec<Alias>,
     /// The names of both, as the model handed them over.
     pub creation_order: Vec<String>,
     /// The buffers at the last commit. The vault holds these too, and refreshes them.
@@ -41,6 +56,16 @@ pub struct Weights {
 impl Weights {
     pub fn all(&self) -> impl Iterator<Item = &(String, Tensor)> {
         self.parameters.iter().chain(&self.buffers)
+    }
+
+    /// The name under which the tensor of this name is listed.
+    pub fn listed_name<'a>(&'a self, name: &'a str) -> &'a str {
+        self.aliases.iter().find(|alias| alias.name == name).map_or(name, |alias| &alias.of)
+    }
+
+    /// For a file that must have every tensor, and no other.
+    pub fn exact_fit(&self) -> Fit<'_> {
+        Fit { aliases: &self.aliases, ..Fit::default() }
     }
 
     pub fn keep_buffers(&mut self) {
@@ -89,7 +114,7 @@ impl Exchange for Weights {
 
     fn put(&mut self, topic: u32, name: &str, value: Value) -> Result<(), String> {
         let Some(tensor) = value.tensor.map(adopt) else { return Ok(()) };
-        if self.all().any(|(each, _)| each == name) {
+        if self.all().any(|(each, _)| each == self.listed_name(name)) {
             return Err(format!("two tensors are named `{name}`"));
         }
         if dtype_of(tensor.kind()).is_none() {
@@ -101,10 +126,26 @@ impl Exchange for Weights {
             _ => return Ok(()),
         };
         self.creation_order.push(name.to_owned());
-        named.insert(
-            named.partition_point(|(each, _)| each.as_str() < name),
-            (name.to_owned(), tensor),
-        );
+        let mut name = name.to_owned();
+        // Names come in any order, and every rank must list a tied tensor under the same one.
+        if let Some(index) = named.iter().position(|(_, other)| are_tied(&tensor, other)) {
+            let (mut other, _) = named.remove(index);
+            if other < name {
+                std::mem::swap(&mut name, &mut other);
+            }
+            for alias in self.aliases.iter_mut().filter(|alias| alias.of == other) {
+                alias.of.clone_from(&name);
+            }
+            self.aliases.push(Alias { name: other, of: name.clone() });
+        }
+        named.insert(named.partition_point(|(each, _)| *each < name), (name, tensor));
         Ok(())
     }
+}
+
+fn are_tied(a: &Tensor, b: &Tensor) -> bool {
+    a.data_ptr() == b.data_ptr()
+        && a.numel() > 0
+        && a.is_set_to(b)
+        && (a.kind(), a.requires_grad()) == (b.kind(), b.requires_grad())
 }

@@ -156,7 +156,8 @@ impl Engine {
     }
 
     fn fill_vault(&mut self) -> Result<()> {
-        let Weights { parameters, buffers, committed_buffers, averaged, .. } = &self.weights;
+        let Weights { parameters, buffers, aliases, committed_buffers, averaged, .. } =
+            &self.weights;
         let is_fragile = self.optimizers.can_fail_midway();
         // Between steps, a model's hook may change its parameters and then fail.
         let in_step = [EventKind::BatchStart, EventKind::BatchEnd, EventKind::GradientsReady];
@@ -200,6 +201,7 @@ impl Engine {
             origin,
             rows: self.rows.clone(),
             files,
+            aliases: aliases.clone(),
         });
         self.worker.slot().set(Cell::Commit, self.progress.commit);
         self.post(None, self.progress.position.step);

@@ -34,7 +34,8 @@ impl Engine {
         self.weights.creation_order = orders.into_iter().flatten().flatten().collect();
         if is_fresh {
             if let Some(start) = &self.experiment.model.weights {
-                let fit = Fit { skip: &start.skip, allow_missing: start.allow_missing };
+                let (skip, allow_missing) = (&start.skip, start.allow_missing);
+                let fit = Fit { skip, allow_missing, ..self.weights.exact_fit() };
                 load_tensors(&weights_file(&start.path), self.weights.all(), fit)
                     .map_err(|message| Stop::invalid("model.weights", message))?;
             }
@@ -52,7 +53,7 @@ impl Engine {
     }
 
     pub(super) fn load_for_evaluation(&self, folder: &Path) -> Result<(), String> {
-        load_tensors(&weights_file(folder), self.weights.all(), Fit::default())
+        load_tensors(&weights_file(folder), self.weights.all(), self.weights.exact_fit())
     }
 
     pub(super) fn restore(&mut self, folder: &Path, manifest: &Manifest) -> Result<()> {
@@ -75,7 +76,7 @@ impl Engine {
         if let Job::Train { resume: Some(resume), .. } = &self.worker.assignment.job {
             self.check_data(manifest)?;
             let Self { weights, optimizers, .. } = &*self;
-            load_tensors(&folder.join(MODEL_FILE), weights.all(), Fit::default())
+            load_tensors(&folder.join(MODEL_FILE), weights.all(), weights.exact_fit())
                 .map_err(misfit("model"))?;
             load_tensors(&folder.join(OPTIMIZER_FILE), optimizers.state(), Fit::default())
                 .map_err(misfit("optimizers"))?;
@@ -83,7 +84,7 @@ impl Engine {
                 load_tensors(
                     &folder.join(EMA_FILE),
                     weights.averaged.iter().chain(&weights.buffers),
-                    Fit::default(),
+                    weights.exact_fit(),
                 )?;
             }
             if manifest.has_file(SAMPLING_FILE) {
@@ -184,8 +185,9 @@ impl Engine {
         }
         let store = self.worker.run_dir.checkpoints();
         let is_gone = |best: &u64| *best != step && !store.path_of(*best).exists();
-        if let Some(gone) = self.progress.best.as_ref().and_then(|best| best.steps().find(is_gone))
-        {
+        let gone = self.progress.best.as_ref().and_then(|best| best.steps().find(is_gone));
+        // The checkpoints are on rank 0's disk, which the others may not see.
+        if let Some(gone) = self.group.exchange(gone)?[0] {
             self.plan.notes.push(format!(
                 "the best checkpoint, of step {gone}, is gone; the best of the steps to come \
                  takes its place"

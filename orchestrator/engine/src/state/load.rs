@@ -1,0 +1,151 @@
+//! A safetensors file into named tensors: all of it, or none.
+
+use std::collections::BTreeSet;
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::path::Path;
+
+use orchestrator_core::options::parts::glob;
+use orchestrator_core::run_dir::naming;
+use orchestrator_vocabulary::listing;
+use safetensors::tensor::TensorView;
+use safetensors::{Dtype, SafeTensors};
+use tch::{Kind, TchError, Tensor};
+
+use super::files::DTYPES;
+use super::weights::{Alias, names_of};
+
+/// How closely a file must match.
+#[derive(Clone, Copy, Default)]
+pub struct Fit<'a> {
+    /// Globs over the names to leave out, on both sides.
+    pub skip: &'a [String],
+    pub allow_missing: bool,
+    /// The file needs only one of a tied tensor's names.
+    pub aliases: &'a [Alias],
+}
+
+/// Copies a file into `targets`, each in its own type and on its own device. If anything is
+/// missing, extra or doesn't fit, the error lists it all and nothing is copied.
+pub fn load_tensors<'a>(
+    path: &Path,
+    targets: impl IntoIterator<Item = &'a (String, Tensor)>,
+    fit: Fit,
+) -> Result<(), String> {
+    let bytes = read_if_plausible(path).map_err(|error| naming(path)(error).to_string())?;
+    let file = SafeTensors::deserialize(&bytes).map_err(|error| {
+        let hint = if bytes.starts_with(b"PK") {
+            "; convert what `torch.save` wrote with `safetensors.torch.save_file`"
+        } else {
+            ""
+        };
+        format!("{} is not a safetensors file ({error}){hint}", path.display())
+    })?;
+    let targets: Vec<_> = targets.into_iter().collect();
+    let own_names = targets.iter().flat_map(|(name, _)| names_of(name, fit.aliases));
+    let own_names: BTreeSet<&str> = own_names.collect();
+    let file_names: BTreeSet<&str> = file.names().into_iter().collect();
+    let skipped = matching(fit.skip, &(&own_names | &file_names))?;
+
+    let (mut pairs, mut missing, mut misfits) = (Vec::new(), Vec::new(), Vec::new());
+    for (name, target) in &targets {
+        let names = names_of(name, fit.aliases).filter(|name| !skipped.contains(name));
+        let names: Vec<_> = names.collect();
+        let mut found = names.iter().filter_map(|name| Some((*name, file.tensor(name).ok()?)));
+        let Some((first, stored)) = found.next() else {
+            missing.extend(names.first().copied());
+            continue;
+        };
+        misfits.extend(check(&stored, target).err().map(|why| format!("`{first}` {why}")));
+        misfits.extend(found.filter(|(_, other)| *other != stored).map(|(other, _)| {
+            format!("`{first}` and `{other}` are one tensor here, and differ in the file")
+        }));
+        pairs.push((target, stored));
+    }
+    let extra = Vec::from_iter(&(&file_names - &own_names) - &skipped);
+    let problems = [
+        (!missing.is_empty() && !fit.allow_missing)
+            .then(|| format!("missing from the file: {}", listing(&missing))),
+        (!extra.is_empty()).then(|| format!("extra in the file: {}", listing(&extra))),
+    ];
+    let problems: Vec<_> = problems.into_iter().flatten().chain(misfits).collect();
+    if !problems.is_empty() {
+        return Err(format!("{} doesn't fit: {}", path.display(), problems.join("; ")));
+    }
+    let copy = |(target, stored): (&Tensor, TensorView)| target.detach().f_copy_(&read(&stored)?);
+    pairs.into_iter().try_for_each(copy).map_err(|error| error.to_string())
+}
+
+/// A file that doesn't start as safetensors do is read no further, however large it is.
+fn read_if_plausible(path: &Path) -> io::Result<Vec<u8>> {
+    if !fs::metadata(path)?.is_file() {
+        return Err(io::Error::other("it is neither a file nor a checkpoint's folder"));
+    }
+    let (mut file, mut bytes) = (File::open(path)?, Vec::new());
+    (&mut file).take(9).read_to_end(&mut bytes)?;
+    if bytes.get(8) == Some(&b'{') {
+        file.read_to_end(&mut bytes)?;
+    }
+    Ok(bytes)
+}
+
+fn matching<'a>(
+    patterns: &[String],
+    names: &BTreeSet<&'a str>,
+) -> Result<BTreeSet<&'a str>, String> {
+    let mut matched = BTreeSet::new();
+    for pattern in patterns {
+        let matcher = glob("skip", pattern).map_err(|invalid| invalid.message)?;
+        let mut found = names.iter().filter(|name| matcher.is_match(name)).peekable();
+        if found.peek().is_none() {
+            return Err(format!("the `skip` pattern `{pattern}` matches no tensor"));
+        }
+        matched.extend(found);
+    }
+    Ok(matched)
+}
+
+/// The message goes on from the tensor's name.
+fn check(stored: &TensorView, target: &Tensor) -> Result<(), String> {
+    let (shape, kind) = (shape_of(stored), target.kind());
+    if shape != target.size() {
+        return Err(format!("is {shape:?} in the file and {:?} here", target.size()));
+    }
+    if DTYPES.contains(&(kind, stored.dtype())) {
+        return Ok(());
+    }
+    match read(stored).and_then(|values| survive(&values, kind)) {
+        Ok(true) => Ok(()),
+        Ok(false) => Err(format!("has values that its type here, {kind:?}, can't hold")),
+        Err(_) => Err(format!("is {:?}, which can't be read", stored.dtype())),
+    }
+}
+
+/// Floats may be rounded, but must stay finite. Whole numbers must be exact.
+fn survive(values: &Tensor, kind: Kind) -> Result<bool, TchError> {
+    let converted = values.f_to_kind(kind)?;
+    match converted.is_floating_point() {
+        true => converted.f_isfinite()?.f_equal(&values.f_isfinite()?),
+        false => converted.f_to_kind(Kind::Double)?.f_equal(&values.f_to_kind(Kind::Double)?),
+    }
+}
+
+fn shape_of(stored: &TensorView) -> Vec<i64> {
+    stored.shape().iter().map(|size| *size as i64).collect()
+}
+
+/// On the CPU. Types that libtorch can hardly compute in are widened.
+fn read(stored: &TensorView) -> Result<Tensor, TchError> {
+    let as_kind = |kind| Tensor::f_from_data_size(stored.data(), &shape_of(stored), kind);
+    let unsigned = |kind, mask: i64| as_kind(kind)?.f_to_kind(Kind::Int64)?.f_bitwise_and(mask);
+    match stored.dtype() {
+        Dtype::F8_E5M2 => as_kind(Kind::Float8e5m2)?.f_to_kind(Kind::Float),
+        Dtype::F8_E4M3 => as_kind(Kind::Float8e4m3fn)?.f_to_kind(Kind::Float),
+        Dtype::U16 => unsigned(Kind::Int16, u16::MAX.into()),
+        Dtype::U32 => unsigned(Kind::Int, u32::MAX.into()),
+        dtype => match DTYPES.iter().find(|pair| pair.1 == dtype) {
+            Some((kind, _)) => as_kind(*kind),
+            None => Err(TchError::Kind(format!("{dtype:?}"))),
+        },
+    }
+}
