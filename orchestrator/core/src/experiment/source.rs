@@ -294,6 +294,8 @@ fn anchor_paths(tree: &mut Table, base: &Path) {
     };
     for (name, table) in tree.iter_mut() {
         let keys = match name.as_str() {
+            // In a plugin of the user's, `path` may mean anything.
+            "model" if table.get("plugin").is_none() => vec!["path", "weights"],
             "model" => vec!["plugin", "weights"],
             "data" => [SplitOptions::PATH_KEYS, &["plugin"]].concat(),
             "handlers" | "optimizers" => vec!["plugin"],

@@ -13,7 +13,7 @@ use super::optimizer::OptimizerKind;
 use super::scheduler::SchedulerOptions;
 
 /// The first-party plugins. Each is a library `liborchestrator_NAME.so` beside the program.
-pub const FIRST_PARTY_MODELS: &[&str] = &["mlp", "convnet"];
+pub const FIRST_PARTY_MODELS: &[&str] = &["mlp", "convnet", "torchscript"];
 pub const FIRST_PARTY_HANDLERS: &[&str] =
     &["early_stopping", "hard_examples", "retrieval", "tensorboard", "visdom"];
 
