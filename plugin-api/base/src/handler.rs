@@ -38,7 +38,9 @@ use crate::{Event, Result, Setup, State};
 ///     }
 /// }
 ///
-/// let scored = |phase, loss| TestEvent::new(EventKind::PhaseScored).phase(phase).metric("loss", loss);
+/// let scored = |phase, loss| {
+///     TestEvent::new(EventKind::PhaseScored).phase(phase).metric("loss", loss)
+/// };
 /// let mut handler = TestHandler::<Wary>::new(&TestSetup::new())?;
 /// assert!(!handler.send(&scored(Phase::Valid, 0.5))?.stop);
 /// assert!(!handler.send(&scored(Phase::Train, 0.9))?.delivered);

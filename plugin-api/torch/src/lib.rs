@@ -1,8 +1,8 @@
 //! Everything that a plugin's author needs: the traits of the four kinds of plugin, the
 //! [`export!`] macro, [`tch`] and the [`toolbox`]. `docs/plugins.md` is the guide.
 //!
-//! [`Model`], [`Handler`], [`Dataset`] and [`Optimizer`] each have a whole example, with a test that
-//! uses [`testing`].
+//! [`Model`], [`Handler`], [`Dataset`] and [`Optimizer`] each have a whole example, with a test
+//! that uses [`testing`].
 
 #[doc(hidden)]
 pub mod boundary;

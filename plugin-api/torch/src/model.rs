@@ -101,8 +101,8 @@ impl<M: Model> Hooks for ModelHooks<M> {
     }
 }
 
-/// Each with its name, and whether it is a parameter: the parameters in the order of their creation,
-/// and then the buffers by name.
+/// Each with its name, and whether it is a parameter: the parameters in the order of their
+/// creation, and then the buffers by name.
 pub(crate) fn variables(store: &nn::VarStore) -> Vec<(String, Tensor, bool)> {
     // Not `requires_grad`: a parameter that its author froze is still no buffer.
     let trainable = store.trainable_variables();

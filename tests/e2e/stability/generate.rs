@@ -21,7 +21,7 @@ pub fn header() -> String {
     let dtypes = (0..).map_while(DType::from_code).filter(|dtype| *dtype != DType::Text);
     let dtypes = constants("DTYPE", dtypes.map(|each| (format!("{each:?}"), each as u32)));
     format!(
-        r#"// Generated from plugin-api/abi/src by tests/e2e/stability: edit the Rust, not this file.
+        r#"// Generated from plugin-api/abi/src by tests/e2e/stability: do not edit.
 // Names there gain the prefix `Orch` or `ORCH_` here. examples/c-handler is a whole plugin.
 //
 {guide}

@@ -55,8 +55,10 @@ fn one_with_other_flags_and_a_later_versions_structs_and_names_runs_too() {
         .replace("\n};", "\n    uint64_t later[2];\n};")
         .replace("size_t len;\n    uint64_t later[2];", "size_t len;");
     lab.write("later/orchestrator.h", grown);
-    let unknown = r#"{\"gather\": {\"tune\": [\"output\"]}, \"data\": {\"task\": \"ranking\"}, \"new\": 1, \"subscriptions\": [{\"event\": \"tuned\"}, {\"event\": \"phase_scored\", \"phase\": \"tune\"}, "#;
-    let source = example().replace(r#"{\"subscriptions\": ["#, unknown);
+    let unknown = r#"{"gather": {"tune": ["output"]}, "data": {"task": "ranking"}, "new": 1,
+        "subscriptions": [{"event": "tuned"}, {"event": "phase_scored", "phase": "tune"}, "#;
+    let unknown = unknown.replace('"', "\\\"").replace('\n', "");
+    let source = example().replace(r#"{\"subscriptions\": ["#, &unknown);
     assert_ne!(source, example());
     build(
         &lab,

@@ -1,7 +1,7 @@
 //! How a block is stored, in a checkpoint's `rows.bin` too. Logs are joined end to end, so each
 //! entry says what it is:
 //!
-//! - a head: `rows`, the format as a u32, and as two u64 the block's position and the body's length;
+//! - a head: `rows`, the format (u32), the block's position (u64) and the body's length (u64);
 //! - a body: a line of JSON that describes the block, and then the bytes of its arrays.
 //!
 //! The JSON may gain keys, which older readers pass over. Any other change needs a new format.

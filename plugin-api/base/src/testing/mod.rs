@@ -1,4 +1,4 @@
-//! Drives a handler in a unit test, with no orchestrator. [`Handler`](crate::Handler) has an example.
+//! Drives a handler in a unit test, with no orchestrator. [`Handler`] has another example.
 //!
 //! The plugin runs through the same code as in a run, but its errors and panics reach the test as
 //! they are.

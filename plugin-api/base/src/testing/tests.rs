@@ -67,7 +67,11 @@ fn a_later_hosts_failures_phases_and_media_are_read_as_far_as_they_are_known() {
         r#"None Some((Error, Some(Test), "hot")) None"#
     );
 
-    let record = |kind: &str| json!({ "phase": "tune", "epoch": 1, "step": 1, "name": "n", "new": 1, kind: "x" });
+    let record = |kind: &str| {
+        json!({
+            "phase": "tune", "epoch": 1, "step": 1, "name": "n", "new": 1, kind: "x",
+        })
+    };
     assert_eq!(
         detail("media", record("text")).texts["told"],
         r#"None None Some((Test, Text("x")))"#

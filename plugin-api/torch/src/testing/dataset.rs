@@ -44,7 +44,8 @@ impl TestBatch {
             expected = expected.or(count);
             ensure!(
                 count.is_some() && count == expected,
-                "`{name}` has shape {shape:?}, but its first dimension must count the batch's samples"
+                "`{name}` has shape {shape:?}, but its first dimension must count the batch's \
+                 samples"
             );
         }
         expected.filter(|count| *count > 0).context("a batch is never empty")

@@ -18,7 +18,7 @@ pub struct TestOptimizer<O> {
 }
 
 impl<O: Optimizer> TestOptimizer<O> {
-    /// It will change these very tensors, so they may be those of a [`TestModel`](super::TestModel).
+    /// It will change these very tensors, so they may be a model's.
     pub fn new(setup: &TestSetup, parameters: &[(&str, &Tensor)]) -> Result<Self> {
         let (mut offer, mut kept) = (Offer::default(), BTreeMap::new());
         for (name, tensor) in parameters {

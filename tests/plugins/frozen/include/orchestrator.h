@@ -3,14 +3,14 @@
 // The C ABI between the orchestrator (the host) and a plugin library.
 //
 // A library exports one symbol, `orchestrator_library`: a `Library`, as data, that lists its
-// plugins. Each `Plugin` is a kind, a name and some hooks. Each hook gets a `Call`, whose `get` and
-// `put` carry all data, by topic and name.
+// plugins. Each `Plugin` is a kind, a name and some hooks. Each hook gets a `Call`, whose `get`
+// and `put` carry all data, by topic and name.
 //
 // # A plugin's life
 //
 // The host checks the library's versions, calls `attach`, and then, in each process that needs the
-// plugin: `create`; `load_state`, if the run goes on from a checkpoint; `on_event` and `work`, with
-// `save_state` between them; and `destroy`. After a crash it is created anew.
+// plugin: `create`; `load_state`, if the run goes on from a checkpoint; `on_event` and `work`,
+// with `save_state` between them; and `destroy`. After a crash it is created anew.
 //
 // # What `create` gets
 //
@@ -39,7 +39,8 @@
 //
 // subscriptions        [{"event": "step_end", "phase": "train", "every": 10}]
 // metrics              those that it records: {NAME: "min" or "max" or null}
-// follows              those that it needs: {PARAMETER: {"metric": "valid.loss", "needs_goal": true}}
+// follows              those that it needs, by the parameter that names each:
+//                      {PARAMETER: {"metric": "valid.loss", "needs_goal": true}}
 // gather               per-sample fields for `outputs_gathered`: {PHASE: ["output", "target"]}
 // length               a dataset's number of samples
 // data                 a dataset's {"task": "classification", "classes": [NAME]}
