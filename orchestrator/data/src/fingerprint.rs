@@ -1,7 +1,6 @@
 //! Telling whether a split still holds what a run was trained on.
 
 use orchestrator_core::array::Column;
-use orchestrator_vocabulary::SampleId;
 use xxhash_rust::xxh3::{Xxh3, xxh3_64, xxh3_64_with_seed};
 
 use crate::Split;
@@ -49,10 +48,12 @@ pub(crate) fn of(split: &Split) -> u64 {
 fn of_batch(split: &Split, indices: &[u64]) -> u64 {
     let mut bytes = Vec::new();
     for index in indices {
-        match split.id(*index) {
-            SampleId::Row(row) => bytes.extend(row.to_le_bytes()),
-            SampleId::Name(name) => {
-                bytes.extend(name.len().to_le_bytes().into_iter().chain(name.bytes()))
+        let row = split.row(*index);
+        match split.source.ids.as_ref().map(|ids| ids.get(row)) {
+            None => bytes.extend_from_slice(&(row as u64).to_le_bytes()),
+            Some(name) => {
+                bytes.extend_from_slice(&name.len().to_le_bytes());
+                bytes.extend_from_slice(name.as_bytes());
             }
         }
     }

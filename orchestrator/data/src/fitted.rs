@@ -16,6 +16,7 @@ use crate::vocabulary::{NO_NUMBER, Vocabulary};
 
 /// How many image files `normalize` looks at.
 const IMAGES_FOR_STATISTICS: usize = 2_000;
+const ROWS_PER_BLOCK: usize = 256;
 
 /// Columns, classes, categories and statistics. Checkpoints hold it as JSON, so a new field
 /// needs a default that means what happened before it.
@@ -59,16 +60,16 @@ impl Fitted {
 
     /// What a model trained on this data is told about it.
     pub fn description(&self) -> DataDescription {
-        let field = |dtype, shape: &[usize]| FieldDescription {
-            dtype,
-            shape: self.cropped(shape).iter().map(|&size| size as i64).collect(),
+        let field = |dtype, shape: &[usize]| {
+            let shape = self.cropped(shape).iter().map(|&size| size as i64).collect();
+            FieldDescription::new(dtype, shape)
         };
         let mut fields = BTreeMap::from([(INPUT.to_owned(), field(DType::F32, &self.shape))]);
         if let Some(task) = self.task {
             let dtype = if task == Task::Classification { DType::I64 } else { DType::F32 };
             fields.insert(TARGET.to_owned(), field(dtype, &self.target_shape));
         }
-        DataDescription { fields, task: self.task, classes: self.classes.names.clone() }
+        DataDescription::new(fields, self.task, self.classes.names.clone())
     }
 
     /// Whether `shape` ends in the input's height and width, and so is cut and flipped with it.
@@ -149,18 +150,27 @@ impl Fitted {
         let shape = &self.decoding.shape;
         let width = shape.iter().product();
         let mut moments = Moments::new(if shape.len() > 2 { shape[0] } else { width }, width);
-        let is_files = matches!(source.inputs, Inputs::Images(_));
-        let mut values = Vec::new();
-        for (count, row) in
-            train.spread(if is_files { IMAGES_FOR_STATISTICS } else { usize::MAX }).enumerate()
+        if let Inputs::Numbers(numbers) = &source.inputs
+            && let Some(table) = numbers.as_table()
         {
-            if is_files {
-                (reading.progress)()
-            } else {
-                reading.tick(count)
+            for start in (0..train.len()).step_by(ROWS_PER_BLOCK) {
+                reading.tick(start);
+                let block = start..train.len().min(start + ROWS_PER_BLOCK);
+                moments.add_table(table, block.map(|index| train.get(index)));
             }
-            source.inputs.read(row, &self.decoding, &mut values)?;
-            moments.add(&values);
+        } else {
+            let is_files = matches!(source.inputs, Inputs::Images(_));
+            let most = if is_files { IMAGES_FOR_STATISTICS } else { usize::MAX };
+            let mut values = Vec::new();
+            for (count, row) in train.spread(most).enumerate() {
+                if is_files {
+                    (reading.progress)()
+                } else {
+                    reading.tick(count)
+                }
+                source.inputs.read(row, &self.decoding, &mut values)?;
+                moments.add(&values);
+            }
         }
         moments.finish().map_err(|part| {
             let what =

@@ -30,6 +30,10 @@ pub(crate) fn usable_rows(source: &Source, reading: &Reading) -> Result<Rows> {
     numbers.retain(|(numbers, _)| worth_scanning(numbers) && !numbers.is_surely_finite());
     labels.retain(|(labels, _)| labels.distinct.iter().any(|label| label.is_missing()));
 
+    if numbers.is_empty() && labels.is_empty() {
+        return Ok(Rows::First(source.len));
+    }
+
     let (mut dropped, mut filled, mut values) = (Vec::new(), 0_u64, Vec::new());
     for row in 0..source.len {
         reading.tick(row);

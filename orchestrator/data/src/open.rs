@@ -171,6 +171,7 @@ impl<'a> Opening<'a> {
             task,
             group: None,
             targets_optional: false,
+            first_rows: options.limit.filter(|_| options.missing != Missing::Drop),
             progress: self.request.progress,
             shared: settings::shared_with_other_formats(options, self.request.splits.values()),
             notes: &self.notes,
@@ -182,7 +183,8 @@ impl<'a> Opening<'a> {
         let Request { splits, fitted, .. } = *self.request;
         let options =
             splits.get(TRAIN).ok_or_else(|| DataError::new("`[data]` needs a `train` split"))?;
-        let reading = Reading { group: self.group(options)?, ..self.reading(options, fitted)? };
+        let mut reading = Reading { group: self.group(options)?, ..self.reading(options, fitted)? };
+        reading.first_rows.take_if(|_| self.fractions().next().is_some());
         let source = formats::read(&reading)?;
         let usable = missing::usable_rows(&source, &reading)?;
         let classes = match (&source.targets, fitted) {

@@ -49,6 +49,29 @@ impl Sums {
     }
 }
 
+/// Adds the `N` values at each of `starts` to as many sums.
+fn add_columns<const N: usize>(sums: &mut [Sums; N], values: &[f32], starts: &[usize]) {
+    let rows = || starts.iter().map(|&start| &values[start..start + N]);
+    let first = sums.map(|sums| sums.first);
+    let (mut sum, mut squares) = (sums.map(|sums| sums.sum), sums.map(|sums| sums.squares));
+    for row in rows() {
+        for column in 0..N {
+            let difference = f64::from(row[column]) - first[column];
+            sum[column] += difference;
+            squares[column] += difference * difference;
+        }
+    }
+    for (column, sums) in sums.iter_mut().enumerate() {
+        // A missing value shows in the sum, which spares looking at each.
+        if sums.count > 0 && sum[column].is_finite() {
+            (sums.sum, sums.squares) = (sum[column], squares[column]);
+            sums.count += starts.len() as u64;
+        } else {
+            rows().for_each(|row| sums.add(row[column]));
+        }
+    }
+}
+
 pub(crate) struct Moments {
     parts: Vec<Sums>,
     per_part: usize,
@@ -71,6 +94,21 @@ impl Moments {
         }
         for (sums, part) in self.parts.iter_mut().zip(sample.chunks(self.per_part)) {
             part.iter().for_each(|value| sums.add(*value));
+        }
+    }
+
+    /// The same for `rows` of a table, few enough to stay in the cache. Taking two columns at a
+    /// time keeps their sums in registers.
+    pub fn add_table(&mut self, table: &[f32], rows: impl Iterator<Item = usize>) {
+        let width = self.parts.len();
+        let starts = Vec::from_iter(rows.map(|row| row * width));
+        self.samples += starts.len() as u64;
+        let (pairs, last) = self.parts.as_chunks_mut::<2>();
+        for (pair, column) in pairs.iter_mut().zip((0..).step_by(2)) {
+            add_columns(pair, &table[column..], &starts);
+        }
+        if let [sums] = last {
+            add_columns(std::array::from_mut(sums), &table[width - 1..], &starts);
         }
     }
 

@@ -6,14 +6,12 @@ use csv::StringRecord;
 use memchr::{memchr, memchr_iter};
 
 use super::header::{self, Dialect, reader};
-use super::text::line_at;
+use super::rows::read_rows;
+use super::text::{BYTES_PER_THREAD, any_piece, line_at};
 use super::{Reading, on_threads};
-use crate::error::{Result, quoted};
+use crate::error::Result;
 use crate::source::Source;
-use crate::table::{Builder, Cell, Header, Plan, is_number, leading_number};
-
-/// Less than this isn't worth a thread.
-const BYTES_PER_THREAD: usize = 1 << 20;
+use crate::table::{Builder, Header, Plan, is_number};
 
 pub(super) fn read(text: &str, reading: &Reading) -> Result<Source> {
     let Dialect { delimiter, start } = header::find(text, reading)?;
@@ -73,91 +71,6 @@ fn column_names(first: &StringRecord, reading: &Reading) -> Result<Vec<String>> 
     Ok(names)
 }
 
-fn read_rows(
-    text: &str,
-    delimiter: u8,
-    lines_above: usize,
-    header: &Header,
-    builder: &mut Builder,
-    reading: &Reading,
-) -> Result<()> {
-    // A delimiter may trail on the header, on the rows, or on both.
-    let width = header.names.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1);
-    let take = |builder: &mut Builder, line: usize, cells: &[Cell]| {
-        let is_spare = |cell: &Cell| matches!(cell, Cell::Text(text) if text.trim().is_empty());
-        // `""` alone on a line is how a table of one column writes a missing value.
-        let is_missing_value = header.names.len() == 1 && matches!(cells, [Cell::Text("")]);
-        if cells.iter().all(is_spare) && !is_missing_value {
-            return Ok(());
-        }
-        if cells.len() < width || !cells.iter().skip(header.names.len()).all(is_spare) {
-            let (count, first) = (cells.len(), quoted(&cells[0].text()));
-            let message = format!(
-                "row {line} has {count} cell(s), starting with {first}, but the header has {width}"
-            );
-            return Err(reading.fault(message));
-        }
-        builder.push(Some(line), |column| cells.get(column).copied().unwrap_or(Cell::Empty))
-    };
-    if memchr(b'"', text.as_bytes()).is_none() {
-        let is_numeric = builder.numeric_columns();
-        let (mut cells, mut start, mut line) = (Vec::new(), 0, lines_above);
-        while start < text.len() {
-            let allows_point = builder.point_is_decimal();
-            start = split_line(text, start, delimiter, &is_numeric, allows_point, &mut cells);
-            line += 1;
-            if !matches!(cells[..], [Cell::Text("")]) {
-                take(builder, line, &cells)?;
-            }
-        }
-        return Ok(());
-    }
-    let (mut records, mut record) = (reader(text, delimiter), StringRecord::new());
-    while records.read_record(&mut record).map_err(|error| reading.fault(error))? {
-        // The reader's position is from before the line ends that it skips.
-        let (start, line) =
-            record.position().map_or((0, 0), |at| (at.byte() as usize, at.line() as usize));
-        let line_ends =
-            text.as_bytes()[start..].iter().take_while(|byte| matches!(byte, b'\r' | b'\n'));
-        let line = lines_above + line + line_ends.filter(|&&byte| byte == b'\n').count();
-        take(builder, line, &Vec::from_iter(record.iter().map(Cell::Text)))?;
-    }
-    Ok(())
-}
-
-/// Without quotes, cells can be borrowed where they lie, and most numbers read as they are passed,
-/// which is several times faster. Gives where the next line starts.
-fn split_line<'a>(
-    text: &'a str,
-    mut start: usize,
-    delimiter: u8,
-    is_numeric: &[bool],
-    allows_point: bool,
-    cells: &mut Vec<Cell<'a>>,
-) -> usize {
-    let ends_cell = |byte: &u8| (*byte == delimiter) | (*byte == b'\n');
-    cells.clear();
-    loop {
-        let rest = &text.as_bytes()[start..];
-        let is_numeric = is_numeric.get(cells.len()) == Some(&true);
-        let length = match is_numeric.then(|| leading_number(rest, allows_point)).flatten() {
-            Some((value, length)) if rest.get(length).is_some_and(ends_cell) => {
-                cells.push(Cell::Float(value));
-                length
-            }
-            _ => {
-                let length = rest.iter().position(ends_cell).unwrap_or(rest.len());
-                cells.push(Cell::Text(text[start..start + length].trim_end_matches('\r')));
-                length
-            }
-        };
-        start += length + 1;
-        if rest.get(length) != Some(&delimiter) {
-            return start;
-        }
-    }
-}
-
 /// Drops spaces before opening quotes, which the parser would take for text, and refuses a quote
 /// that would swallow rows. Also says whether any cell spans lines.
 fn tidy_quotes<'a>(
@@ -166,6 +79,9 @@ fn tidy_quotes<'a>(
     first_line: usize,
     reading: &Reading,
 ) -> Result<(Cow<'a, str>, bool)> {
+    if !any_piece(text, |_, piece| memchr(b'"', piece).is_some()) {
+        return Ok((text.into(), false));
+    }
     let bytes = text.as_bytes();
     let is_edge =
         |byte: Option<&u8>| byte.is_none_or(|byte| [delimiter, b'\r', b'\n'].contains(byte));

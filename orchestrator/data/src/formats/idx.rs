@@ -1,11 +1,51 @@
 //! IDX, the format of MNIST: two zero bytes, a type, a rank, big-endian sizes and the values.
 
+use std::io::Read;
 use std::sync::Arc;
 
+use flate2::bufread::GzDecoder;
+
+use crate::limits;
 use crate::source::{Bytes, Kind, Numbers, Stored};
+
+const LONGEST_HEADER: u64 = 4 + 4 * u8::MAX as u64;
 
 /// Nothing if `bytes` is not IDX.
 pub(super) fn open(bytes: &Arc<Bytes>, name: &str) -> Option<Result<Numbers, String>> {
+    let view =
+        |(stored, start)| Numbers::view(Arc::clone(bytes), start..bytes.len(), &stored, name);
+    Some(header(bytes)?.and_then(view))
+}
+
+/// Unpacks no more of a gzipped file of integers than its first `rows` samples. Nothing if it is
+/// any other file, or looks damaged: reading all of it then tells what is wrong.
+pub(super) fn open_first(
+    packed: &[u8],
+    rows: u64,
+    name: &str,
+    progress: &dyn Fn(),
+) -> Option<Numbers> {
+    let unpack = |length| Bytes::unpack(GzDecoder::new(packed).take(length), progress).ok();
+    let (mut stored, start) = header(&unpack(LONGEST_HEADER)?)?.ok()?;
+    let length = |stored: &Stored| {
+        let values = stored.shape.iter().try_fold(1_u64, |all, size| all.checked_mul(*size))?;
+        values.checked_mul(stored.kind.size() as u64)?.checked_add(start as u64)
+    };
+    // A gzip file ends with its content's length, so one that is cut short still shows.
+    let is_whole = length(&stored)? == u64::from(u32::from_le_bytes(*packed.last_chunk()?));
+    let len = std::mem::replace(stored.shape.first_mut()?, rows);
+    // Floats are all searched for missing values.
+    if !is_whole || stored.kind.is_float() || len <= rows || len > limits::SAMPLES {
+        return None;
+    }
+    let bytes = Arc::new(unpack(length(&stored)?)?);
+    let mut first = Numbers::view(Arc::clone(&bytes), start..bytes.len(), &stored, name).ok()?;
+    first.len = len as usize;
+    Some(first)
+}
+
+/// What the header says, and its length.
+fn header(bytes: &[u8]) -> Option<Result<(Stored, usize), String>> {
     let &[0, 0, code, rank] = bytes.first_chunk()? else { return None };
     let kind = match code {
         0x08 => Kind::U8,
@@ -22,5 +62,5 @@ pub(super) fn open(bytes: &Arc<Bytes>, name: &str) -> Option<Result<Numbers, Str
     };
     let shape = sizes.as_chunks().0.iter().map(|&size| u32::from_be_bytes(size).into()).collect();
     let stored = Stored { kind, big_endian: true, column_major: false, shape };
-    Some(Numbers::view(Arc::clone(bytes), start..bytes.len(), &stored, name))
+    Some(Ok((stored, start)))
 }

@@ -9,6 +9,7 @@ mod idx;
 mod jsonl;
 mod npy;
 mod parquet;
+mod rows;
 mod text;
 
 use std::fmt::Display;
@@ -34,6 +35,8 @@ pub(crate) struct Reading<'a> {
     pub task: Option<Task>,
     pub group: Option<&'a str>,
     pub targets_optional: bool,
+    /// If no input after that many will be asked for.
+    pub first_rows: Option<u64>,
     pub progress: &'a (dyn Fn() + Sync),
     /// The keys that may be meant for a split of another format.
     pub shared: Vec<String>,
@@ -164,7 +167,12 @@ pub(crate) fn read(reading: &Reading) -> Result<Source> {
 
 /// The content tells the format; only safetensors, which has no signature, needs its extension.
 fn read_file(reading: &Reading) -> Result<Source> {
-    let bytes = Arc::new(Bytes::open(reading.path, reading.progress)?);
+    let stored = Bytes::as_stored(reading.path)?;
+    let first = |rows| idx::open_first(&stored, rows, "data", reading.progress);
+    if let Some(numbers) = reading.first_rows.and_then(first) {
+        return arrays::read_single(arrays::Array::Numbers(numbers), reading);
+    }
+    let bytes = Arc::new(stored.unpacked(reading.path, reading.progress)?);
     if let Some(array) = arrays::open(&bytes, "data") {
         return arrays::read_single(array.map_err(|fault| reading.fault(fault))?, reading);
     }

@@ -3,11 +3,14 @@
 use std::borrow::Cow;
 
 use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE, WINDOWS_1252};
-use memchr::{memchr, memchr_iter};
+use memchr::{memchr, memchr_iter, memchr2_iter};
 
-use super::Reading;
+use super::{Reading, on_threads};
 use crate::error::{DataError, Result, quoted};
 use crate::limits;
+
+/// Less than this isn't worth a thread.
+pub(super) const BYTES_PER_THREAD: usize = 1 << 20;
 
 pub(super) fn decode<'a>(bytes: &'a [u8], reading: &Reading) -> Result<Cow<'a, str>> {
     if bytes.len() as u64 > limits::BYTES_IN_MEMORY {
@@ -50,15 +53,29 @@ pub(super) fn decode<'a>(bytes: &'a [u8], reading: &Reading) -> Result<Cow<'a, s
             return Err(reading.fault(message).with_key("encoding"));
         }
     };
+    let is_odd = |at: usize| !text[at..].starts_with("\r\n");
+    let has_oddity =
+        |start, piece: &[u8]| memchr2_iter(0, b'\r', piece).any(|at| is_odd(start + at));
+    if !any_piece(&text, has_oddity) {
+        return Ok(text);
+    }
     if let Some(at) = memchr(0, text.as_bytes()) {
         let line = line_at(&text, at);
         return Err(
             reading.fault(format!("row {line} has a zero byte: the file is damaged, or not text"))
         );
     }
-    let has_lone_return =
-        memchr_iter(b'\r', text.as_bytes()).any(|at| text.as_bytes().get(at + 1) != Some(&b'\n'));
-    Ok(if has_lone_return { text.replace("\r\n", "\n").replace('\r', "\n").into() } else { text })
+    Ok(text.replace("\r\n", "\n").replace('\r', "\n").into())
+}
+
+/// Searches a long text on several threads. `holds` gets a piece's offset and its bytes.
+pub(super) fn any_piece(text: &str, holds: impl Fn(usize, &[u8]) -> bool + Sync) -> bool {
+    let offset = |block: usize| text.len().min(block * BYTES_PER_THREAD);
+    let found = on_threads(text.len().div_ceil(BYTES_PER_THREAD), |blocks| {
+        let (start, end) = (offset(blocks.start), offset(blocks.end));
+        Ok(holds(start, &text.as_bytes()[start..end]))
+    });
+    found.is_ok_and(|found| found.contains(&true))
 }
 
 fn has_multibyte_utf8(bytes: &[u8]) -> bool {

@@ -38,12 +38,18 @@ impl AsRef<[u8]> for Bytes {
 impl Bytes {
     /// A gzip file is unpacked, whatever its name.
     pub fn open(path: &Path, progress: &dyn Fn()) -> Result<Self> {
-        let bytes = Self::map(path)
-            .map_err(|error| DataError::in_file(path, format!("can't be read: {error}")))?;
-        if !bytes.starts_with(&[0x1f, 0x8b]) {
-            return Ok(bytes);
+        Self::as_stored(path)?.unpacked(path, progress)
+    }
+
+    pub fn as_stored(path: &Path) -> Result<Self> {
+        Self::map(path).map_err(|error| DataError::in_file(path, format!("can't be read: {error}")))
+    }
+
+    pub fn unpacked(self, path: &Path, progress: &dyn Fn()) -> Result<Self> {
+        if !self.starts_with(&[0x1f, 0x8b]) {
+            return Ok(self);
         }
-        Self::unpack(MultiGzDecoder::new(&bytes[..]), progress)
+        Self::unpack(MultiGzDecoder::new(&self[..]), progress)
             .map_err(|error| DataError::in_file(path, format!("can't be unpacked: {error}")))
     }
 

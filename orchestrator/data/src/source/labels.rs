@@ -1,7 +1,8 @@
 //! Values that name something: classes, categories and groups.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 
+use foldhash::HashMap;
 use unicode_normalization::UnicodeNormalization;
 
 use super::{Numbers, Rows};

@@ -34,6 +34,10 @@ impl Kind {
         }
     }
 
+    pub fn is_float(self) -> bool {
+        self.integer(0).is_none()
+    }
+
     /// The value of an element's bits, unless it is a float.
     pub fn integer(self, bits: u64) -> Option<i128> {
         let unused = 64 - 8 * self.size();
@@ -73,6 +77,7 @@ pub(crate) struct Numbers {
     start: usize,
     pub kind: Kind,
     big_endian: bool,
+    /// Of the file. Under a `limit`, only the samples within it may be there to read.
     pub len: usize,
     /// Of one sample.
     pub shape: Vec<usize>,
@@ -177,11 +182,19 @@ impl Numbers {
     }
 
     pub fn is_float(&self) -> bool {
-        self.kind.integer(0).is_none()
+        self.kind.is_float()
     }
 
     pub fn is_table(&self) -> bool {
-        matches!(*self.bytes, Bytes::Floats(_))
+        self.as_table().is_some()
+    }
+
+    /// A table's values, row after row.
+    pub fn as_table(&self) -> Option<&[f32]> {
+        match &*self.bytes {
+            Bytes::Floats(values) => Some(values),
+            _ => None,
+        }
     }
 
     /// The name of a sample's value, for messages.
@@ -214,7 +227,7 @@ impl Numbers {
     pub fn read(&self, row: usize, out: &mut Vec<f32>) {
         out.resize(self.width, 0.0);
         let bytes = &self.bytes[self.start + row * self.stride * self.kind.size()..];
-        let divisor = if self.is_pixels { 255.0 } else { 1.0 };
+        let scale = self.byte_scale();
         match (self.kind, self.big_endian, &self.offsets) {
             (Kind::F32, false, None) => {
                 bytemuck::cast_slice_mut(out).copy_from_slice(&bytes[..4 * self.width])
@@ -226,7 +239,7 @@ impl Numbers {
             (Kind::I64, false, _) => {
                 self.convert(bytes, out, |bytes| i64::from_le_bytes(bytes) as f32)
             }
-            (Kind::U8, ..) => self.convert(bytes, out, |[byte]| f32::from(byte) / divisor),
+            (Kind::U8, ..) => self.convert(bytes, out, |[byte]| scale(byte)),
             (kind, ..) => out
                 .iter_mut()
                 .zip(0..)
@@ -234,13 +247,38 @@ impl Numbers {
         }
     }
 
+    /// The samples one after another as little-endian `f32`, if they are stored so plainly that this
+    /// is a single pass. Nothing if any value is not finite.
+    pub fn gather(&self, rows: impl ExactSizeIterator<Item = usize>) -> Option<Vec<u8>> {
+        let (bytes, length) = (&self.bytes[self.start..], self.width * self.kind.size());
+        let values = rows.len() * self.width;
+        let samples = rows.map(|row| &bytes[row * length..][..length]);
+        match (self.kind, self.big_endian, &self.offsets) {
+            (Kind::U8, _, None) => {
+                let (mut out, scale) = (Vec::with_capacity(values), self.byte_scale());
+                for sample in samples {
+                    out.extend(sample.iter().map(|&byte| scale(byte).to_le_bytes()));
+                }
+                Some(out.into_flattened())
+            }
+            (Kind::F32, false, None) => {
+                let mut out = Vec::with_capacity(4 * values);
+                samples.for_each(|sample| out.extend_from_slice(sample));
+                all_finite(&out).then_some(out)
+            }
+            _ => None,
+        }
+    }
+
+    /// For each byte, the two products round as one division by 255 does, and cost less.
+    fn byte_scale(&self) -> impl Fn(u8) -> f32 {
+        let (up, down) = if self.is_pixels { (3.0, 1.0 / 765.0) } else { (1.0, 1.0) };
+        move |byte| f32::from(byte) * up * down
+    }
+
     /// A quick look at a whole table, which spares most the search for missing values row by row.
     pub fn is_surely_finite(&self) -> bool {
-        let values = self.bytes[self.start..].as_chunks().0.iter().copied().map(f32::from_le_bytes);
-        self.is_table()
-            && self.kind == Kind::F32
-            && !self.big_endian
-            && values.fold(true, |all, value| all & value.is_finite())
+        self.is_table() && all_finite(&self.bytes)
     }
 
     fn convert<const SIZE: usize>(
@@ -257,4 +295,10 @@ impl Numbers {
             }
         }
     }
+}
+
+/// Without an early exit, this loop is vectorised.
+fn all_finite(floats: &[u8]) -> bool {
+    let values = floats.as_chunks().0.iter().copied().map(f32::from_le_bytes);
+    values.fold(true, |all, value| all & value.is_finite())
 }

@@ -32,7 +32,7 @@ impl Rows {
     /// All rows, or `most` evenly spaced ones.
     pub fn spread(&self, most: usize) -> impl Iterator<Item = usize> {
         let (len, count) = (self.len(), self.len().min(most));
-        (0..count).map(move |step| self.get(step * len / count))
+        (0..count).map(move |step| self.get(if count == len { step } else { step * len / count }))
     }
 
     pub fn limited(self, limit: Option<u64>) -> Self {

@@ -80,13 +80,17 @@ impl<'a> Builder<'a> {
         self.reading.tick(self.len);
         self.check_size()?;
         self.origin.lines.extend(line.map(|line| u32::try_from(line).unwrap_or(u32::MAX)));
-        let has_marks = !self.missing_numbers.is_empty();
-        for &column in &plan.numbers {
-            let value = match cell(column) {
-                Cell::Float(value) if !has_marks => value as f32,
-                other => self.number(other, column)?,
-            };
-            self.features.push(value);
+        // Most rows are numbers throughout, which one tight loop takes.
+        let (start, mut is_plain) = (self.features.len(), self.missing_numbers.is_empty());
+        self.features.extend(plan.numbers.iter().map(|&column| match cell(column) {
+            Cell::Float(value) => value as f32,
+            _ => {
+                is_plain = false;
+                f32::NAN
+            }
+        }));
+        for (at, &column) in (start..).zip(if is_plain { &[][..] } else { &plan.numbers }) {
+            self.features[at] = self.number(cell(column), column)?;
         }
         for &column in if self.has_classes { &[][..] } else { &plan.targets } {
             let value = self.number(cell(column), column)?;
@@ -147,26 +151,33 @@ impl<'a> Builder<'a> {
             Cell::Integer(value) => value as f64,
             Cell::Float(value) => value,
             Cell::Text(text) => match text.parse() {
-                Ok(value) if self.point_is_decimal() || !text.as_bytes().contains(&b'.') => value,
+                Ok(value)
+                    if self.decimal_mark() == Some(b'.') || !text.as_bytes().contains(&b'.') =>
+                {
+                    value
+                }
                 _ => self.unusual_number(text.trim(), column)?,
             },
         };
         Ok(if self.missing_numbers.contains(&value) { f32::NAN } else { value as f32 })
     }
 
-    /// By column: whether only its numeric value is wanted, and not its spelling.
+    /// By column: whether only its value as `f32` is wanted, and not its spelling or more digits.
     pub fn numeric_columns(&self) -> Vec<bool> {
         let mut is_numeric = vec![false; self.header.names.len()];
-        self.plan.numbers.iter().for_each(|column| is_numeric[*column] = true);
+        let numbers = self.plan.numbers.iter().chain(&self.plan.targets);
+        numbers.for_each(|column| is_numeric[*column] = self.missing_numbers.is_empty());
         let labels = self.labels.iter().map(|(column, _)| *column);
-        labels.chain(self.plan.id).for_each(|column| is_numeric[column] = false);
+        let texts = labels.chain(self.plan.id).chain(self.plan.image);
+        texts.for_each(|column| is_numeric[column] = false);
         is_numeric
     }
 
-    pub fn point_is_decimal(&self) -> bool {
+    /// The decimal mark, once more numbers that have it can teach nothing.
+    pub fn decimal_mark(&self) -> Option<u8> {
         match self.reading.options.decimal {
-            Some(mark) => mark == '.',
-            None => self.marks.point.as_ref().is_some_and(|point| point.is_sure),
+            Some(mark) => Some(mark as u8),
+            None => self.marks.settled(self.delimiter),
         }
     }
 

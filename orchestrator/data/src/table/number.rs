@@ -14,33 +14,6 @@ pub(crate) fn is_number(text: &str) -> bool {
     parse(text.trim(), None).is_some_and(|(value, _)| value.is_finite())
 }
 
-/// A short number, such as `-1.25`, at the start of `bytes`, and its length. The eight bytes after the
-/// sign are handled at once, as one word, so a longer number is cut: the caller checks what follows.
-/// The digits and the power of ten are both exact, so one division rounds as a full parser does.
-#[inline]
-pub(crate) fn leading_number(bytes: &[u8], allows_point: bool) -> Option<(f64, usize)> {
-    const POWERS: [f64; 8] = [1e0, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7];
-    const EACH: u64 = 0x0101_0101_0101_0101;
-    let sign = usize::from(*bytes.first()? == b'-');
-    let word = u64::from_le_bytes(*bytes[sign..].first_chunk()?) ^ (EACH * u64::from(b'0'));
-    // The high bit of each byte that isn't a digit.
-    let others = (((word & (EACH * 0x7F)) + EACH * 0x76) | word) & (EACH << 7);
-    let before = others.trailing_zeros() as usize / 8;
-    if before == 0 {
-        return None;
-    }
-    let has_point = allows_point && before < 8 && (word >> (8 * before)) as u8 == b'.' ^ b'0';
-    let length =
-        if has_point { (others & (others - 1)).trailing_zeros() as usize / 8 } else { before };
-    let (count, below) = (length - usize::from(has_point), u64::MAX >> (64 - 8 * before));
-    let digits = (word & below | (word >> 8) & !below) << (8 * (8 - count));
-    let pairs = (digits * 10 + (digits >> 8)) & 0x00FF_00FF_00FF_00FF;
-    let fours = (pairs * 100 + (pairs >> 16)) & 0x0000_FFFF_0000_FFFF;
-    let whole = (fours as u32) * 10_000 + (fours >> 32) as u32;
-    let size = f64::from(whole) / POWERS[count - before];
-    Some((f64::from_bits(size.to_bits() | (sign as u64) << 63), sign + length))
-}
-
 /// Without `decimal`, a lone point or comma is taken for the decimal mark, and the caller must
 /// check that the file's numbers agree on one.
 pub(super) fn parse(text: &str, decimal: Option<char>) -> Option<(f64, Option<Mark>)> {
@@ -108,6 +81,16 @@ impl Marks {
         }
     }
 
+    /// The mark that has been seen so often that [`doubt`](Self::doubt) needs no more of it.
+    pub fn settled(&self, delimiter: Option<u8>) -> Option<u8> {
+        let expects_commas = delimiter == Some(b';');
+        match (&self.point, &self.comma) {
+            (Some(point), _) if point.is_sure || !expects_commas => Some(b'.'),
+            (_, Some(comma)) if comma.is_sure || expects_commas => Some(b','),
+            _ => None,
+        }
+    }
+
     /// A number that can't be read without being told the mark, and why. Semicolons between
     /// cells go with decimal commas, and any other delimiter with points.
     pub fn doubt(&self, delimiter: Option<u8>) -> Option<(&Sighting, &'static str)> {
@@ -121,39 +104,6 @@ impl Marks {
             (Some(point), None) if expects_commas && !point.is_sure => Some((point, EITHER)),
             (None, Some(comma)) if !expects_commas && !comma.is_sure => Some((comma, EITHER)),
             _ => None,
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    /// The value of a cell, if all of it is read.
-    fn short(text: &str) -> Option<f64> {
-        let (value, length) = leading_number(format!("{text};12345678").as_bytes(), true)?;
-        (length == text.len()).then_some(value)
-    }
-
-    #[test]
-    fn the_quick_way_gives_the_standard_parsers_bits_or_nothing() {
-        let spellings = (0..20_000_u64).map(|n| {
-            let digits =
-                (n.wrapping_mul(0x9E37_79B9_7F4A_7C15) % 10_u64.pow(1 + n as u32 % 7)).to_string();
-            let (whole, fraction) = digits.split_at(1 + n as usize / 14 % digits.len());
-            format!("{}{whole}.{fraction}", ["", "-"][n as usize / 7 % 2])
-        });
-        for text in spellings.chain(["-0", "99999999", "0.1", "7", "255"].map(String::from)) {
-            assert_eq!(
-                short(&text).map(f64::to_bits),
-                text.parse().ok().map(f64::to_bits),
-                "{text}"
-            );
-        }
-        for text in
-            ["", "-", ".", "1.2.3", "1e5", "1,5", " 1", "--1", "123456789", "1:2", "1/2", "1é2"]
-        {
-            assert_eq!(short(text), None, "{text}");
         }
     }
 }

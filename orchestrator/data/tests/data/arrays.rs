@@ -11,6 +11,12 @@ pub fn idx(shape: &[u32], values: &[u8]) -> Vec<u8> {
     [0, 0, 8, shape.len() as u8].into_iter().chain(sizes).chain(values.iter().copied()).collect()
 }
 
+fn gzipped(bytes: &[u8]) -> Vec<u8> {
+    let mut gzip = GzEncoder::new(Vec::new(), Compression::fast());
+    gzip.write_all(bytes).unwrap();
+    gzip.finish().unwrap()
+}
+
 fn npy(shape: &str) -> Vec<u8> {
     let header = format!("{{'descr': '<f4', 'fortran_order': False, 'shape': {shape}, }}\n");
     [b"\x93NUMPY\x01\x00", &(header.len() as u16).to_le_bytes()[..], header.as_bytes(), &[0; 16]]
@@ -20,11 +26,9 @@ fn npy(shape: &str) -> Vec<u8> {
 #[test]
 fn idx_images_get_a_channel_and_are_scaled() {
     let images = idx(&[2, 1, 3], &[0, 51, 255, 1, 2, 3]);
-    let mut gzip = GzEncoder::new(Vec::new(), Compression::fast());
-    gzip.write_all(&images).unwrap();
     let case = Case::new()
-        .with("plain", images)
-        .with("packed.gz", gzip.finish().unwrap())
+        .with("plain", &images)
+        .with("packed.gz", gzipped(&images))
         .with("y", idx(&[2], &[7, 3]));
     let data = case.open("labels = 'y' & train.path = 'plain' & test.path = 'packed.gz'");
     assert_eq!(data.description.input_shape(), Some(&[1, 1, 3][..]));
@@ -137,4 +141,44 @@ fn nan_in_an_array_too_large_to_scan_is_refused_when_fetched() {
     assert!(data.splits["train"].fetch(&[299_999], None).is_ok());
     let error = data.splits["train"].fetch(&[0], None).unwrap_err();
     assert!(error.message.contains("row 0 (counting from 0), column `data[1]`"), "{error}");
+}
+
+#[test]
+fn each_pixel_is_its_byte_divided_by_255() {
+    let bytes = Vec::from_iter(0..=u8::MAX);
+    let case = Case::without_task().with("x", idx(&[1, 16, 16], &bytes));
+    let expected = Vec::from_iter(bytes.iter().map(|&byte| f32::from(byte) / 255.0));
+    for settings in ["train.path = 'x'", "train.path = 'x' & flip = true"] {
+        assert_eq!(inputs(&case.open(settings), "train"), expected);
+    }
+}
+
+#[test]
+fn a_limit_unpacks_the_first_samples_and_changes_nothing_else() {
+    let images = idx(&[6, 1, 2], &Vec::from_iter(0..12));
+    let packed = gzipped(&images);
+    let case = Case::new()
+        .with("plain", &images)
+        .with("packed", &packed)
+        .with("two_members", [gzipped(&images[..17]), gzipped(&images[17..])].concat())
+        .with("cut", &packed[..packed.len() - 9])
+        .with("short", gzipped(&images[..images.len() - 1]))
+        .with("y", idx(&[6], &[0, 0, 1, 1, 2, 2]))
+        .with("few", idx(&[2], &[0, 1]));
+    for keys in ["normalize = 'standard'", "valid.fraction = 0.5", "test.limit = 9"] {
+        let open = |path: &str| {
+            let paths = format!("train.path = '{path}' & test.path = '{path}'");
+            case.open(&format!("labels = 'y' & train.limit = 2 & {keys} & {paths}"))
+        };
+        let whole = open("plain");
+        for data in [open("packed"), open("two_members")] {
+            assert_eq!((&data.fitted, data.description.classes.len()), (&whole.fitted, 3));
+            for name in whole.splits.keys() {
+                assert_eq!(inputs(&data, name), inputs(&whole, name));
+            }
+        }
+    }
+    case.refuses("labels = 'y' & limit = 2 & train.path = 'cut'", &["can't be unpacked"]);
+    case.refuses("labels = 'y' & limit = 2 & train.path = 'short'", &["truncated"]);
+    case.refuses("labels = 'few' & limit = 2 & train.path = 'packed'", &["has 6 samples"]);
 }

@@ -7,5 +7,6 @@ mod fractions;
 mod images;
 mod keys;
 mod messy;
+mod numbers;
 mod order;
 mod support;

@@ -1,19 +1,17 @@
 //! Some rows of a source, as the model sees them.
 
+mod batch;
+
 use std::sync::{Arc, OnceLock};
 
-use bytemuck::{Pod, cast_slice};
-use orchestrator_core::array::{Array, Column};
+use orchestrator_core::array::Column;
 use orchestrator_core::options::data::{Missing, SplitOptions};
-use orchestrator_vocabulary::{DType, INPUT, SampleId, TARGET, Task};
+use orchestrator_vocabulary::{SampleId, Task};
 
 use crate::error::{DataError, Result};
-use crate::source::{Inputs, Numbers, Rows, Source, Targets};
-use crate::vocabulary::NO_NUMBER;
+use crate::source::{Inputs, Rows, Source, Targets};
 use crate::window::{Augment, Framing};
-use crate::{Fitted, fingerprint, limits, missing};
-
-const _: () = assert!(cfg!(target_endian = "little"), "batches are little-endian");
+use crate::{Fitted, fingerprint, limits};
 
 pub struct Split {
     name: String,
@@ -102,7 +100,12 @@ impl Split {
 
     /// `index` must be below [`len`](Self::len).
     pub fn id(&self, index: u64) -> SampleId {
-        self.source.id(self.rows.get(index as usize))
+        self.source.id(self.row(index))
+    }
+
+    /// Where a sample is in the source.
+    pub(crate) fn row(&self, index: u64) -> usize {
+        self.rows.get(index as usize)
     }
 
     /// A hash of ids, inputs and targets as they are decoded, whatever the file's path or format.
@@ -141,127 +144,6 @@ impl Split {
         augment: Option<Augment>,
     ) -> Result<Vec<(String, Column)>, DataError> {
         self.fields(indices, augment).map_err(|error| error.in_split(&self.name))
-    }
-
-    fn fields(&self, indices: &[u64], augment: Option<Augment>) -> Result<Vec<(String, Column)>> {
-        if let Some(index) = indices.iter().find(|&&index| index >= self.len()) {
-            return Err(DataError::new(format!("there is no sample {index} among {}", self.len())));
-        }
-        let batch = Batch { split: self, indices, augment };
-        let Fitted { shape, target_shape, target_statistics, .. } = &*self.fitted;
-        // Channels are normalised after the crop, so that its padding is black; columns before it.
-        let scale = self.fitted.statistics.as_ref().filter(|_| self.fitted.normalize);
-        let is_by_channel =
-            self.fitted.decoding.shape.len() > 2 && *shape == self.fitted.decoding.shape;
-        let (early, late) = if is_by_channel { (None, scale) } else { (scale, None) };
-        let read = |row, values: &mut Vec<f32>| {
-            self.source.inputs.read(row, &self.fitted.decoding, values)?;
-            if let Inputs::Numbers(numbers) = &self.source.inputs {
-                self.make_finite(numbers, row, values, self.fills_missing)?;
-            }
-            early.inspect(|scale| scale.standardize(values));
-            self.append_one_hot(row, values);
-            Ok(())
-        };
-        let input = batch.gather(DType::F32, shape, read, |values| {
-            late.inspect(|scale| scale.standardize(values));
-        })?;
-        let target = match &self.source.targets {
-            Targets::None => return Ok(vec![(INPUT.into(), input)]),
-            Targets::Labels(labels) => {
-                let read = |row, values: &mut Vec<i64>| {
-                    values.clear();
-                    values.extend(labels.codes(row).map(|code| self.classes[code]));
-                    Ok(())
-                };
-                batch.gather(DType::I64, target_shape, read, |_| {})?
-            }
-            Targets::Numbers(numbers) => {
-                let read = |row, values: &mut Vec<f32>| {
-                    numbers.read(row, values);
-                    self.make_finite(numbers, row, values, false)
-                };
-                batch.gather(DType::F32, target_shape, read, |values| {
-                    target_statistics.as_ref().inspect(|scale| scale.standardize(values));
-                })?
-            }
-        };
-        Ok(vec![(INPUT.into(), input), (TARGET.into(), target)])
-    }
-
-    fn make_finite(
-        &self,
-        numbers: &Numbers,
-        row: usize,
-        values: &mut [f32],
-        fills: bool,
-    ) -> Result<()> {
-        // Without an early exit, this loop is vectorised.
-        if !numbers.is_float() || values.iter().fold(true, |all, value| all & value.is_finite()) {
-            return Ok(());
-        }
-        let width = values.len();
-        for (index, value) in values.iter_mut().enumerate().filter(|(_, value)| !value.is_finite())
-        {
-            match self.fitted.statistics.as_ref().filter(|_| fills && value.is_nan()) {
-                Some(statistics) => {
-                    *value = statistics.mean[index / (width / statistics.mean.len())] as f32
-                }
-                None => return Err(missing::not_finite(&self.source, numbers, row, index, *value)),
-            }
-        }
-        Ok(())
-    }
-
-    fn append_one_hot(&self, row: usize, values: &mut Vec<f32>) {
-        let columns =
-            self.fitted.categories.iter().zip(&self.source.categorical).zip(&self.categories);
-        for ((category, labels), numbers) in columns {
-            match numbers[labels.code(row)] {
-                NO_NUMBER => values.extend(category.shares.iter().map(|&share| share as f32)),
-                hot => {
-                    values.extend((0..category.shares.len() as i64).map(|n| f32::from(n == hot)))
-                }
-            }
-        }
-    }
-}
-
-struct Batch<'a> {
-    split: &'a Split,
-    indices: &'a [u64],
-    augment: Option<Augment>,
-}
-
-impl Batch<'_> {
-    /// One field: each sample is read, cut if it is shaped like the image, finished and appended.
-    fn gather<T: Pod + Default>(
-        &self,
-        dtype: DType,
-        shape: &[usize],
-        read: impl Fn(usize, &mut Vec<T>) -> Result<()>,
-        finish: impl Fn(&mut [T]),
-    ) -> Result<Column> {
-        let Split { fitted, rows, framing, .. } = self.split;
-        let framing = framing.filter(|_| fitted.is_aligned(shape));
-        let shape = [vec![self.indices.len()], fitted.cropped(shape)].concat();
-        let mut bytes = Vec::with_capacity(shape.iter().product::<usize>() * size_of::<T>());
-        let (mut values, mut cut) = (Vec::new(), Vec::new());
-        for &index in self.indices {
-            let row = rows.get(index as usize);
-            read(row, &mut values)?;
-            if let Some(framing) = framing {
-                framing.window(row, self.augment).cut(&values, &mut cut);
-                std::mem::swap(&mut values, &mut cut);
-            }
-            finish(&mut values);
-            bytes.extend_from_slice(cast_slice(&values));
-        }
-        Ok(Column::Array(Array {
-            dtype,
-            shape: shape.iter().map(|&size| size as i64).collect(),
-            bytes,
-        }))
     }
 }
 
