@@ -1,8 +1,11 @@
 //! Tests through the real binary, all in one test binary. Those in `system` modules need root, a
 //! system package or Python packages; `make test-system` runs them.
 
+mod cluster;
 mod crashes;
+mod devices;
 mod install;
+mod library;
 mod outputs;
 mod pytorch;
 mod recipes;

@@ -52,7 +52,9 @@ impl Lab {
         command
             .current_dir(self.0.path())
             .env(process::MARK, self.0.path())
-            .env("TMPDIR", self.path("tmp"));
+            .env("TMPDIR", self.path("tmp"))
+            // The expected numbers are the CPU's.
+            .env("CUDA_VISIBLE_DEVICES", "");
         // Cargo's own library path would hide a binary that can't find libtorch by itself.
         command
             .env_remove("LD_LIBRARY_PATH")

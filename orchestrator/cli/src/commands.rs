@@ -1,8 +1,11 @@
 //! From arguments to the supervisor, and from its outcome to an answer.
 
+use std::cell::RefCell;
+
 use orchestrator_core::experiment::{Refusal, Source};
 use orchestrator_core::message::ParameterPlan;
 use orchestrator_core::result::RunResult;
+use orchestrator_supervisor::cluster::Meeting;
 use orchestrator_supervisor::{Outcome, Supervisor};
 use serde::Serialize;
 
@@ -15,7 +18,7 @@ const QUICK: [(&str, i64); 2] = [("training.epochs", 1), ("training.max_batches"
 pub fn execute(Arguments { command, quiet }: &Arguments) -> Answer {
     let console = Console::new(*quiet, matches!(command, Command::Check { .. }));
     match command {
-        Command::Run { experiment, run_dir, resume, quick, overrides } => {
+        Command::Run { experiment, run_dir, resume, quick, overrides, cluster } => {
             let run = |supervisor: &mut Supervisor| {
                 let mut source = overrides.apply(Source::open(experiment)?)?;
                 for (key, value) in QUICK.into_iter().filter(|_| *quick) {
@@ -23,23 +26,30 @@ pub fn execute(Arguments { command, quiet }: &Arguments) -> Answer {
                 }
                 supervisor.run(&source, run_dir.as_deref(), *resume)
             };
-            supervised(console, run).result.into()
+            supervised(console, cluster.meeting("train", None), run).result.into()
         }
-        Command::Resume { run_dir, overrides } if sweep::holds_sweep(run_dir) => {
+        Command::Resume { run_dir, cluster, .. }
+            if sweep::holds_sweep(run_dir) && cluster.names_several() =>
+        {
+            let refusal = Refusal::new("a sweep runs on one machine; leave --nodes out");
+            crate::console::refuse(&refusal);
+            Outcome::from(refusal).result.into()
+        }
+        Command::Resume { run_dir, overrides, .. } if sweep::holds_sweep(run_dir) => {
             sweep::resume(run_dir, overrides, *quiet)
         }
-        Command::Resume { run_dir, overrides } => {
+        Command::Resume { run_dir, overrides, cluster } => {
             let resume = |supervisor: &mut Supervisor| {
-                let source = overrides.apply(Supervisor::source_of_run(run_dir)?)?;
+                let source = overrides.apply(supervisor.open_run(run_dir)?)?;
                 supervisor.run(&source, Some(run_dir), true)
             };
-            supervised(console, resume).result.into()
+            supervised(console, cluster.meeting("train", Some(run_dir)), resume).result.into()
         }
-        Command::Evaluate { subject, split, checkpoint, run_dir, overrides } => {
+        Command::Evaluate { subject, split, checkpoint, run_dir, overrides, cluster } => {
             let evaluate = |supervisor: &mut Supervisor| {
-                let of_run = Some(subject.as_path()).filter(|subject| subject.is_dir());
+                let of_run = Some(subject.as_path()).filter(|subject| supervisor.is_run(subject));
                 let source =
-                    of_run.map_or_else(|| Source::open(subject), Supervisor::source_of_run)?;
+                    of_run.map_or_else(|| Source::open(subject), |run| supervisor.open_run(run))?;
                 supervisor.evaluate(
                     &overrides.apply(source)?,
                     of_run,
@@ -48,11 +58,13 @@ pub fn execute(Arguments { command, quiet }: &Arguments) -> Answer {
                     run_dir.as_deref(),
                 )
             };
-            supervised(console, evaluate).result.into()
+            supervised(console, cluster.meeting("evaluate", Some(subject)), evaluate).result.into()
         }
-        Command::Check { experiment, overrides } => checked(supervised(console, |supervisor| {
-            supervisor.check(&overrides.apply(Source::open(experiment)?)?)
-        })),
+        Command::Check { experiment, overrides, cluster } => {
+            checked(supervised(console, cluster.meeting("check", None), |supervisor| {
+                supervisor.check(&overrides.apply(Source::open(experiment)?)?)
+            }))
+        }
         Command::Predict(arguments) => predict::execute(arguments, console),
         Command::Sweep(arguments) => sweep::execute(arguments, *quiet),
         Command::Report(arguments) => report::execute(arguments, *quiet),
@@ -60,17 +72,29 @@ pub fn execute(Arguments { command, quiet }: &Arguments) -> Answer {
     }
 }
 
-/// Runs `command` with this process's signals and the console attached.
+/// Runs `command` with this process's signals and the console attached. On a node other than 0 it
+/// ends the process, since only that one prints a result.
 pub fn supervised(
-    mut console: Console,
+    console: Console,
+    meeting: Result<Meeting, Refusal>,
     command: impl FnOnce(&mut Supervisor) -> Result<Outcome, Refusal>,
 ) -> Outcome {
-    let mut supervisor = Supervisor::new(|update| console.show(update));
+    let console = RefCell::new(console);
+    let mut supervisor = Supervisor::new(|update| console.borrow_mut().show(update));
     let listening =
         orchestrator_os::on_stop_signal(supervisor.signaller()).map_err(Refusal::because);
-    let outcome = listening.and_then(|_| command(&mut supervisor)).unwrap_or_else(Outcome::from);
-    drop(supervisor);
-    console.finish(&outcome);
+    let outcome = listening.and(meeting).and_then(|meeting| match supervisor.join(meeting) {
+        Ok(()) => command(&mut supervisor),
+        Err(outcome) => Ok(*outcome),
+    });
+    let outcome = supervisor.part(outcome.unwrap_or_else(Outcome::from));
+    if supervisor.is_follower() {
+        outcome.refusal.iter().for_each(crate::console::refuse);
+        std::process::exit(outcome.result.exit_code().into());
+    }
+    // The other nodes exit when their links close, which must not be before the result is printed.
+    std::mem::forget(supervisor);
+    console.borrow_mut().finish(&outcome);
     outcome
 }
 

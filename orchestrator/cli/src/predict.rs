@@ -4,7 +4,7 @@ use std::path::{self, Path, PathBuf};
 
 use orchestrator_core::experiment::{Refusal, Source};
 use orchestrator_core::result::{RunResult, Status};
-use orchestrator_supervisor::{Prediction, Supervisor, Which};
+use orchestrator_supervisor::{Prediction, Which};
 use serde::Serialize;
 
 use crate::Answer;
@@ -28,6 +28,8 @@ pub struct Arguments {
     checkpoint: Option<Which>,
     #[command(flatten)]
     overrides: Overrides,
+    #[command(flatten)]
+    cluster: crate::cluster::Arguments,
 }
 
 #[derive(clap::Args)]
@@ -51,10 +53,10 @@ struct Predicted<'a> {
 }
 
 pub fn execute(arguments: &Arguments, console: Console) -> Answer {
-    let Arguments { run_dir, samples, output, checkpoint, overrides } = arguments;
+    let Arguments { run_dir, samples, output, checkpoint, overrides, cluster } = arguments;
     let split = samples.split.as_deref().unwrap_or(NEW_DATA);
-    let outcome = supervised(console, |supervisor| {
-        let mut source = Supervisor::source_of_run(run_dir)?;
+    let outcome = supervised(console, cluster.meeting("predict", Some(run_dir)), |supervisor| {
+        let mut source = supervisor.open_run(run_dir)?;
         samples.data.iter().try_for_each(|file| add_split(&mut source, file))?;
         let request = Prediction { run: run_dir, split, checkpoint: checkpoint.clone(), output };
         supervisor.predict(&overrides.apply(source)?, &request)

@@ -8,6 +8,7 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use orchestrator_os::SharedWords;
 use orchestrator_vocabulary::SampleId;
+use serde::{Deserialize, Serialize};
 
 /// 256 KiB a rank, nearly all of it for sample ids; those that don't fit are left out.
 const SLOT_WORDS: usize = 32 * 1024;
@@ -57,6 +58,13 @@ pub struct Board(SharedWords);
 #[derive(Clone, Copy)]
 pub struct Slot<'a>(&'a [AtomicU64]);
 
+/// A slot as it stood, for a supervisor on another machine.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Post {
+    cells: Vec<u64>,
+    ids: Vec<SampleId>,
+}
+
 impl Board {
     pub fn create(ranks: u32) -> io::Result<(Self, File)> {
         let file = orchestrator_os::memory_file("orchestrator-board")?;
@@ -98,6 +106,16 @@ impl Slot<'_> {
 
     pub fn add(self, cell: Cell, more: u64) {
         self.0[cell as usize].fetch_add(more, Relaxed);
+    }
+
+    pub fn post(self) -> Post {
+        let cells = self.0[..IDS].iter().map(|cell| cell.load(Relaxed));
+        Post { cells: cells.collect(), ids: self.ids() }
+    }
+
+    pub fn mirror(self, post: &Post) {
+        self.0[..IDS].iter().zip(&post.cells).for_each(|(cell, word)| cell.store(*word, Relaxed));
+        self.set_ids(&post.ids);
     }
 
     pub fn beat(self) {

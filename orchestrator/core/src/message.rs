@@ -46,6 +46,8 @@ pub enum ToChild {
     Save { failure: Failure, from_snapshot: bool },
     /// Fire `run_end` if you haven't, and exit.
     Leave { failure: Option<Failure> },
+    /// Node 0 is lost, for this reason: pick who saves among yourselves.
+    Abandoned(Failure),
     /// To an observer.
     Notice(Arc<Notice>),
 }
@@ -87,7 +89,19 @@ pub struct Assignment {
     pub libraries: BTreeMap<String, PathBuf>,
     pub threads: u32,
     pub placement: Placement,
+    pub seat: Seat,
     pub inherited: Inherited,
+}
+
+/// What a worker must know of its place beside torchrun's variables.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Seat {
+    /// On its supervisor's board.
+    pub slot: u32,
+    /// Where the other ranks reach it.
+    pub address: String,
+    /// Sets this attempt's keys apart in a store that outlives it.
+    pub prefix: String,
 }
 
 /// Where a worker computes. The default is the CPU.
@@ -125,6 +139,19 @@ pub enum Job {
         key: String,
         surroundings: Box<Surroundings>,
     },
+}
+
+impl Job {
+    /// The checkpoint that it starts from.
+    pub fn checkpoint_mut(&mut self) -> Option<&mut PathBuf> {
+        match self {
+            Self::Train { resume, .. } => resume.as_mut().map(|resume| &mut resume.checkpoint),
+            Self::Evaluate { checkpoint, .. } | Self::Predict { checkpoint, .. } => {
+                checkpoint.as_mut()
+            }
+            _ => None,
+        }
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

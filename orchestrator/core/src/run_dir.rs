@@ -6,7 +6,10 @@ use std::io::{self, Write};
 use std::path::{self, Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use crate::checkpoint::Store;
+use crate::checkpoint::{SAVING_LOCK, Store};
+
+/// Shared by the workers of other nodes, so that a new command waits for their last save too.
+const NODES_LOCK: &str = ".nodes.lock";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct RunDir(PathBuf);
@@ -88,6 +91,11 @@ impl RunDir {
         self.0.join("logs")
     }
 
+    /// Tells the folders that several machines keep for one run from those of another.
+    pub fn id(&self) -> PathBuf {
+        self.0.join("run-id")
+    }
+
     pub fn checkpoints(&self) -> Store {
         Store::new(self.0.join("checkpoints"))
     }
@@ -122,14 +130,28 @@ impl RunDir {
         let (start, mut on_wait) = (Instant::now(), Some(on_wait));
         loop {
             match try_lock(".workers.lock")? {
-                Some(workers) => return Ok(Lock { _supervisor: supervisor, workers }),
-                None if start.elapsed() > patience => {
+                Some(workers) if !self.is_held_by_nodes() => {
+                    return Ok(Lock { _supervisor: supervisor, workers });
+                }
+                _ if start.elapsed() > patience => {
                     return Err(busy("the workers of a command that was killed"));
                 }
-                None => on_wait.take().into_iter().for_each(|tell| tell()),
+                _ => on_wait.take().into_iter().for_each(|tell| tell()),
             }
             std::thread::sleep(Duration::from_millis(20));
         }
+    }
+
+    /// For the workers of a node other than 0 to inherit. It keeps no other node out.
+    pub fn hold_as_node(&self) -> Option<File> {
+        let mut options = File::options();
+        let file = options.read(true).create(true).append(true).open(self.0.join(NODES_LOCK));
+        file.ok().filter(|file| file.lock_shared().is_ok())
+    }
+
+    pub fn is_held_by_nodes(&self) -> bool {
+        let file = File::options().append(true).open(self.0.join(NODES_LOCK));
+        file.is_ok_and(|file| matches!(file.try_lock(), Err(TryLockError::WouldBlock)))
     }
 
     /// Takes away what a refused command made below `existing`; whatever else is there stays.
@@ -146,9 +168,10 @@ impl RunDir {
             .flatten()
             .filter(is_log)
             .map(|entry| entry.path());
-        let own =
-            [self.experiment(), self.metrics(), self.0.join(".lock"), self.0.join(".workers.lock")];
-        logs.chain(own).for_each(|path| drop(fs::remove_file(path)));
+        let locks =
+            [".lock", ".workers.lock", NODES_LOCK, SAVING_LOCK].map(|name| self.0.join(name));
+        let own = [self.experiment(), self.metrics(), self.id()];
+        logs.chain(own).chain(locks).for_each(|path| drop(fs::remove_file(path)));
         let _ = fs::remove_dir(self.logs());
         for folder in self.0.ancestors().take_while(|folder| *folder != existing) {
             let _ = fs::remove_dir(folder);

@@ -33,11 +33,14 @@ impl Supervisor<'_> {
         run_dir: Option<&Path>,
         resume: bool,
     ) -> Result<Outcome, Refusal> {
+        if self.is_follower() {
+            return self.follow(source, run_dir);
+        }
         let experiment = source.experiment()?;
         experiment.check_trainable().map_err(|invalid| source.explain(&invalid))?;
         let claim =
             self.claim(run_dir, &Path::new("runs").join(&experiment.name), &experiment, resume)?;
-        let work = Work::Train { is_resumed: !claim.is_new };
+        let work = Work::Train { is_resumed: !claim.is_new, may_resume: resume };
         self.supervise_in(claim, source, experiment, work)
     }
 
@@ -64,6 +67,9 @@ impl Supervisor<'_> {
         which: Option<Which>,
         run_dir: Option<&Path>,
     ) -> Result<Outcome, Refusal> {
+        if self.is_follower() {
+            return self.follow(source, run_dir);
+        }
         let mut experiment = source.experiment()?;
         // What cut a quick run short must not cut short its score.
         experiment
@@ -106,6 +112,9 @@ impl Supervisor<'_> {
 
     /// Loads everything and tries a few samples, leaving nothing behind.
     pub fn check(&mut self, source: &Source) -> Result<Outcome, Refusal> {
+        if self.is_follower() {
+            return self.follow(source, None);
+        }
         let experiment = source.experiment()?;
         experiment.check_trainable().map_err(|invalid| source.explain(&invalid))?;
         let scratch = tempfile::tempdir().map_err(Refusal::because)?;
@@ -180,31 +189,11 @@ impl Supervisor<'_> {
         resume: bool,
     ) -> Result<Claim, Refusal> {
         let wanted = std::path::absolute(given.unwrap_or(parent)).map_err(Refusal::because)?;
-        let existing =
-            wanted.ancestors().find(|folder| folder.exists()).unwrap_or(&wanted).to_owned();
+        let existing = deepest_existing(&wanted);
         let run_dir =
             given.map_or_else(|| RunDir::fresh(parent), RunDir::at).map_err(Refusal::because)?;
         let shown = run_dir.path().display();
-        let is_foreign = |path: &PathBuf| {
-            !run_dir.holds_run()
-                && fs::metadata(path).is_ok_and(|file| file.is_file() && file.len() > 0)
-        };
-        if let Some(file) = [
-            run_dir.experiment(),
-            run_dir.metrics(),
-            run_dir.result(),
-            run_dir.splits(),
-            run_dir.logs().join("rank-0.log"),
-            run_dir.path().join(MEDIA_FILE),
-        ]
-        .into_iter()
-        .find(is_foreign)
-        {
-            return Err(Refusal::new(format!(
-                "{shown} holds no run, and one would overwrite {}; pick another folder",
-                file.display()
-            )));
-        }
+        refuse_foreign(&run_dir)?;
         let waiting = || {
             self.tell(Update::Note(
                 "waiting for the workers of a killed command to finish saving".into(),
@@ -255,4 +244,33 @@ struct Claim {
     is_new: bool,
     /// The deepest of its folders that was there before.
     existing: PathBuf,
+}
+
+pub(crate) fn deepest_existing(path: &Path) -> PathBuf {
+    path.ancestors().find(|folder| folder.exists()).unwrap_or(path).to_owned()
+}
+
+pub(crate) fn refuse_foreign(run_dir: &RunDir) -> Result<(), Refusal> {
+    let shown = run_dir.path().display();
+    let is_foreign = |path: &PathBuf| {
+        !run_dir.holds_run()
+            && fs::metadata(path).is_ok_and(|file| file.is_file() && file.len() > 0)
+    };
+    if let Some(file) = [
+        run_dir.experiment(),
+        run_dir.metrics(),
+        run_dir.result(),
+        run_dir.splits(),
+        run_dir.logs().join("rank-0.log"),
+        run_dir.path().join(MEDIA_FILE),
+    ]
+    .into_iter()
+    .find(is_foreign)
+    {
+        return Err(Refusal::new(format!(
+            "{shown} holds no run, and one would overwrite {}; pick another folder",
+            file.display()
+        )));
+    }
+    Ok(())
 }

@@ -1,10 +1,14 @@
 //! Starts, watches and rescues a run's processes. It loads neither libtorch nor a plugin, so
 //! nothing that they do can take it down.
+//!
+//! Programs outside this workspace use `orchestrator-runner`, which keeps a part of this stable.
 
 mod attempt;
+pub mod cluster;
 mod commands;
 pub mod devices;
-mod installation;
+mod equipment;
+pub mod installation;
 mod plugins;
 mod predict;
 mod restart;
@@ -12,9 +16,13 @@ mod resume;
 mod session;
 mod update;
 
+use std::sync::Arc;
+use std::sync::atomic::AtomicI32;
+use std::sync::atomic::Ordering::SeqCst;
 use std::sync::mpsc::{self, Receiver, Sender};
 
 use attempt::Input;
+use cluster::{Layout, Role};
 pub use commands::Which;
 use orchestrator_core::experiment::Refusal;
 use orchestrator_core::message::Plan;
@@ -26,6 +34,10 @@ pub struct Supervisor<'a> {
     inputs: Receiver<Input>,
     sender: Sender<Input>,
     listener: Box<dyn FnMut(Update) + 'a>,
+    /// The first signal, for the waits between nodes, which must leave `inputs` alone.
+    signal: Arc<AtomicI32>,
+    layout: Layout,
+    role: Role,
 }
 
 /// How a command ended.
@@ -50,14 +62,24 @@ impl<'a> Supervisor<'a> {
     /// `listener` hears all that a person would want to see.
     pub fn new(listener: impl FnMut(Update) + 'a) -> Self {
         let (sender, inputs) = mpsc::channel();
-        Self { inputs, sender, listener: Box::new(listener) }
+        Self {
+            inputs,
+            sender,
+            listener: Box::new(listener),
+            signal: Arc::default(),
+            layout: Layout::default(),
+            role: Role::Alone,
+        }
     }
 
     /// Call the result with a signal's number to have the run save and stop. A second SIGINT stops
     /// it at once.
     pub fn signaller(&self) -> impl Fn(i32) + Send + use<> {
-        let sender = self.sender.clone();
-        move |signal| drop(sender.send(Input::Signal(signal)))
+        let (sender, first) = (self.sender.clone(), self.signal.clone());
+        move |signal| {
+            let _ = first.compare_exchange(0, signal, SeqCst, SeqCst);
+            let _ = sender.send(Input::Signal(signal));
+        }
     }
 
     fn tell(&mut self, update: Update) {

@@ -1,24 +1,20 @@
 //! One command's attempts, from the first to its result.
 
-use std::collections::BTreeMap;
-use std::path::PathBuf;
 use std::time::Instant;
 
 use orchestrator_core::checkpoint::Origin;
 use orchestrator_core::experiment::{Experiment, Refusal, Source};
 use orchestrator_core::journal::Journal;
-use orchestrator_core::message::{Job, Placement, Plan, Resume, Summary};
-
-use orchestrator_core::result::{Checkpoints, ObjectiveResult, RunResult, Status};
+use orchestrator_core::message::{Job, Plan, Resume, Summary};
+use orchestrator_core::result::{ObjectiveResult, RunResult, Status};
 use orchestrator_core::run_dir::{Lock, RunDir};
 use orchestrator_vocabulary::{Failure, FailureKind};
 
-use crate::attempt::{self, Brief, Ending, Input, interrupt_failure};
-use crate::devices::{self, LocalRanks};
-use crate::installation::Installation;
-use crate::plugins::Unavailable;
+use crate::attempt::{self, Brief, Ending, Input, Posting, interrupt_failure};
+use crate::cluster::Setback;
+use crate::equipment::Equipment;
 use crate::restart::{self, Decision};
-use crate::{Outcome, Supervisor, Update};
+use crate::{Outcome, Report, Supervisor, Update};
 
 pub struct Session<'a> {
     pub source: &'a Source,
@@ -29,45 +25,24 @@ pub struct Session<'a> {
 }
 
 pub enum Work {
-    Train {
-        is_resumed: bool,
-    },
+    /// With `may_resume`, a checkpoint that only another node holds is continued too.
+    Train { is_resumed: bool, may_resume: bool },
     /// A job that saves nothing, and so is never restarted. `origin` is its checkpoint's.
-    Once {
-        job: Job,
-        origin: Option<Box<Origin>>,
-    },
+    Once { job: Job, origin: Option<Box<Origin>> },
 }
 
 impl Supervisor<'_> {
     pub(crate) fn supervise(&mut self, session: &Session) -> Result<Outcome, Refusal> {
         let (start, experiment) = (Instant::now(), &session.experiment);
-        let available = devices::available(&experiment.launch);
-        let world_size = devices::processes(&experiment.launch, &available);
-        let placements = devices::assign(
-            &experiment.launch,
-            &available,
-            &LocalRanks::all(world_size),
-            world_size,
-        )
-        .map_err(|invalid| session.source.explain(&invalid))?;
-        available.shortfall.into_iter().for_each(|cause| self.tell(Update::Warning(cause)));
-        let installation = self.installation(!placements[0].gpus.is_empty())?;
         let mut result = RunResult::new(Status::Completed);
         result.run_dir = Some(session.run_dir.path().to_owned());
-        result.world_size = world_size;
         let mut plan = None;
-        let ending = match self.libraries(experiment, &installation) {
-            Ok(libraries) => self.attempt_until_done(
-                session,
-                &installation,
-                &libraries,
-                &placements,
-                &mut result,
-                &mut plan,
-            )?,
-            Err(Unavailable::Interrupted(signal)) => Err(interrupt_failure(signal)),
-            Err(Unavailable::Invalid(invalid)) => return Err(session.source.explain(&invalid)),
+        let ending = match self.equip(session.source, experiment) {
+            Ok(equipment) => {
+                self.attempt_until_done(session, &equipment, &mut result, &mut plan)?
+            }
+            Err(Setback::Failed(failure)) => Err(*failure),
+            Err(Setback::Refused(refusal)) => return Err(*refusal),
         };
         match ending {
             Ok(summary) => complete(&mut result, session, summary, plan.as_ref()),
@@ -80,48 +55,32 @@ impl Supervisor<'_> {
     fn attempt_until_done(
         &mut self,
         session: &Session,
-        installation: &Installation,
-        libraries: &BTreeMap<String, PathBuf>,
-        placements: &[Placement],
+        equipment: &Equipment,
         result: &mut RunResult,
         plan: &mut Option<Plan>,
     ) -> Result<Result<Summary, Failure>, Refusal> {
         let (start, mut earlier) = (Instant::now(), Vec::<Failure>::new());
+        let budget = session.restarts();
         loop {
-            let attempted = self.brief(session, !earlier.is_empty(), start).and_then(
-                |(job, origin, journal)| {
-                    let threads = threads(&session.experiment, result.world_size, origin.as_ref());
-                    let brief = Brief {
-                        session,
-                        installation,
-                        libraries,
-                        placements,
-                        job,
-                        journal,
-                        threads,
-                        world_size: result.world_size,
-                    };
-                    attempt::run(self, &brief, &mut result.timing, plan)
-                },
-            );
-            let failure = match attempted {
+            let failure = match self.attempt(session, equipment, start, result, plan) {
                 Ok(Ending::Finished(summary)) => return Ok(Ok(*summary)),
                 Ok(Ending::Failed(report)) => {
                     self.tell(Update::Failed(&report));
                     report.failure
                 }
+                Err(Setback::Failed(failure))
+                    if earlier.is_empty() || failure.kind == FailureKind::Interrupt =>
+                {
+                    self.tell(Update::Failed(&Report::bare((*failure).clone())));
+                    return Ok(Err(*failure));
+                }
+                Err(Setback::Refused(refusal)) if earlier.is_empty() => return Err(*refusal),
                 // The run did train, so it isn't invalid: it has failed, for the reason that it
                 // first did.
-                Err(refusal) if !earlier.is_empty() => {
-                    self.tell(Update::Warning(format!("can't restart: {refusal}")));
+                Err(setback) => {
+                    self.tell(Update::Warning(format!("can't restart: {setback}")));
                     return Ok(Err(earlier.swap_remove(earlier.len() - 1)));
                 }
-                Err(refusal) => return Err(refusal),
-            };
-            let budget = if matches!(session.work, Work::Train { .. }) {
-                session.experiment.launch.restarts
-            } else {
-                0
             };
             if let Decision::GiveUp(reason) = restart::decide(&failure, &earlier, budget) {
                 reason.into_iter().for_each(|reason| self.tell(Update::Warning(reason)));
@@ -139,6 +98,32 @@ impl Supervisor<'_> {
         }
     }
 
+    fn attempt(
+        &mut self,
+        session: &Session,
+        equipment: &Equipment,
+        start: Instant,
+        result: &mut RunResult,
+        plan: &mut Option<Plan>,
+    ) -> Result<Ending, Setback> {
+        let (experiment, is_restart) = (&session.experiment, result.restarts > 0);
+        let crew = self.convene(session, equipment, is_restart)?;
+        result.world_size = crew.world_size();
+        let (job, origin, journal) = self.brief(session, is_restart, start)?;
+        // The same bits need the same threads, so a run keeps those it had.
+        let before = origin.filter(|origin| origin.world_size == result.world_size);
+        let threads =
+            experiment.launch.threads.0.map(Into::into).or(before.map(|origin| origin.threads));
+        let threads = threads.unwrap_or(crew.cores_per_rank.max(1));
+        let may_restart = result.restarts < session.restarts();
+        let (berth, listener) = self.embark(session, &crew, &job, threads, may_restart)?;
+        let lock = session.lock.as_ref().map(|lock| &lock.workers);
+        let posting =
+            Posting { experiment, run_dir: &session.run_dir, lock, equipment, job, berth };
+        let brief = Brief { session, posting, journal, ranks: &crew.ranks };
+        Ok(attempt::run(self, &brief, listener, &mut result.timing, plan)?)
+    }
+
     /// The job, what its state was made with, and how much of `metrics.jsonl` it has behind it.
     fn brief(
         &mut self,
@@ -150,7 +135,9 @@ impl Supervisor<'_> {
             Work::Once { job, origin } => {
                 return Ok((job.clone(), origin.as_deref().cloned(), Journal::default()));
             }
-            Work::Train { is_resumed } => *is_resumed || is_restart,
+            Work::Train { is_resumed, .. } => {
+                *is_resumed || is_restart || !session.run_dir.checkpoints().steps().is_empty()
+            }
         };
         let point = if goes_on {
             self.starting_point(&session.run_dir, session.source, &session.experiment)?
@@ -177,12 +164,14 @@ impl Supervisor<'_> {
     }
 }
 
-/// The same bits need the same threads, so a run keeps those it had.
-fn threads(experiment: &Experiment, world_size: u32, origin: Option<&Origin>) -> u32 {
-    let cores = std::thread::available_parallelism().map_or(1, |cores| cores.get() as u32);
-    let before =
-        origin.filter(|origin| origin.world_size == world_size).map(|origin| origin.threads);
-    experiment.launch.threads.0.map(Into::into).or(before).unwrap_or((cores / world_size).max(1))
+impl Session<'_> {
+    fn restarts(&self) -> u32 {
+        if matches!(self.work, Work::Train { .. }) { self.experiment.launch.restarts } else { 0 }
+    }
+}
+
+pub fn status_after(failure: &Failure) -> Status {
+    if failure.kind == FailureKind::Interrupt { Status::Interrupted } else { Status::Failed }
 }
 
 fn objective(
@@ -192,16 +181,14 @@ fn objective(
 ) -> Option<ObjectiveResult> {
     let metric = session.experiment.objective.metric.clone();
     let is_followed = !matches!(session.work, Work::Once { job: Job::Evaluate { .. }, .. });
-    plan.filter(|_| is_followed).map(|plan| ObjectiveResult { metric, goal: plan.goal, value })
+    plan.filter(|_| is_followed).map(|plan| ObjectiveResult::new(metric, plan.goal, value))
 }
 
 fn complete(result: &mut RunResult, session: &Session, summary: Summary, plan: Option<&Plan>) {
     let store = session.run_dir.checkpoints();
     if matches!(session.work, Work::Train { .. }) {
-        result.checkpoints = Checkpoints {
-            last: Some(store.path_of(summary.steps)),
-            best: summary.best.map(|(step, _)| store.path_of(step)),
-        };
+        result.checkpoints.last = Some(store.path_of(summary.steps));
+        result.checkpoints.best = summary.best.map(|(step, _)| store.path_of(step));
     }
     result.objective = objective(session, plan, summary.best.map(|(_, value)| value));
     (result.stop_reason, result.epochs, result.steps, result.metrics) =
@@ -210,8 +197,7 @@ fn complete(result: &mut RunResult, session: &Session, summary: Summary, plan: O
 
 /// The result then describes the newest checkpoint.
 fn fail(result: &mut RunResult, session: &Session, mut failure: Failure, plan: Option<&Plan>) {
-    result.status =
-        if failure.kind == FailureKind::Interrupt { Status::Interrupted } else { Status::Failed };
+    result.status = status_after(&failure);
     result.objective = objective(session, plan, None);
     let store = session.run_dir.checkpoints();
     if let Some(progress) = store.newest_manifest().map(|manifest| manifest.progress) {
@@ -221,10 +207,8 @@ fn fail(result: &mut RunResult, session: &Session, mut failure: Failure, plan: O
             .iter()
             .map(|(phase, metrics)| (phase.to_string(), metrics.clone()))
             .collect();
-        result.checkpoints = Checkpoints {
-            last: Some(store.path_of(result.steps)),
-            best: progress.best.map(|best| store.path_of(best.step)),
-        };
+        result.checkpoints.last = Some(store.path_of(result.steps));
+        result.checkpoints.best = progress.best.map(|best| store.path_of(best.step));
         failure.saved_step = Some(result.steps);
     }
     result.failure = Some(failure);

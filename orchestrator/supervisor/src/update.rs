@@ -49,9 +49,26 @@ pub struct Report {
     pub backtrace: String,
     /// The log of the rank at fault.
     pub log: Option<PathBuf>,
+    /// The node that has it, if that is another.
+    pub log_node: Option<u32>,
     /// The last lines that this attempt wrote there.
     pub log_tail: String,
     pub save_error: Option<String>,
     /// `None` where there is nothing to resume.
     pub run_dir: Option<PathBuf>,
+}
+
+impl Report {
+    /// For a failure that no rank's log adds to.
+    pub(crate) fn bare(failure: Failure) -> Self {
+        Self {
+            failure,
+            backtrace: String::new(),
+            log: None,
+            log_node: None,
+            log_tail: String::new(),
+            save_error: None,
+            run_dir: None,
+        }
+    }
 }

@@ -120,7 +120,7 @@ impl Sweeper<'_> {
     }
 
     fn shares(&self, parallel: usize, launch: &Launch) -> Vec<Share> {
-        let (shares, shortage) = Machine::find().share_out(parallel, launch);
+        let (shares, shortage) = Machine::find(launch).share_out(parallel, launch);
         if let Some(shortage) = shortage {
             let count = shares.len();
             self.tell(Update::Warning(format!(

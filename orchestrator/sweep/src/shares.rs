@@ -5,6 +5,7 @@ use std::{env, fs, thread};
 use orchestrator_core::options::running::{DeviceChoice, Launch};
 
 use orchestrator_os::allowed_cores;
+use orchestrator_supervisor::devices;
 
 #[derive(Clone, Debug)]
 pub struct Machine {
@@ -26,7 +27,7 @@ pub struct Share {
 }
 
 impl Machine {
-    pub fn find() -> Self {
+    pub fn find(launch: &Launch) -> Self {
         let first_sibling = |core: usize| {
             let path = format!("/sys/devices/system/cpu/cpu{core}/topology/thread_siblings_list");
             fs::read_to_string(path).ok()?.trim().split([',', '-']).next()?.parse::<usize>().ok()
@@ -34,7 +35,10 @@ impl Machine {
         let mut cores = allowed_cores();
         cores.sort_by_cached_key(|core| first_sibling(*core).unwrap_or(*core));
         let budget = thread::available_parallelism().map_or(1, Into::into);
-        Self { cores, budget, gpus: visible(&env::var("CUDA_VISIBLE_DEVICES").unwrap_or_default()) }
+        // Each trial checks its own part of the list against the driver's.
+        let gpus = env::var("CUDA_VISIBLE_DEVICES")
+            .map_or_else(|_| devices::available(launch).names, |list| visible(&list));
+        Self { cores, budget, gpus }
     }
 
     /// `parallel` shares, or as many as the machine has room for, and then what it is short of.

@@ -97,7 +97,7 @@ impl Trial {
         match result.status {
             Status::Completed => self.score(TrialStatus::Completed, metric, value),
             Status::Interrupted => self.status = TrialStatus::Interrupted,
-            Status::Failed | Status::Invalid => self.status = TrialStatus::Failed,
+            _ => self.status = TrialStatus::Failed,
         }
     }
 

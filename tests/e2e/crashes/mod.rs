@@ -7,7 +7,7 @@ mod handlers;
 mod places;
 mod report;
 mod restarts;
-mod rig;
+pub mod rig;
 mod signals;
 mod stalls;
 mod storage;

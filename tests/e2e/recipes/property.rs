@@ -6,7 +6,7 @@ use proptest::test_runner::{Config, RngSeed};
 use super::bench::*;
 
 /// Three weightings: by class, by token and by sample.
-const WEIGHTINGS: &str = "
+pub const WEIGHTINGS: &str = "
     model = { trunk = 4, heads = { class = [3], tokens = [4, 5], value = [2] } }
     training.shuffle = true
     optimizers.sgd.lr = 0.1

@@ -35,7 +35,8 @@ pub fn describe(report: &Report) -> String {
         ));
     }
     if let Some(log) = report.log.as_ref().filter(|_| !is_interrupt) {
-        lines.push(format!("  log:     {}", log.display()));
+        let node = report.log_node.map(|node| format!(" on node {node}")).unwrap_or_default();
+        lines.push(format!("  log:     {}{node}", log.display()));
         let excerpt = if report.backtrace.is_empty() {
             report.log_tail.lines().collect()
         } else {

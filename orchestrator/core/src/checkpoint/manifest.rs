@@ -63,6 +63,15 @@ impl Manifest {
         self.files.contains_key(name)
     }
 
+    pub fn file_names(&self) -> Vec<String> {
+        self.files.keys().cloned().collect()
+    }
+
+    /// Whether both stand for the same state, whichever rank wrote them.
+    pub fn is_same_state(&self, other: &Self) -> bool {
+        (self.progress.commit, &self.files) == (other.progress.commit, &other.files)
+    }
+
     pub(super) fn to_sealed_json(&self) -> io::Result<String> {
         let text = serde_json::to_string_pretty(self)? + "\n";
         Ok(text.replacen(NO_CHECKSUM, &hex(xxh3_64(text.as_bytes())), 1))

@@ -8,6 +8,7 @@ use std::io::{self, Write};
 
 pub use manifest::{Checkpoint, FORMAT, Manifest, OpenError, Origin};
 pub use snapshot::{Snapshot, Snapshots};
+pub(crate) use store::SAVING_LOCK;
 pub use store::Store;
 
 pub const MODEL_FILE: &str = "model.safetensors";

@@ -1,8 +1,9 @@
 //! A run's `checkpoints/` folder. A save is a transaction: write beside, sync, rename, then prune.
 
-use std::fs::{self, File};
+use std::fs::{self, File, TryLockError};
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use nix::errno::Errno;
 use nix::fcntl::{AT_FDCWD, RenameFlags, renameat2};
@@ -14,6 +15,9 @@ use crate::run_dir::naming;
 
 /// Holds a checkpoint that is being written or deleted, and so never looks like one.
 const SCRATCH: &str = ".unfinished";
+
+/// Beside the folder. It is a file, since NFS shows a folder's lock to no other machine.
+pub(crate) const SAVING_LOCK: &str = ".saving.lock";
 
 /// Checkpoints' steps, each with its fault.
 type Damaged = Vec<(u64, OpenError)>;
@@ -69,8 +73,15 @@ impl Store {
         Ok(aside)
     }
 
-    /// Clears up after a save that was cut short. Only for whoever may save.
+    /// Clears up after a save that was cut short, unless another node is saving now.
     pub fn tidy(&self) {
+        let turn = File::options().append(true).open(self.0.with_file_name(SAVING_LOCK));
+        if !turn.as_ref().is_ok_and(is_taken) {
+            self.clear_up();
+        }
+    }
+
+    fn clear_up(&self) {
         for entry in fs::read_dir(&self.0).into_iter().flatten().flatten() {
             let name = entry.file_name();
             let replaced =
@@ -87,44 +98,75 @@ impl Store {
     /// Gives the newest checkpoint's step, which is a later one if `contents` were already
     /// outdated. `advance` is called as bytes are written.
     pub fn save(&self, contents: &dyn Contents, keep: Keep, advance: &dyn Fn()) -> io::Result<u64> {
-        let _turn = self.take_turn();
-        self.tidy();
+        let (_turn, has_waited) = self.take_turn(advance);
+        self.clear_up();
         let manifest = contents.manifest();
-        if let Some(newer) = self
-            .newest_manifest()
-            .filter(|newest| newest.progress.commit > manifest.progress.commit)
-        {
-            return Ok(newer.progress.position.step);
+        // Nodes that have lost each other all save, and one of them is enough.
+        let is_enough = |newest: &Manifest| {
+            newest.progress.commit + u64::from(has_waited) > manifest.progress.commit
+        };
+        if let Some(newest) = self.newest_manifest().filter(is_enough) {
+            return Ok(newest.progress.position.step);
         }
-        let (step, best) = (
-            manifest.progress.position.step,
-            Vec::from_iter(manifest.progress.best.iter().flat_map(|best| best.steps())),
-        );
+        self.write(manifest.clone(), contents, advance)?;
+        self.prune(&manifest, keep);
+        Ok(manifest.progress.position.step)
+    }
+
+    /// Takes in a checkpoint from another machine, if its files match its manifest.
+    pub fn import(&self, contents: &dyn Contents) -> io::Result<()> {
+        let _turn = self.take_turn(&|| {});
+        self.clear_up();
+        self.write(contents.manifest(), contents, &|| {})
+    }
+
+    /// Deletes all but the newest `keep`, and the best as `newest` knows it.
+    pub fn prune(&self, newest: &Manifest, keep: Keep) {
+        let best = Vec::from_iter(newest.progress.best.iter().flat_map(|best| best.steps()));
         let scratch = self.0.join(SCRATCH);
+        for step in prunable(&self.steps(), keep, &best) {
+            let _ = fs::rename(self.path_of(step), &scratch)
+                .and_then(|()| fs::remove_dir_all(&scratch));
+        }
+    }
+
+    fn write(
+        &self,
+        manifest: Manifest,
+        contents: &dyn Contents,
+        advance: &dyn Fn(),
+    ) -> io::Result<()> {
+        let (step, scratch) = (manifest.progress.position.step, self.0.join(SCRATCH));
         let written = write_folder(&scratch, manifest, contents, advance)
             .and_then(|()| self.publish(&scratch, step));
-        self.tidy();
+        self.clear_up();
         written.map_err(|error| {
             io::Error::new(
                 error.kind(),
                 format!("can't save {}: {error}", self.path_of(step).display()),
             )
-        })?;
-        for step in prunable(&self.steps(), keep, &best) {
-            let _ = fs::rename(self.path_of(step), &scratch)
-                .and_then(|()| fs::remove_dir_all(&scratch));
-        }
-        Ok(step)
+        })
     }
 
     /// With no supervisor to keep order, one rank may start a save while another's still runs. A
     /// file system without locks does without; a folder that can't be made is reported by the
-    /// save.
-    fn take_turn(&self) -> Option<File> {
-        if fs::create_dir(&self.0).is_ok() {
-            let _ = File::open(self.0.parent()?).and_then(|run_dir| run_dir.sync_all());
+    /// save. Also gives whether it had to wait, during which the other's progress counts as its own.
+    fn take_turn(&self, advance: &dyn Fn()) -> (Option<File>, bool) {
+        if let (Ok(()), Some(run_dir)) = (fs::create_dir(&self.0), self.0.parent()) {
+            let _ = File::open(run_dir).and_then(|run_dir| run_dir.sync_all());
         }
-        File::open(&self.0).ok().filter(|folder| folder.lock().is_ok())
+        let turn =
+            File::options().create(true).append(true).open(self.0.with_file_name(SAVING_LOCK));
+        let mut seen = None;
+        while turn.as_ref().is_ok_and(is_taken) {
+            let files = fs::read_dir(self.0.join(SCRATCH)).into_iter().flatten().flatten();
+            let bytes: u64 = files.filter_map(|file| Some(file.metadata().ok()?.len())).sum();
+            if seen.replace(bytes) != Some(bytes) {
+                advance();
+            }
+            std::thread::sleep(Duration::from_millis(20));
+        }
+        (turn.ok(), seen.is_some())
     }
 
     fn publish(&self, scratch: &Path, step: u64) -> io::Result<()> {
@@ -143,6 +185,11 @@ impl Store {
     }
 }
 
+/// If it isn't, the caller now holds it.
+fn is_taken(lock: &File) -> bool {
+    matches!(lock.try_lock(), Err(TryLockError::WouldBlock))
+}
+
 fn write_folder(
     folder: &Path,
     mut manifest: Manifest,
@@ -157,7 +204,13 @@ fn write_folder(
         let hashed =
             out.into_inner().map_err(|error| naming(Path::new(&name))(error.into_error()))?;
         hashed.inner.file.sync_all()?;
-        manifest.files.insert(name, hashed.digest());
+        if manifest
+            .files
+            .insert(name.clone(), hashed.digest())
+            .is_some_and(|known| known != hashed.digest())
+        {
+            return Err(io::Error::other(format!("{name} doesn't match its checksum")));
+        }
     }
     let mut state = File::create(folder.join(STATE_FILE))?;
     state.write_all(manifest.to_sealed_json()?.as_bytes())?;

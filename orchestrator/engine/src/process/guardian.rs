@@ -40,6 +40,8 @@ pub fn serve(
                 leave(worker, &failure)
             }
             ToChild::Leave { failure: None } => exit_with_children(0),
+            ToChild::Abandoned(failure) if has_started => save_unled(worker, failure),
+            ToChild::Abandoned(_) => break,
             ToChild::Assign(_) | ToChild::Notice(_) => {}
         }
     }
@@ -90,12 +92,17 @@ fn leave(worker: &'static Worker, failure: &Failure) -> ! {
     exit_with_children(1)
 }
 
-/// With no supervisor, the ranks stop as for a signal and pick who saves on the board.
+/// With no supervisor, the ranks stop as for a signal.
 fn carry_on_alone(worker: &'static Worker) -> ! {
     worker.log("error the supervisor is gone; saving and stopping");
     worker.interrupt(None);
+    worker.vault.wait_for_loop(worker.experiment.launch.patience());
+    save_unled(worker, Failure::new(FailureKind::Interrupt, "the supervisor was killed"))
+}
+
+/// The ranks of this node pick who saves on the board.
+fn save_unled(worker: &'static Worker, cause: Failure) -> ! {
     let patience = worker.experiment.launch.patience();
-    worker.vault.wait_for_loop(patience);
     let commit = freeze(worker, worker.board.highest_commit());
 
     let (slot, board) = (worker.slot(), &worker.board);
@@ -108,8 +115,8 @@ fn carry_on_alone(worker: &'static Worker) -> ! {
     wait_until(briefly, || is_rescue || is_highest() || board.slot(0).get(Cell::Claimed) != 0);
 
     let mut failure = match worker.own_failure.get().filter(|cause| !cause.is_echo) {
-        Some(cause) => Failure::new(cause.kind, &cause.message),
-        None => Failure::new(FailureKind::Interrupt, "the supervisor was killed"),
+        Some(own) => Failure::new(own.kind, &own.message),
+        None => cause,
     };
     (failure.signal, failure.step) = (worker.signal(), Some(slot.get(Cell::Step)));
     failure.phase = Phase::from_code(slot.get(Cell::Phase) as u32);

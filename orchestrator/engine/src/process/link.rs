@@ -24,6 +24,7 @@ pub struct Worker {
     pub experiment: Experiment,
     pub run_dir: RunDir,
     pub rank: u32,
+    /// Among its supervisor's ranks, which need not be all of the machine's.
     pub local_rank: u32,
     pub world_size: u32,
     pub board: Board,
@@ -55,7 +56,7 @@ impl Worker {
             experiment: Experiment::from_toml(&assignment.experiment)?,
             run_dir: RunDir::at(&assignment.run_dir)?,
             rank: variable("RANK")?,
-            local_rank: variable("LOCAL_RANK")?,
+            local_rank: assignment.seat.slot,
             world_size: variable("WORLD_SIZE")?,
             board: Board::open(&file(inherited.board.ok_or("it got no board")?)?)?,
             snapshots: snapshots.transpose()?,

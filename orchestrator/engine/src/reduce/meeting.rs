@@ -16,10 +16,10 @@ pub fn open_store(worker: &Worker) -> Result<Store, Box<dyn std::error::Error>> 
         host: &host,
         port: std::env::var("MASTER_PORT")?.parse()?,
         listener: listener.transpose()?,
-        prefix: "",
+        prefix: &worker.assignment.seat.prefix,
         rank: worker.rank,
         world_size: worker.world_size,
-        address: &host,
+        address: &worker.assignment.seat.address,
         timeout: NEVER,
     })?)
 }

@@ -19,17 +19,34 @@ use orchestrator_core::message::{self, Assignment, ToChild};
 use orchestrator_core::run_dir::naming;
 
 use super::{Input, Who};
+use crate::cluster::{Event, Link, Message};
 
 pub struct Child {
+    place: Place,
+    /// Until the dispatcher has handled its exit.
+    pub is_alive: bool,
+}
+
+enum Place {
+    Here(Process),
+    /// A rank of another node, with what that one last told of its log.
+    There {
+        node: u32,
+        outbox: Sender<Message>,
+        attempt: u64,
+        rank: u32,
+        log: Option<(PathBuf, String)>,
+    },
+}
+
+struct Process {
     /// `None` once the process is reaped, and its id may be another's.
     pid: Arc<Mutex<Option<u32>>>,
     outbox: Sender<ToChild>,
     unsent: Arc<AtomicUsize>,
-    pub log: PathBuf,
+    log: PathBuf,
     /// Where this process's part of the log starts.
     log_start: u64,
-    /// Until the dispatcher has handled its exit.
-    pub is_alive: bool,
 }
 
 impl Child {
@@ -75,29 +92,81 @@ impl Child {
             let _ = sender.send(Input::Exited(who, ending));
         });
 
-        let child = Self { pid, outbox, unsent, log, log_start, is_alive: true };
+        let child = Self {
+            place: Place::Here(Process { pid, outbox, unsent, log, log_start }),
+            is_alive: true,
+        };
         child.send(ToChild::Assign(Box::new(assignment)));
         Ok(child)
     }
 
-    pub fn send(&self, message: ToChild) {
-        self.unsent.fetch_add(1, SeqCst);
-        let _ = self.outbox.send(message);
+    pub fn remote(link: &Link, attempt: u64, rank: u32) -> Self {
+        let place =
+            Place::There { node: link.node, outbox: link.outbox.clone(), attempt, rank, log: None };
+        Self { place, is_alive: true }
     }
 
-    pub fn unsent(&self) -> usize {
-        self.unsent.load(SeqCst)
+    pub fn send(&self, message: ToChild) {
+        self.order(Some(message));
     }
 
     pub fn kill(&self) {
-        self.pid
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .into_iter()
-            .for_each(orchestrator_os::kill_group);
+        self.order(None);
+    }
+
+    /// `None` is to kill it.
+    fn order(&self, message: Option<ToChild>) {
+        match (&self.place, message) {
+            (Place::Here(process), Some(message)) => {
+                process.unsent.fetch_add(1, SeqCst);
+                let _ = process.outbox.send(message);
+            }
+            (Place::Here(process), None) => {
+                let pid = process.pid.lock().unwrap_or_else(PoisonError::into_inner);
+                pid.into_iter().for_each(orchestrator_os::kill_group);
+            }
+            (&Place::There { ref outbox, attempt, rank, .. }, message) if self.is_alive => {
+                let _ = outbox.send(Message::Event(Event::Order { attempt, rank, message }));
+            }
+            (Place::There { .. }, _) => {}
+        }
+    }
+
+    pub fn unsent(&self) -> usize {
+        match &self.place {
+            Place::Here(process) => process.unsent.load(SeqCst),
+            Place::There { .. } => 0,
+        }
+    }
+
+    pub fn hear_of_log(&mut self, path: PathBuf, tail: String) {
+        if let Place::There { log, .. } = &mut self.place {
+            *log = Some((path, tail));
+        }
+    }
+
+    /// With its node, if that is another.
+    pub fn log(&self) -> Option<(PathBuf, Option<u32>)> {
+        match &self.place {
+            Place::Here(process) => Some((process.log.clone(), None)),
+            Place::There { node, log, .. } => {
+                log.as_ref().map(|(path, _)| (path.clone(), Some(*node)))
+            }
+        }
     }
 
     pub fn log_tail(&self) -> String {
+        match &self.place {
+            Place::Here(process) => process.log_tail(),
+            Place::There { log, .. } => {
+                log.as_ref().map(|(_, tail)| tail.clone()).unwrap_or_default()
+            }
+        }
+    }
+}
+
+impl Process {
+    fn log_tail(&self) -> String {
         const BYTES: u64 = 4096;
         const LINES: usize = 15;
         let read = || {

@@ -17,11 +17,17 @@ pub enum Saver {
     Rescuer,
 }
 
-/// `survivors` are the living ranks, each with the commit that it can save, in rank order.
-pub fn saver(survivors: &[(u32, Option<u64>)], snapshot: Option<u64>) -> Saver {
+/// `survivors` are the living ranks, each with the commit that it can save, in rank order. The
+/// snapshot is in reach of node 0's ranks alone, which are the first `near`.
+pub fn saver(survivors: &[(u32, Option<u64>)], snapshot: Option<u64>, near: u32) -> Saver {
     match survivors.iter().rev().max_by_key(|(_, commit)| *commit) {
-        Some((rank, commit)) => Saver::Survivor { rank: *rank, from_snapshot: snapshot > *commit },
-        None => Saver::Rescuer,
+        Some((rank, commit)) if *commit >= snapshot => {
+            Saver::Survivor { rank: *rank, from_snapshot: false }
+        }
+        _ => match survivors.first().filter(|(rank, _)| *rank < near) {
+            Some((rank, _)) => Saver::Survivor { rank: *rank, from_snapshot: true },
+            None => Saver::Rescuer,
+        },
     }
 }
 
@@ -90,6 +96,10 @@ mod tests {
     #[test]
     fn the_highest_commit_is_saved_by_the_lowest_rank_that_has_it() {
         let by = |rank, from_snapshot| Saver::Survivor { rank, from_snapshot };
+        assert_eq!(super::saver(&[(1, Some(8))], Some(7), 1), by(1, false));
+        assert_eq!(super::saver(&[(0, None), (1, Some(6))], Some(7), 1), by(0, true));
+        assert_eq!(super::saver(&[(1, Some(6))], Some(7), 1), Saver::Rescuer);
+        let saver = |survivors, snapshot| saver(survivors, snapshot, 4);
         assert_eq!(saver(&[(0, Some(7)), (2, Some(8)), (3, Some(8))], Some(5)), by(2, false));
         assert_eq!(saver(&[(0, None), (1, Some(8))], Some(8)), by(1, false));
         assert_eq!(saver(&[(1, Some(7))], Some(8)), by(1, true));

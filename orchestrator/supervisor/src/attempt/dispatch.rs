@@ -23,6 +23,7 @@ impl Attempt<'_, '_> {
     pub(super) fn handle(&mut self, input: Input) {
         match input {
             Input::Signal(signal) => self.signalled(signal, None),
+            Input::Node(node, event) => self.hear_node(node, event),
             Input::Message(_, FromChild::Log { level, text }) => {
                 self.supervisor.tell(if level <= WARNING_LEVEL {
                     Update::Warning(text)
@@ -50,7 +51,7 @@ impl Attempt<'_, '_> {
                     .for_each(|text| self.supervisor.tell(Update::Warning(text)));
             }
             Input::Exited(who, ending) => self.died(who, ending),
-            Input::Message(Who::Rescuer, _) | Input::Built(_) => {}
+            Input::Message(Who::Rescuer, _) => {}
         }
         if self.stage == Stage::Observing && !self.observers.iter().any(Observer::is_starting) {
             self.go();
@@ -96,7 +97,7 @@ impl Attempt<'_, '_> {
             FromChild::Failed(cause)
                 if self.stage == Stage::Observing && cause.kind == FailureKind::Error =>
             {
-                self.refuse(cause)
+                self.refuse(cause, 0)
             }
             FromChild::Failed(cause) => {
                 self.observers[index].has_failed = true;
@@ -110,15 +111,19 @@ impl Attempt<'_, '_> {
     }
 
     fn ready(&mut self, rank: u32, plan: Plan) {
-        self.ranks[rank as usize].is_ready = true;
+        self.ranks[rank as usize].fingerprints = Some(plan.fingerprints.clone());
         if rank == 0 {
             self.plan = Some(plan);
         }
         let Some(plan) = self.plan.as_ref().filter(|_| {
-            self.stage == Stage::Starting && self.ranks.iter().all(|rank| rank.is_ready)
+            self.stage == Stage::Starting
+                && self.ranks.iter().all(|rank| rank.fingerprints.is_some())
         }) else {
             return;
         };
+        if let Err(invalid) = self.compare_data(plan) {
+            return self.refuse(invalid.into(), 0);
+        }
         for key in &plan.background {
             match self.launcher.observer(self.observers.len(), key, &plan.surroundings) {
                 Ok(child) => self.observers.push(Observer::new(key.clone(), child)),
@@ -137,7 +142,7 @@ impl Attempt<'_, '_> {
         let Some(plan) = &self.plan else { return };
         let session = self.brief.session;
         // Only now is it certain that they can be honoured.
-        if let Job::Train { resume: Some(resume), .. } = &self.brief.job {
+        if let Job::Train { resume: Some(resume), .. } = &self.brief.posting.job {
             resume
                 .changes
                 .iter()
@@ -148,7 +153,7 @@ impl Attempt<'_, '_> {
             experiment: &session.experiment,
             plan,
             run_dir: session.lock.as_ref().map(|_| session.run_dir.path()),
-            threads: self.brief.threads,
+            threads: self.brief.posting.berth.threads,
         };
         self.supervisor.tell(Update::Started(start));
         let watched = observers::watched(&self.observers);
@@ -161,7 +166,7 @@ impl Attempt<'_, '_> {
     /// Only now, since a resumed run that is refused must leave its folder as it was.
     fn open_run_dir(&mut self) -> io::Result<()> {
         let (session, metrics) = (self.brief.session, self.brief.session.run_dir.metrics());
-        if let Job::Train { .. } = self.brief.job {
+        if let Job::Train { .. } = self.brief.posting.job {
             let held_out = self.plan.as_ref().map(|plan| &plan.held_out);
             replace_file(&session.run_dir.splits(), &(serde_json::to_string(&held_out)? + "\n"))?;
             replace_file(&session.run_dir.experiment(), &session.experiment.to_toml())?;
@@ -221,7 +226,7 @@ impl Attempt<'_, '_> {
                 ..end.clone()
             }));
         }
-        if !matches!(self.brief.job, Job::Check) {
+        if !matches!(self.brief.posting.job, Job::Check) {
             self.pass_on(&Arc::new(end));
         }
         self.children().for_each(|child| child.send(ToChild::Leave { failure: failure.clone() }));
@@ -229,11 +234,14 @@ impl Attempt<'_, '_> {
     }
 
     pub(super) fn tick(&mut self, passed: Duration) {
-        let (launch, board) = (&self.brief.session.experiment.launch, &self.launcher.board);
-        let activities: Vec<_> = board.slots().map(|slot| slot.activity()).collect();
+        if self.stage == Stage::Starting {
+            self.hear_refusals();
+        }
+        let launch = &self.brief.session.experiment.launch;
+        let activities: Vec<_> = self.slots().map(|slot| slot.activity()).collect();
         // A new activity is progress too: the time spent loading must not count against the next.
         let beat = |(slot, now): (Slot, &Activity)| (slot.get(Cell::Beats) << 2) | *now as u64;
-        let beats: Vec<_> = board.slots().zip(&activities).map(beat).collect();
+        let beats: Vec<_> = self.slots().zip(&activities).map(beat).collect();
         let mut advanced =
             (0..beats.len()).filter(|rank| self.beats.get(*rank) != Some(&beats[*rank]));
         let is_alive = |rank: usize| self.ranks[rank].child.is_alive;
@@ -275,6 +283,7 @@ impl Attempt<'_, '_> {
             Stage::Starting | Stage::Running => self.stalled(activities),
             Stage::Observing => self.go(),
             Stage::Interrupting => self.halt(),
+            Stage::Halting if self.cut_off_the_silent() => {}
             Stage::Halting => self.kill_the_silent(),
             Stage::Saving(who) => self.child(who).into_iter().for_each(|child| child.kill()),
             Stage::Leaving => self.children().for_each(|child| child.kill()),
@@ -283,13 +292,14 @@ impl Attempt<'_, '_> {
 
     fn report_progress(&mut self) {
         let slot = self.launcher.board.slot(0);
+        let samples_seen = self.slots().map(|slot| slot.get(Cell::SamplesSeen)).sum();
         self.supervisor.tell(Update::Progress(Position {
             phase: Phase::from_code(slot.get(Cell::Phase) as u32),
             epoch: slot.get(Cell::Epoch),
             step: slot.get(Cell::Step),
             samples_done: slot.get(Cell::SamplesDone),
             samples_in_phase: slot.get(Cell::SamplesInPhase),
-            samples_seen: self.launcher.board.slots().map(|slot| slot.get(Cell::SamplesSeen)).sum(),
+            samples_seen,
             loss: f64::from_bits(slot.get(Cell::Loss)),
         }));
         if let Some(written) =

@@ -2,75 +2,96 @@
 
 use std::fs::File;
 use std::io;
-use std::net::{Ipv4Addr, TcpListener};
+use std::net::TcpListener;
 use std::os::fd::AsRawFd;
 use std::process::Command;
 use std::sync::mpsc::Sender;
 
 use orchestrator_core::board::Board;
 use orchestrator_core::checkpoint::Snapshots;
-use orchestrator_core::message::{Assignment, Inherited, Job, Placement};
+use orchestrator_core::experiment::Experiment;
+use orchestrator_core::message::{Assignment, Inherited, Job, Placement, Seat};
 use orchestrator_core::options::running::Backend;
+use orchestrator_core::run_dir::RunDir;
 use orchestrator_os::memory_file;
 use orchestrator_vocabulary::Surroundings;
 
 use super::child::Child;
-use super::{Brief, Input, Who};
-use crate::devices;
+use super::{Input, Who};
+use crate::cluster::Berth;
+use crate::equipment::Equipment;
+use crate::{Supervisor, devices};
 
 /// How long OpenMP's idle threads spin before they sleep. Its own default, 300,000, makes a run
 /// tens of times slower when other processes want the cores.
 const SPIN_COUNT: &str = "2000";
 
+/// One supervisor's part in an attempt.
+pub struct Posting<'a> {
+    pub experiment: &'a Experiment,
+    pub run_dir: &'a RunDir,
+    /// For the workers to hold.
+    pub lock: Option<&'a File>,
+    pub equipment: &'a Equipment,
+    pub job: Job,
+    pub berth: Berth,
+}
+
+impl Posting<'_> {
+    pub fn trains(&self) -> bool {
+        matches!(self.job, Job::Train { .. })
+    }
+}
+
 pub struct Launcher<'a> {
-    brief: &'a Brief<'a>,
+    posting: &'a Posting<'a>,
     inputs: Sender<Input>,
+    machine: u32,
     pub board: Board,
     board_file: File,
     pub snapshots: Option<Snapshots>,
 }
 
 impl<'a> Launcher<'a> {
-    pub fn new(brief: &'a Brief<'a>, inputs: Sender<Input>) -> io::Result<Self> {
-        let (board, board_file) = Board::create(brief.world_size)?;
+    pub fn new(posting: &'a Posting<'a>, supervisor: &Supervisor) -> io::Result<Self> {
+        let (board, board_file) = Board::create(posting.equipment.placements.len() as u32)?;
         let region = || memory_file("orchestrator-snapshot");
-        let takes_snapshots =
-            matches!(brief.job, Job::Train { .. }) && brief.session.experiment.checkpoint.snapshots;
+        // All ranks wait for one that copies, so the cost would grow with the number of nodes.
+        let takes_snapshots = posting.trains()
+            && posting.experiment.checkpoint.snapshots
+            && !supervisor.is_follower();
         let snapshots =
             if takes_snapshots { Some(Snapshots([region()?, region()?])) } else { None };
-        Ok(Self { brief, inputs, board, board_file, snapshots })
+        let (inputs, machine) = (supervisor.sender.clone(), supervisor.layout.machine);
+        Ok(Self { posting, inputs, machine, board, board_file, snapshots })
     }
 
-    pub fn workers(&self) -> io::Result<Vec<Child>> {
-        // Bound here and handed over, so no other run can take the port, and no other machine reach
-        // it.
-        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
-        let port = listener.local_addr()?.port();
-        let launch = &self.brief.session.experiment.launch;
-        let shares_memory = self.brief.world_size > 1 && launch.backend != Backend::Gloo;
+    /// `listener` is for the store, if this node's first rank serves it.
+    pub fn workers(&self, listener: Option<TcpListener>) -> io::Result<Vec<Child>> {
+        let Posting { experiment, equipment, berth, job, .. } = self.posting;
+        let (launch, count) = (&experiment.launch, equipment.placements.len() as u32);
+        let shares_memory =
+            count > 1 && count == berth.world_size && launch.backend != Backend::Gloo;
         let exchange = shares_memory.then(|| memory_file("orchestrator-exchange")).transpose()?;
-        let worker = |rank: u32| {
+        let worker = |(slot, placement): (u32, &Placement)| {
+            let rank = berth.first_rank + slot;
             let inherited = Inherited {
-                listener: (rank == 0).then(|| listener.as_raw_fd()),
+                listener: listener.as_ref().filter(|_| slot == 0).map(TcpListener::as_raw_fd),
                 exchange: exchange.as_ref().map(File::as_raw_fd),
                 ..self.shared()
             };
-            let mut command = self.worker_command(rank, self.brief.world_size, port)?;
-            command.envs(devices::environment(&self.brief.placements[rank as usize], launch, true));
-            self.spawn(
-                command,
-                Who::Rank(rank),
-                self.brief.job.clone(),
-                inherited,
-                &format!("rank-{rank}"),
-            )
+            let local_rank = equipment.ranks.owned.start + slot;
+            let mut command =
+                self.worker_command([rank, berth.world_size], [local_rank, equipment.ranks.total])?;
+            command.envs(devices::environment(placement, launch, berth.address.is_loopback()));
+            self.spawn(command, Who::Rank(rank), job.clone(), inherited, &format!("rank-{rank}"))
         };
-        (0..self.brief.world_size).map(worker).collect()
+        (0..).zip(&equipment.placements).map(worker).collect()
     }
 
     pub fn rescuer(&self, surroundings: &Surroundings) -> io::Result<Child> {
         let job = Job::Rescue(Box::new(surroundings.clone()));
-        self.spawn(self.worker_command(0, 1, 0)?, Who::Rescuer, job, self.shared(), "rescue")
+        self.spawn(self.worker_command([0, 1], [0, 1])?, Who::Rescuer, job, self.shared(), "rescue")
     }
 
     pub fn observer(
@@ -97,13 +118,13 @@ impl<'a> Launcher<'a> {
                 .snapshots
                 .as_ref()
                 .map(|Snapshots(regions)| regions.each_ref().map(File::as_raw_fd)),
-            lock: self.brief.session.lock.as_ref().map(|lock| lock.workers.as_raw_fd()),
+            lock: self.posting.lock.map(File::as_raw_fd),
             ..Inherited::default()
         }
     }
 
     fn command(&self, program: &str) -> io::Result<Command> {
-        let installation = self.brief.installation;
+        let installation = &self.posting.equipment.installation;
         let mut command = Command::new(
             installation.part(program).map_err(|refusal| io::Error::other(refusal.message))?,
         );
@@ -111,24 +132,29 @@ impl<'a> Launcher<'a> {
         Ok(command)
     }
 
-    fn worker_command(&self, rank: u32, world_size: u32, port: u16) -> io::Result<Command> {
+    fn worker_command(
+        &self,
+        [rank, world_size]: [u32; 2],
+        [local_rank, local_size]: [u32; 2],
+    ) -> io::Result<Command> {
+        let berth = &self.posting.berth;
         let mut command = self.command("orchestrator-worker")?;
         if std::env::var_os("OMP_WAIT_POLICY").or(std::env::var_os("GOMP_SPINCOUNT")).is_none() {
             command.env("GOMP_SPINCOUNT", SPIN_COUNT);
         }
         let numbers = [
             ("RANK", rank),
-            ("LOCAL_RANK", rank),
+            ("LOCAL_RANK", local_rank),
             ("WORLD_SIZE", world_size),
-            ("LOCAL_WORLD_SIZE", world_size),
-            ("GROUP_RANK", 0),
-            ("MASTER_PORT", port.into()),
-            ("OMP_NUM_THREADS", self.brief.threads),
-            ("MKL_NUM_THREADS", self.brief.threads),
+            ("LOCAL_WORLD_SIZE", local_size),
+            ("GROUP_RANK", self.machine),
+            ("MASTER_PORT", berth.port.into()),
+            ("OMP_NUM_THREADS", berth.threads),
+            ("MKL_NUM_THREADS", berth.threads),
         ];
         command
             .envs(numbers.map(|(name, number)| (name, number.to_string())))
-            .env("MASTER_ADDR", Ipv4Addr::LOCALHOST.to_string());
+            .env("MASTER_ADDR", &berth.host);
         Ok(command)
     }
 
@@ -140,25 +166,29 @@ impl<'a> Launcher<'a> {
         inherited: Inherited,
         log: &str,
     ) -> io::Result<Child> {
-        let Brief { session, libraries, threads, .. } = *self.brief;
-        let placement = match who {
-            Who::Rank(rank) => self.brief.placements[rank as usize].clone(),
-            _ => Placement::default(),
-        };
+        let Posting { experiment, run_dir, equipment, berth, .. } = self.posting;
+        let slot = if let Who::Rank(rank) = who { Some(rank - berth.first_rank) } else { None };
         let assignment = Assignment {
-            placement,
             job,
-            experiment: session.experiment.to_toml(),
-            run_dir: session.run_dir.path().to_owned(),
-            libraries: libraries.clone(),
-            threads,
+            experiment: experiment.to_toml(),
+            run_dir: run_dir.path().to_owned(),
+            libraries: equipment.libraries.clone(),
+            threads: berth.threads,
+            placement: slot
+                .map(|slot| equipment.placements[slot as usize].clone())
+                .unwrap_or_default(),
+            seat: Seat {
+                slot: slot.unwrap_or(0),
+                address: berth.address.to_string(),
+                prefix: format!("orchestrator/{:016x}", berth.attempt),
+            },
             inherited,
         };
         Child::spawn(
             command,
             who,
             assignment,
-            session.run_dir.logs().join(format!("{log}.log")),
+            run_dir.logs().join(format!("{log}.log")),
             &self.inputs,
         )
     }

@@ -6,25 +6,30 @@ mod decide;
 mod dispatch;
 mod launch;
 mod media;
+mod nodes;
 mod observers;
+mod relay;
 mod rescue;
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::io;
+use std::net::TcpListener;
 use std::time::{Duration, Instant};
 
 use child::Child;
 pub use decide::interrupt_failure;
 use launch::Launcher;
+pub use launch::Posting;
 use observers::Observer;
-use orchestrator_core::board::Cell;
+use orchestrator_core::board::{Board, Cell};
 use orchestrator_core::experiment::Refusal;
 use orchestrator_core::journal::{Journal, JournalFile};
-use orchestrator_core::message::{FromChild, Job, Placement, Plan, Summary};
+use orchestrator_core::message::{FromChild, Plan, Summary};
 use orchestrator_core::result::Timing;
 use orchestrator_vocabulary::Failure;
 
-use crate::installation::Installation;
+pub use self::relay::relay;
+use crate::cluster::Event;
 use crate::session::Session;
 use crate::{Report, Supervisor};
 
@@ -34,8 +39,8 @@ pub enum Input {
     Message(Who, FromChild),
     Exited(Who, orchestrator_os::Ending),
     Signal(i32),
-    /// Cargo's messages, once it has finished.
-    Built(String),
+    /// From the supervisor with this number.
+    Node(u32, Event),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -47,14 +52,10 @@ pub enum Who {
 
 pub struct Brief<'a> {
     pub session: &'a Session<'a>,
-    pub installation: &'a Installation,
-    pub libraries: &'a BTreeMap<String, PathBuf>,
-    /// By local rank.
-    pub placements: &'a [Placement],
-    pub job: Job,
+    pub posting: Posting<'a>,
     pub journal: Journal,
-    pub threads: u32,
-    pub world_size: u32,
+    /// How many each node has.
+    pub ranks: &'a [u32],
 }
 
 pub enum Ending {
@@ -81,7 +82,9 @@ enum Stage {
 
 struct Rank {
     child: Child,
-    is_ready: bool,
+    node: u32,
+    /// Of its data, once it is ready.
+    fingerprints: Option<BTreeMap<String, String>>,
     has_finished: bool,
     /// Once it has halted: the commit that it can save, if any.
     answer: Option<Option<u64>>,
@@ -99,7 +102,10 @@ struct Attempt<'a, 'b> {
     supervisor: &'a mut Supervisor<'b>,
     brief: &'a Brief<'a>,
     launcher: Launcher<'a>,
+    /// Of the whole run.
     ranks: Vec<Rank>,
+    /// The slots of other nodes' ranks.
+    mirror: Option<Board>,
     rescuer: Option<Child>,
     rescues: u32,
     observers: Vec<Observer>,
@@ -125,18 +131,28 @@ struct Attempt<'a, 'b> {
 pub fn run(
     supervisor: &mut Supervisor,
     brief: &Brief,
+    listener: Option<TcpListener>,
     timing: &mut Timing,
     plan: &mut Option<Plan>,
 ) -> Result<Ending, Refusal> {
-    let unstartable = |error| Refusal::new(format!("can't start the workers: {error}"));
-    let launcher = Launcher::new(brief, supervisor.sender.clone()).map_err(unstartable)?;
-    let rank = |child| Rank { child, is_ready: false, has_finished: false, answer: None };
-    let ranks = launcher.workers().map_err(unstartable)?.into_iter().map(rank).collect();
+    let launcher = Launcher::new(&brief.posting, supervisor).map_err(unstartable)?;
+    let rank =
+        |node, child| Rank { child, node, fingerprints: None, has_finished: false, answer: None };
+    let own = launcher.workers(listener).map_err(unstartable)?;
+    let mut ranks: Vec<_> = own.into_iter().map(|child| rank(0, child)).collect();
+    for (link, count) in (1..).map_while(|node| supervisor.role.link(node)).zip(&brief.ranks[1..]) {
+        let first = ranks.len() as u32;
+        let remote = |number| Child::remote(link, brief.posting.berth.attempt, number);
+        ranks.extend((first..first + count).map(|number| rank(link.node, remote(number))));
+    }
+    let others = ranks.len() as u32 - brief.ranks[0];
+    let mirror = (others > 0).then(|| Board::create(others)).transpose().map_err(unstartable)?;
     let mut attempt = Attempt {
         supervisor,
         brief,
         launcher,
         ranks,
+        mirror: mirror.map(|(board, _)| board),
         rescuer: None,
         rescues: 0,
         observers: Vec::new(),
@@ -175,6 +191,10 @@ pub fn run(
     attempt.conclude()
 }
 
+fn unstartable(error: io::Error) -> Refusal {
+    Refusal::new(format!("can't start the workers: {error}"))
+}
+
 impl Attempt<'_, '_> {
     fn children(&self) -> impl Iterator<Item = &Child> {
         let observers = self.observers.iter().map(|observer| &observer.child);
@@ -200,13 +220,15 @@ impl Attempt<'_, '_> {
         failure.saved_step =
             run_dir.checkpoints().newest_manifest().map(|manifest| manifest.progress.position.step);
         let child = failure.rank.map(|rank| &self.ranks[rank as usize].child);
+        let log = child.and_then(Child::log);
         Ok(Ending::Failed(Box::new(Report {
             failure,
             backtrace,
-            log: child.map(|child| child.log.clone()),
+            log_node: log.as_ref().and_then(|(_, node)| *node),
+            log: log.map(|(path, _)| path),
             log_tail: child.map(Child::log_tail).unwrap_or_default(),
             save_error: self.save_error,
-            run_dir: matches!(self.brief.job, Job::Train { .. }).then(|| run_dir.path().to_owned()),
+            run_dir: self.brief.posting.trains().then(|| run_dir.path().to_owned()),
         })))
     }
 }

@@ -16,7 +16,7 @@ use crate::Update;
 /// Rescue workers that may die in a row before the snapshot is given up.
 const MOST_RESCUES: u32 = 5;
 /// `timeout` and some shells send one interrupt twice: to the process, and to its group.
-const SAME_INTERRUPT: Duration = Duration::from_millis(25);
+pub(super) const SAME_INTERRUPT: Duration = Duration::from_millis(25);
 
 impl Attempt<'_, '_> {
     pub(super) fn child(&self, who: Who) -> Option<&Child> {
@@ -42,7 +42,7 @@ impl Attempt<'_, '_> {
     }
 
     fn locate(&self, failure: &mut Failure) {
-        let slot = self.launcher.board.slot(failure.rank.unwrap_or(0));
+        let slot = self.slot(failure.rank.unwrap_or(0));
         if self.has_started() {
             failure.step = Some(slot.get(Cell::Step));
             failure.phase = Phase::from_code(slot.get(Cell::Phase) as u32);
@@ -91,7 +91,7 @@ impl Attempt<'_, '_> {
 
     pub(super) fn failed(&mut self, rank: u32, cause: Cause) {
         if !self.has_started() && !cause.is_echo {
-            return self.refuse(cause);
+            return self.refuse(cause, rank);
         }
         let message = Invalid::new(cause.key.unwrap_or_default(), cause.message).to_string();
         let mut failure = Failure::new(cause.kind, message);
@@ -105,13 +105,17 @@ impl Attempt<'_, '_> {
 
     /// Something is wrong with the experiment, its plugins or its data, and nothing has been
     /// trained.
-    pub(super) fn refuse(&mut self, cause: Cause) {
+    pub(super) fn refuse(&mut self, mut cause: Cause, rank: u32) {
+        let node = self.ranks[rank as usize].node;
+        if node > 0 {
+            cause.message = format!("on node {node}: {}", cause.message);
+        }
         let mut refusal = match cause.key {
             Some(key) => self.brief.session.source.explain(&Invalid::new(key, cause.message)),
             None => Refusal::new(cause.message),
         };
         (refusal.kind, refusal.backtrace) = (cause.kind, cause.backtrace);
-        refusal.log_tail = self.ranks[0].child.log_tail();
+        refusal.log_tail = self.ranks[if node > 0 { rank as usize } else { 0 }].child.log_tail();
         self.refusal = Some(refusal);
         self.kill_all();
     }
@@ -152,7 +156,7 @@ impl Attempt<'_, '_> {
     pub(super) fn stalled(&mut self, activities: &[Activity]) {
         // A rank that has finished waits for the others as much as one in a collective does.
         let waits = |(rank, activity): (&super::Rank, &Activity)| {
-            if rank.has_finished || (rank.is_ready && !self.has_started()) {
+            if rank.has_finished || (rank.fingerprints.is_some() && !self.has_started()) {
                 Activity::Waiting
             } else {
                 *activity
@@ -176,7 +180,7 @@ impl Attempt<'_, '_> {
     /// Survivors can't be left to notice: one may wait in a collective for ever.
     pub(super) fn halt(&mut self) {
         if matches!(self.stage, Stage::Running | Stage::Interrupting) {
-            let at = self.launcher.board.highest_commit();
+            let at = self.slots().map(|slot| slot.get(Cell::Commit)).max().unwrap_or(0);
             self.ranks.iter().for_each(|rank| rank.child.send(ToChild::Halt { at }));
             self.enter(Stage::Halting);
         }
@@ -216,7 +220,7 @@ impl Attempt<'_, '_> {
         self.save();
     }
 
-    fn save(&mut self) {
+    pub(super) fn save(&mut self) {
         let Some(failure) = self.trouble.as_ref().map(|trouble| trouble.failure.clone()) else {
             return self
                 .give_up(Failure::new(FailureKind::Error, "the workers stopped without a cause"));
@@ -226,21 +230,22 @@ impl Attempt<'_, '_> {
             living.map(|(number, rank)| (number, rank.answer.flatten())).collect();
         let snapshot =
             self.launcher.snapshots.as_ref().and_then(|snapshots| snapshots.newest_commit());
-        let (who, from_snapshot) = match (decide::saver(&survivors, snapshot), &self.plan) {
-            (Saver::Survivor { rank, from_snapshot }, _) => (Who::Rank(rank), from_snapshot),
-            (Saver::Rescuer, Some(plan)) if self.rescues < MOST_RESCUES => {
-                self.rescues += 1;
-                match self.launcher.rescuer(&plan.surroundings) {
-                    Ok(rescuer) => self.rescuer = Some(rescuer),
-                    Err(error) => {
-                        return self
-                            .after_save(Some(format!("can't start a rescue worker: {error}")));
+        let (who, from_snapshot) =
+            match (decide::saver(&survivors, snapshot, self.brief.ranks[0]), &self.plan) {
+                (Saver::Survivor { rank, from_snapshot }, _) => (Who::Rank(rank), from_snapshot),
+                (Saver::Rescuer, Some(plan)) if self.rescues < MOST_RESCUES => {
+                    self.rescues += 1;
+                    match self.launcher.rescuer(&plan.surroundings) {
+                        Ok(rescuer) => self.rescuer = Some(rescuer),
+                        Err(error) => {
+                            return self
+                                .after_save(Some(format!("can't start a rescue worker: {error}")));
+                        }
                     }
+                    (Who::Rescuer, true)
                 }
-                (Who::Rescuer, true)
-            }
-            (Saver::Rescuer, _) => return self.after_save(self.save_error.clone()),
-        };
+                (Saver::Rescuer, _) => return self.after_save(self.save_error.clone()),
+            };
         // A saver that died left its claim behind, and the ranks go by it if we are killed.
         self.launcher.board.slot(0).set(Cell::Claimed, 0);
         self.child(who).into_iter().for_each(|child| {
@@ -251,6 +256,7 @@ impl Attempt<'_, '_> {
 
     pub(super) fn saved(&mut self, who: Who, outcome: Result<(), String>) {
         if self.stage == Stage::Saving(who) {
+            let outcome = outcome.and_then(|()| self.fetch_from(who));
             self.after_save(outcome.err());
         }
     }

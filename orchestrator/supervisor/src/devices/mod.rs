@@ -22,7 +22,7 @@ pub struct Available {
 pub fn available(launch: &Launch) -> Available {
     let variable = std::env::var_os("CUDA_VISIBLE_DEVICES");
     let variable = variable.as_ref().map(|list| list.to_string_lossy());
-    if launch.device == DeviceChoice::Cpu {
+    if launch.device == DeviceChoice::Cpu || variable.as_deref() == Some("") {
         return Available::default();
     }
     match installed() {

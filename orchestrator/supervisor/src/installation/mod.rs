@@ -1,5 +1,4 @@
-//! Where the worker, the first-party plugins and libtorch are, and how the last is fetched. What is
-//! public here serves the command alone, and is no part of the library's API.
+//! Where the worker, the first-party plugins and libtorch are, and how the last is fetched.
 
 mod cargo;
 pub mod doctor;

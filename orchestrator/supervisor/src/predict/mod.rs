@@ -37,6 +37,9 @@ pub struct Prediction<'a> {
 impl Supervisor<'_> {
     /// Takes no lock and writes nothing in the run's folder, so the run may still be training.
     pub fn predict(&mut self, source: &Source, request: &Prediction) -> Result<Outcome, Refusal> {
+        if self.is_follower() {
+            return self.follow(source, None);
+        }
         let Prediction { run, split, output, .. } = *request;
         let write = writer_for(output)?;
         let mut experiment = source.experiment()?;

@@ -40,6 +40,8 @@ impl Process {
         let program = env::current_exe()?;
         let mut command = Command::new(&program);
         command.arg("run").arg(file).arg("--run-dir").arg(run_dir).args(["--resume", "--quiet"]);
+        // Under srun or torchrun it would take itself for one of their tasks.
+        command.args(["--nodes", "1"]);
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(log);
         if !share.gpus.is_empty() {
             command.env("CUDA_VISIBLE_DEVICES", share.gpus.join(","));

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::process::Command;
-use std::{env, fs, io};
+use std::{fs, io};
 
 use orchestrator_core::experiment::Refusal;
 
@@ -79,12 +79,7 @@ impl Supervisor<'_> {
         run.arg("--run-dir").arg(folder.path().join("run"));
         run.args([format!("--processes={ranks}"), format!("--set=launch.backend={backend}")]);
         // Under a launcher it would wait for the other machines.
-        for (name, _) in env::vars_os() {
-            let starts = ["SLURM_", "TORCHELASTIC_", "MASTER_", "RANK", "LOCAL_", "WORLD_SIZE"];
-            if starts.iter().any(|start| name.to_string_lossy().starts_with(start)) {
-                run.env_remove(name);
-            }
-        }
+        run.arg("--nodes=1");
         let what = format!("{ranks} rank{} on {place}", if ranks == 1 { "" } else { "s" });
         let fix = match backend {
             "nccl" => "run it again with NCCL_DEBUG=INFO; `launch.backend = \"gloo\"` avoids NCCL",

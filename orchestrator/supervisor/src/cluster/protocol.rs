@@ -1,0 +1,150 @@
+//! What supervisors say to each other. Node 0 asks, and the others answer.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+use std::path::PathBuf;
+
+use orchestrator_core::board::Post;
+use orchestrator_core::checkpoint::Manifest;
+use orchestrator_core::message::{FromChild, Job, ToChild};
+use orchestrator_core::result::RunResult;
+use serde::{Deserialize, Serialize};
+
+pub const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+/// This and [`Greeting`] keep their form for good, so that any two versions can name each other.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Hello {
+    /// The version.
+    pub orchestrator: String,
+    pub job: String,
+    pub command: String,
+    pub node: u32,
+    pub nodes: u32,
+    /// Tells a node that comes back from a second one with its number.
+    pub instance: u64,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Greeting {
+    /// With the experiment of the run folder that the command names, for a node that lacks it.
+    Welcome(Option<String>),
+    Rejected(String),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Message {
+    /// Before each attempt.
+    Prepare(Box<Preparation>),
+    Prepared(Box<Readiness>),
+    /// In place of any answer.
+    Refused(String),
+    /// The attempt starts from this checkpoint; `path` is as node 0's user would name it.
+    Offer {
+        path: PathBuf,
+        manifest: Box<Manifest>,
+    },
+    Has(bool),
+    /// Read what was offered, unless a node on the same disk has done so meanwhile.
+    Take,
+    /// Name your newest sound checkpoint, and let it be read.
+    Give,
+    Holds(Option<Box<Manifest>>),
+    Read {
+        name: String,
+        offset: u64,
+    },
+    /// Empty at the file's end. It travels as it is, and not as JSON.
+    #[serde(skip)]
+    Chunk(Vec<u8>),
+    /// Ends a series of reads.
+    Done,
+    Start(Box<Start>),
+    Event(Event),
+    End(Box<RunResult>),
+    Bye,
+}
+
+/// What goes to a dispatcher, whatever it is doing.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Event {
+    /// `None` is to kill it. An order may cross the rank's exit, and so outlive its attempt.
+    Order {
+        attempt: u64,
+        rank: u32,
+        message: Option<ToChild>,
+    },
+    Posts(Vec<(u32, Post)>),
+    LogTail {
+        rank: u32,
+        path: PathBuf,
+        tail: String,
+    },
+    Said {
+        rank: u32,
+        message: FromChild,
+    },
+    Exited {
+        rank: u32,
+        code: Option<i32>,
+        signal: Option<i32>,
+        peak_memory_bytes: u64,
+    },
+    Signalled(i32),
+    /// The link's last event.
+    #[serde(skip)]
+    Lost,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Preparation {
+    /// As node 0 read it, and as the command has it run.
+    pub as_read: String,
+    pub to_run: String,
+    pub trains: bool,
+    /// As node 0's user would name it.
+    pub folder: PathBuf,
+    /// A file that is in that folder now, and shows who shares it.
+    pub token: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Readiness {
+    pub ranks: u32,
+    pub cores: u32,
+    /// What all nodes must have alike, by the name that a refusal gives it.
+    pub traits: BTreeMap<String, String>,
+    /// From one node of each disk that node 0 doesn't see.
+    pub holding: Option<Holding>,
+}
+
+/// Checkpoints in a node's own run folder.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Holding {
+    pub folder: PathBuf,
+    pub run_id: Option<String>,
+    pub commit: u64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Start {
+    pub job: Job,
+    pub berth: Berth,
+    pub run_id: String,
+    /// Whether node 0 would wait for this node to come back.
+    pub may_restart: bool,
+}
+
+/// A node's place in one attempt.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Berth {
+    pub attempt: u64,
+    pub first_rank: u32,
+    pub world_size: u32,
+    pub threads: u32,
+    /// Of c10d's store.
+    pub host: String,
+    pub port: u16,
+    /// Where the other ranks reach this node's.
+    pub address: IpAddr,
+}
