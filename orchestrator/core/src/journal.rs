@@ -8,6 +8,7 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader, Write};
 use std::path::Path;
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use orchestrator_vocabulary::Phase;
 use serde::{Deserialize, Serialize};
@@ -15,6 +16,7 @@ use serde::{Deserialize, Serialize};
 use crate::number::Metrics;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Record {
     pub phase: Phase,
     pub epoch: u64,
@@ -25,8 +27,19 @@ pub struct Record {
     pub metrics: Metrics,
 }
 
+impl Record {
+    /// Made now.
+    #[doc(hidden)]
+    pub fn new(phase: Phase, epoch: u64, step: u64, scope: Scope, metrics: Metrics) -> Self {
+        let time =
+            SystemTime::UNIX_EPOCH.elapsed().map_or(0.0, |since| since.as_millis() as f64 / 1e3);
+        Self { phase, epoch, step, scope, time, metrics }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum Scope {
     Step,
     Epoch,

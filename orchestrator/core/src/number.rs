@@ -39,6 +39,7 @@ impl<'de> Deserialize<'de> for Exact {
 /// A metric's value. One that isn't finite is `null`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(untagged)]
+#[non_exhaustive]
 pub enum Reading {
     Number(Option<f64>),
     Matrix(Vec<Vec<Option<f64>>>),

@@ -12,6 +12,7 @@ use crate::number::Metrics;
 pub const SCHEMA: u32 = 1;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
 pub struct RunResult {
     pub schema: u32,
     pub status: Status,
@@ -31,6 +32,7 @@ pub struct RunResult {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum Status {
     /// Exit code 0.
     Completed,
@@ -44,6 +46,7 @@ pub enum Status {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum StopReason {
     Epochs,
     MaxSteps,
@@ -53,6 +56,7 @@ pub enum StopReason {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
 pub struct ObjectiveResult {
     pub metric: String,
     pub goal: Goal,
@@ -61,12 +65,14 @@ pub struct ObjectiveResult {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
 pub struct Checkpoints {
     pub last: Option<PathBuf>,
     pub best: Option<PathBuf>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
 pub struct Timing {
     pub total_s: f64,
     /// The wall time of the training phases, with everything that runs inside them.
@@ -76,7 +82,15 @@ pub struct Timing {
     pub snapshots: u64,
 }
 
+impl ObjectiveResult {
+    #[doc(hidden)]
+    pub fn new(metric: String, goal: Goal, value: Option<f64>) -> Self {
+        Self { metric, goal, value }
+    }
+}
+
 impl RunResult {
+    #[doc(hidden)]
     pub fn new(status: Status) -> Self {
         Self {
             schema: SCHEMA,
@@ -95,8 +109,14 @@ impl RunResult {
         }
     }
 
+    #[doc(hidden)]
     pub fn invalid(kind: FailureKind, message: &str) -> Self {
         Self { failure: Some(Failure::new(kind, message)), ..Self::new(Status::Invalid) }
+    }
+
+    /// Such as `metric("test", "accuracy")`. It is NaN where the JSON has `null`.
+    pub fn metric(&self, split: &str, name: &str) -> Option<f64> {
+        self.metrics.get(split)?.get(name)?.number()
     }
 
     pub fn exit_code(&self) -> u8 {

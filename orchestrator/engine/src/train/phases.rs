@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
-use std::time::{Instant, SystemTime};
+use std::time::Instant;
 
 use orchestrator_core::journal::{Record, Scope};
 use orchestrator_core::message::FromChild;
@@ -128,10 +128,8 @@ impl Engine {
 
     /// Sent before the commit that counts it, so no saved state is ahead of what was sent.
     pub(super) fn log(&mut self, phase: Phase, scope: Scope, metrics: Metrics) {
-        let time =
-            SystemTime::UNIX_EPOCH.elapsed().map_or(0.0, |since| since.as_millis() as f64 / 1e3);
         let (epoch, step) = (self.progress.position.epoch, self.progress.position.step);
-        let record = Arc::new(Record { phase, epoch, step, scope, time, metrics });
+        let record = Arc::new(Record::new(phase, epoch, step, scope, metrics));
         self.worker.vault.park_if_frozen();
         let number = self.progress.journal.add(record.clone(), self.worker.written.load(SeqCst));
         self.worker.send(&FromChild::Record { number, record });
