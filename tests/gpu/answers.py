@@ -14,32 +14,50 @@ FRAGILE = {"plugin": library("test_faults"), "width": 16}
 SMALL_BUCKETS = {"bucket_mb": 0.0001, "deterministic": True}
 
 
-def against_pytorch(lab, optimizer, options, **launch):
+class Perceptron(nn.Module):
+    """As the first-party `mlp`."""
+
+    def __init__(self):
+        super().__init__()
+        self.layers = nn.ModuleList([nn.Linear(64, 32), nn.Linear(32, 10)])
+        draw = torch.Generator().manual_seed(0)
+        for parameter in self.parameters():
+            parameter.data.uniform_(-0.05, 0.05, generator=draw)
+
+    def forward(self, x):
+        return self.layers[1](self.layers[0](x).relu())
+
+
+def against_pytorch(lab, optimizer, options, model=None, **launch):
     """The distance from PyTorch's weights on the CPU, after an epoch from the same start."""
     rows = list(csv.DictReader((DIGITS / "train.csv").open()))
     labels = torch.tensor([int(row.pop("label")) for row in rows])
     inputs = torch.tensor([[float(v) for k, v in row.items() if k != "name"] for row in rows])
-    layers = nn.ModuleList([nn.Linear(64, 32), nn.Linear(32, 10)])
-    draw = torch.Generator().manual_seed(0)
-    for parameter in layers.parameters():
-        parameter.data.uniform_(-0.05, 0.05, generator=draw)
-    write_floats(lab.folder / "start.safetensors", layers.state_dict(prefix="layers."))
+    network = Perceptron()
+    write_floats(lab.folder / "start.safetensors", network.state_dict())
 
-    stepper = getattr(torch.optim, optimizer)(layers.parameters(), **options)
+    stepper = getattr(torch.optim, optimizer)(network.parameters(), **options)
     for x, y in zip(inputs.split(64), labels.split(64), strict=True):
         stepper.zero_grad()
-        nn.functional.cross_entropy(layers[1](layers[0](x).relu()), y).backward()
-        nn.utils.clip_grad_norm_(layers.parameters(), 1.0)
+        nn.functional.cross_entropy(network(x), y).backward()
+        nn.utils.clip_grad_norm_(network.parameters(), 1.0)
         stepper.step()
     experiment = digits(
-        model={"type": "mlp", "hidden": [32], "weights": "start.safetensors"},
+        model=model or {"type": "mlp", "hidden": [32], "weights": "start.safetensors"},
         data={"normalize": "none"},
         training={"epochs": 1, "shuffle": False, "batch_size": 32, "accumulate": 2},
         optimizers={optimizer.lower(): options},
         launch=launch,
     )
     experiment["training"]["clip"] = {"norm": 1.0}
-    return distance(weights(lab.run(experiment)), layers.state_dict(prefix="layers."))
+    return distance(weights(lab.run(experiment)), network.state_dict())
+
+
+def a_scripted_module_matches_pytorch(lab):
+    torch.jit.script(Perceptron()).save(lab.folder / "net.pt")
+    gap = against_pytorch(lab, "SGD", {"lr": 0.01}, {"type": "torchscript", "path": "net.pt"})
+    assert gap < 1e-5, gap
+    return f"{gap:.0e} away"
 
 
 def optimizers_match_pytorch(lab):
@@ -135,6 +153,7 @@ CHECKS = [
     gpu_losses_and_metrics_match_the_cpu,
     ranks_over_gloo_match_pytorch,
     half_precision_learns,
+    a_scripted_module_matches_pytorch,
     the_examples_run,
     gpu_a_one_rank_nccl_group_changes_no_bit,
     gpu_a_convnet_matches_the_cpu,

@@ -44,7 +44,9 @@ def main():
         words = sys.argv[1:] or [""]
         return [check for check in checks if any(word in check.__name__ for word in words)]
 
-    print(f"PyTorch {torch.__version__} on {torch.cuda.get_device_name() if HAS_GPU else 'the CPU'}")
+    print(
+        f"PyTorch {torch.__version__} on {torch.cuda.get_device_name() if HAS_GPU else 'the CPU'}"
+    )
     torch.set_num_threads(1)
     at_once = max(1, len(os.sched_getaffinity(0)) // 2)
     with tempfile.TemporaryDirectory() as folder:

@@ -45,7 +45,16 @@ def over_nccl(lab, experiment, run_dir, faults=(), status="completed"):
     """Two nodes on one GPU, which NCCL accepts if it takes them for two hosts."""
     with socket.create_server(("127.0.0.1", 0)) as free:
         master = f"127.0.0.1:{free.getsockname()[1]}"
-    arguments = ["run", experiment, "--resume", "--run-dir", run_dir, "--nodes=2", "--master", master]
+    arguments = [
+        "run",
+        experiment,
+        "--resume",
+        "--run-dir",
+        run_dir,
+        "--nodes=2",
+        "--master",
+        master,
+    ]
     variables = {"NCCL_SOCKET_IFNAME": "lo", "NCCL_IB_DISABLE": "1", "NCCL_DEBUG": "INFO"}
     nodes = [
         lab.start(*arguments, "--node-rank", node, faults=faults, NCCL_HOSTID=node, **variables)

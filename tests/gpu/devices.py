@@ -5,7 +5,7 @@ import time
 from pathlib import Path
 
 from answers import FRAGILE, ON_CPU, SMALL_BUCKETS
-from lab import digits, distance, weights
+from lab import HAS_GPU, digits, distance, weights
 
 PLAIN = FRAGILE | {"plain": True}
 
@@ -56,7 +56,14 @@ def gpu_a_model_places_its_own_layers(lab):
         assert distance(weights(apart), together) < 1e-4
 
 
+def doctor_finds_nothing_wrong(lab):
+    found = {check["name"]: check["found"] for check in lab.command("doctor")["checks"]}
+    assert ("nccl" if HAS_GPU else "gloo") in found["collective"], found
+    return "; ".join(found[name] for name in ["driver", "devices", "collective"] if name in found)
+
+
 CHECKS = [
+    doctor_finds_nothing_wrong,
     gpu_the_variable_is_honoured,
     gpu_a_checkpoint_resumes_on_the_other_device,
     gpu_a_model_places_its_own_layers,

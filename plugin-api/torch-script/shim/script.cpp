@@ -14,6 +14,7 @@ enum class Tag : int32_t {
   RequiredArgument,
   OptionalArgument,
   Traced,
+  AutocastBlock,
   Unkept,
   Keyed,
   Unkeyed,
@@ -163,8 +164,9 @@ Script* script_load(const char* path, int32_t gpu, Sink sink) noexcept {
       spare_single_values(type);
     }
     if (survey.has_traced_code) sink.put(Tag::Traced, "");
-    // TorchScript's own autocast knows fewer operations than the ordinary one, which also acts on
-    // a script, but only the former honours `with autocast(…)`.
+    if (survey.has_autocast_block) sink.put(Tag::AutocastBlock, "");
+    // The ordinary autocast acts on a script as it does on Python code. TorchScript's own, a pass
+    // over the graph, is needed only where the code itself switches autocast on.
     jit::setAutocastMode(survey.has_autocast_block);
 
     list_state(*script, survey, sink);

@@ -18,6 +18,7 @@ pub enum Tag {
     RequiredArgument,
     OptionalArgument,
     Traced,
+    AutocastBlock,
     Unkept,
     Keyed,
     Unkeyed,

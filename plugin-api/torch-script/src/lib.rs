@@ -34,6 +34,8 @@ pub struct Contents {
     pub arguments: Vec<Argument>,
     /// Whether any of its code was traced.
     pub is_traced: bool,
+    /// Whether its code has a `with autocast(…)`. That can't switch off the caller's autocast.
+    pub has_autocast_block: bool,
     /// The attributes that its code assigns to, and that are not among `buffers`.
     pub assigned_attributes: Vec<String>,
 }
@@ -83,6 +85,7 @@ impl Script {
                     contents.arguments.push(Argument { name, type_name, has_default });
                 }
                 (Tag::Traced, _) => contents.is_traced = true,
+                (Tag::AutocastBlock, _) => contents.has_autocast_block = true,
                 (Tag::Unkept, _) => contents.assigned_attributes.push(name),
                 _ => {}
             }

@@ -51,7 +51,7 @@ impl Model for TorchScript {
         let always_in_eval = matching(&eval_mode, &contents.submodules)?;
         register(contents, vars)?;
         if setup.rank() == 0 {
-            warn_of_limits(contents);
+            warn_of_limits(contents, setup);
         }
         Ok(Self { script, fields, outputs, losses, always_in_eval, is_training: None })
     }
@@ -119,12 +119,18 @@ fn matching(patterns: &[String], submodules: &[String]) -> Result<HashSet<String
     Ok(matched)
 }
 
-fn warn_of_limits(contents: &Contents) {
+fn warn_of_limits(contents: &Contents, setup: &Setup) {
     if contents.is_traced {
         tracing::warn!(
             "the module was traced, wholly or in part, and traced code ignores train and eval \
              mode: dropout and batch norm act as they did during the trace. Export it with \
              `torch.jit.script`"
+        );
+    }
+    if contents.has_autocast_block && setup.experiment()["training"]["precision"] != "fp32" {
+        tracing::warn!(
+            "`training.precision` also applies within the module's `with autocast(…)` blocks: \
+             TorchScript can't switch it off there"
         );
     }
     if contents.parameters.is_empty() {
