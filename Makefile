@@ -7,7 +7,7 @@ CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/orchestrator
 LINTERS := $(CACHE)/linters/bin
 TEST_PYTHON := $(CACHE)/test-python
 BENCH_PYTHON := $(CACHE)/bench-python
-SYSTEM_PACKAGES := chromium dataset-fashion-mnist jq
+SYSTEM_PACKAGES := chromium dataset-fashion-mnist iproute2 jq slurm-wlm
 
 .PHONY: run build setup install dist uninstall check-cuda gpu-bundle test test-system soak bench lint
 

@@ -7,7 +7,6 @@ core, at the same time, and whatever else slows the machine slows both. Their pr
 processes, shows added work; their training time shows any waiting.
 """
 
-import argparse
 import json
 import os
 import socket
@@ -17,7 +16,8 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-REPOSITORY = Path(__file__).resolve().parent.parent
+from common import REPOSITORY, new_parser
+
 SLOW = json.dumps([{"plugin": "slow", "hook": "step_end", "action": "sleep", "amount": 1000}])
 EXPERIMENT = """
 model = {{ type = "mlp", hidden = [512, 512] }}
@@ -80,12 +80,11 @@ def ratios(folder: Path, epochs: int, tables: str, core: int) -> tuple[float, fl
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", nargs="?", type=Path, default=REPOSITORY / "target/release")
+    parser = new_parser(__doc__)
     parser.add_argument("--epochs", type=int, default=50)
     parser.add_argument("--rounds", type=int, default=3)
     arguments = parser.parse_args()
-    folder, core = arguments.folder.resolve(), max(os.sched_getaffinity(0))
+    folder, core = arguments.binaries, max(os.sched_getaffinity(0))
 
     # Bound and not listening, so the port is ours and refuses connections.
     with socket.socket() as absent:

@@ -3,7 +3,6 @@
 Usage: python3 benches/crashes.py [FOLDER OF THE BINARIES]
 """
 
-import argparse
 import json
 import os
 import random
@@ -16,6 +15,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+from common import family, new_parser
 
 FEATURES, CLASSES, ROWS = 64, 10, 20_000
 LEAST_SNAPSHOTS = 10
@@ -36,7 +37,7 @@ LARGE = Model("50 M parameters", [7040, 7040], "sgd")
 
 class Bench:
     def __init__(self, binaries: Path, folder: Path) -> None:
-        self.binary, self.folder = binaries.resolve() / "orchestrator", folder
+        self.binary, self.folder = binaries / "orchestrator", folder
         dice = random.Random(0)
         lines = [",".join([*(f"x{n}" for n in range(FEATURES)), "label"])]
         for row in range(ROWS):
@@ -92,10 +93,9 @@ class Bench:
         supervisor, run_dir = self.start(SMALL, 600, processes=processes)
         log = run_dir / "metrics.jsonl"
         wait_until(lambda: log.exists() and log.stat().st_size > 0, supervisor)
-        tasks = Path(f"/proc/{supervisor.pid}/task")
-        children = " ".join(path.read_text() for path in tasks.glob("*/children")).split()
+        worker = family(supervisor.pid)[1]
         start = time.monotonic()
-        os.kill(int(children[0]), signal.SIGKILL)
+        os.kill(worker, signal.SIGKILL)
         supervisor.communicate()
         seconds = time.monotonic() - start
         failure = json.loads((run_dir / "result.json").read_text())["failure"]
@@ -112,8 +112,7 @@ def wait_until(condition: Callable[[], bool], process: "subprocess.Popen[bytes]"
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("binaries", nargs="?", type=Path, default=Path("target/release"))
+    parser = new_parser(__doc__)
     parser.add_argument("--small", action="store_true", help="leave out the large model")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:

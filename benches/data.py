@@ -3,9 +3,6 @@
 Needs NumPy and pandas, and 400 MB in the temporary folder.
 """
 
-import argparse
-import contextlib
-import subprocess
 import tempfile
 import time
 from collections.abc import Callable
@@ -14,10 +11,11 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from common import Command, interleaved, measure, new_parser, private_memory
 
 FEATURES = 32
 CSV_COLUMNS = 10
-REPEATS = 3
+REPEATS, CSV_REPEATS = 3, 5
 EXPERIMENT = """
 model = { type = "mlp", hidden = [16] }
 training.batch_size = 256
@@ -26,47 +24,20 @@ losses.cross_entropy = {}
 """
 
 
-def family(pid: int) -> list[int]:
-    found = [pid]
-    with contextlib.suppress(OSError):
-        for children in Path(f"/proc/{pid}/task").glob("*/children"):
-            for child in children.read_text().split():
-                found += family(int(child))
-    return found
-
-
-def private_megabytes(pid: int) -> float:
-    """Mapped files don't count: processes share their pages, and the kernel can drop them."""
-    with contextlib.suppress(OSError):
-        for line in Path(f"/proc/{pid}/status").read_text().splitlines():
-            if line.startswith("RssAnon:"):
-                return int(line.split()[1]) / 1024
-    return 0.0
-
-
-def measure(command: list[str | Path]) -> tuple[float, float]:
+def cost(command: Command) -> tuple[float, float]:
     """The seconds that it takes, and the peak private memory of all its processes together."""
-    start, peak = time.perf_counter(), 0.0
-    with subprocess.Popen([*command, "--quiet"], stdout=subprocess.DEVNULL) as process:
-        while process.poll() is None:
-            peak = max(peak, sum(map(private_megabytes, family(process.pid))))
-            time.sleep(0.01)
-    if process.returncode != 0:
-        raise SystemExit(f"{command} ended with {process.returncode}")
-    return time.perf_counter() - start, peak
+    outcome = measure([*command, "--quiet"], private_memory)
+    return outcome.seconds, max(outcome.memory)
 
 
-def quickest(work: Callable[[], object]) -> float:
-    def once() -> float:
-        start = time.perf_counter()
-        work()
-        return time.perf_counter() - start
-
-    return min(once() for _ in range(REPEATS))
+def seconds(work: Callable[[], object], _round: int) -> float:
+    start = time.perf_counter()
+    work()
+    return time.perf_counter() - start
 
 
-def experiment(folder: Path, split: str) -> Path:
-    path = folder / "experiment.toml"
+def experiment(folder: Path, split: str, name: str = "experiment") -> Path:
+    path = folder / f"{name}.toml"
     path.write_text(f"{EXPERIMENT}data.train = {{ {split} }}\n")
     return path
 
@@ -80,8 +51,8 @@ def costs(binary: Path, folder: Path, samples: int) -> dict[str, tuple[float, fl
     predict: list[str | Path] = [binary, "predict", runs[0], "--split", "train"]
     predict += ["--output", folder / "out.safetensors"]
     return {
-        "one epoch": min(measure([binary, "run", file, "--run-dir", run]) for run in runs),
-        "predict": min(measure(predict) for _ in runs),
+        "one epoch": min(cost([binary, "run", file, "--run-dir", run]) for run in runs),
+        "predict": min(cost(predict) for _ in runs),
     }
 
 
@@ -98,29 +69,40 @@ def growth(binary: Path, folder: Path, samples: int) -> None:
 
 
 def csv_loading(binary: Path, folder: Path, rows: int) -> None:
-    def check(size: int) -> float:
-        values = np.random.default_rng(0).standard_normal((size, CSV_COLUMNS)).round(5)
-        table = pd.DataFrame(values).add_prefix("x").assign(label=np.arange(size) % 10)
-        table.to_csv(folder / "table.csv", index=False)
-        file = experiment(folder, 'path = "table.csv", target = "label"')
-        command: list[str | Path] = [binary, "check", file]
-        return quickest(partial(subprocess.run, command, check=True, capture_output=True))
-
-    fixed = check(10)
-    own = check(rows) - fixed
-    pandas = quickest(partial(pd.read_csv, folder / "table.csv"))
-    print(f"CSV, {rows:,} rows: {own:.2f} s, pandas {pandas:.2f} s, ratio {own / pandas:.2f}")
+    numbers = np.arange(rows)
+    values = pd.DataFrame(np.random.default_rng(0).standard_normal((rows, CSV_COLUMNS)))
+    values = values.add_prefix("x")
+    names = {"label": [f"class {n % 10}" for n in numbers], "name": [f"row-{n}" for n in numbers]}
+    tables = {
+        "five decimals": (values.round(5).assign(label=numbers % 10), ""),
+        "full precision, text labels and ids": (values.assign(**names), ', id = "name"'),
+    }
+    for title, (table, keys) in tables.items():
+        works: dict[str, Callable[[], object]] = {}
+        for name, part in {"start": table[:10], "own": table}.items():
+            part.to_csv(folder / f"{name}.csv", index=False)
+            file = experiment(folder, f'path = "{name}.csv", target = "label"{keys}', name)
+            works[name] = partial(measure, [binary, "check", file])
+        works["pandas"] = partial(pd.read_csv, folder / "own.csv")
+        times = interleaved({name: partial(seconds, works[name]) for name in works}, CSV_REPEATS)
+        own, pandas = min(times["own"]) - min(times["start"]), min(times["pandas"])
+        print(
+            f"CSV, {rows:,} rows, {title}: {own:.2f} s, pandas {pandas:.2f} s,"
+            f" ratio {own / pandas:.2f}",
+            flush=True,
+        )
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("binaries", nargs="?", type=Path, default=Path("target/release"))
+    parser = new_parser(__doc__)
     parser.add_argument("--samples", type=int, default=1_000_000)
+    parser.add_argument("--only", choices=["npy", "csv"])
     arguments = parser.parse_args()
     binary = arguments.binaries / "orchestrator"
-    with tempfile.TemporaryDirectory() as folder:
-        growth(binary, Path(folder), arguments.samples)
-        csv_loading(binary, Path(folder), arguments.samples)
+    for name, part in {"npy": growth, "csv": csv_loading}.items():
+        if arguments.only in (None, name):
+            with tempfile.TemporaryDirectory() as folder:
+                part(binary, Path(folder), arguments.samples)
 
 
 if __name__ == "__main__":

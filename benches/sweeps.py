@@ -6,7 +6,6 @@
 FOLDER holds the binaries, and `examples/sampler`. Needs optuna, lightning and torch.
 """
 
-import argparse
 import csv
 import json
 import logging
@@ -24,9 +23,9 @@ from typing import Any, NamedTuple
 import lightning
 import optuna
 import torch
+from common import REPOSITORY, new_parser
 from torch.utils.data import DataLoader, TensorDataset
 
-REPOSITORY = Path(__file__).resolve().parent.parent
 DIGITS = REPOSITORY / "examples/digits"
 BUDGET, EPOCHS, BATCH = 50, 20, 64
 EXPERIMENT = f"""
@@ -213,8 +212,7 @@ def speed(folder: Path, trials: int) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", nargs="?", type=Path, default=REPOSITORY / "target/release")
+    parser = new_parser(__doc__)
     parser.add_argument("--only", choices=["quality", "speed"])
     parser.add_argument("--seeds", type=int, default=20)
     parser.add_argument("--trials", type=int, default=20, help="on the digits")
@@ -223,9 +221,9 @@ def main() -> None:
     optuna.logging.set_verbosity(logging.ERROR)
     logging.disable(logging.WARNING)
     if arguments.only != "speed":
-        quality(arguments.folder.resolve(), range(arguments.seeds))
+        quality(arguments.binaries, range(arguments.seeds))
     if arguments.only != "quality":
-        speed(arguments.folder.resolve(), arguments.trials)
+        speed(arguments.binaries, arguments.trials)
 
 
 if __name__ == "__main__":

@@ -70,7 +70,10 @@ def pack(archive: Path, like: str = "release") -> None:
     built = compile_rust(cache / "torch", like)
     files = [backend / nccl.LIBRARY, *(built / name for name in PROGRAMS)]
     files += [file for pattern in LIBRARIES for file in built.glob(pattern)]
-    with tempfile.TemporaryDirectory() as scratch, tarfile.open(archive, "w:gz", compresslevel=6) as tar:
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        tarfile.open(archive, "w:gz", compresslevel=6) as tar,
+    ):
         for file in files:
             run("strip", "-o", Path(scratch, file.name), file)
             tar.add(Path(scratch, file.name), f"gpu-checks/bin/{file.name}")

@@ -61,7 +61,7 @@ impl Model for Capitaliser {
 
     fn new(Size { width }: Size, vars: &nn::Path, setup: &mut Setup) -> Result<Self> {
         setup.declare_metric("sentence_accuracy", Goal::Max);
-        let options = ConvOptions { padding: 3, ..ConvOptions::default() };
+        let options = ConvOptions::default().padding(3);
         Ok(Self {
             // Padding embeds as zeros, as the convolution's own does, so a batch doesn't change a
             // result.

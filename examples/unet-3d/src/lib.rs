@@ -24,7 +24,7 @@ struct UNet {
 
 /// Batch norm would depend on the number of processes; group norm doesn't.
 fn block(path: nn::Path, inputs: i64, outputs: i64, stride: i64) -> nn::Sequential {
-    let options = ConvOptions { padding: 1, stride, ..ConvOptions::default() };
+    let options = ConvOptions::default().padding(1).stride(stride);
     nn::seq()
         .add(Conv::new(&path / "conv", inputs, outputs, &[3; 3], options))
         .add(GroupNorm::new(&path / "norm", 1, outputs))
@@ -45,7 +45,7 @@ impl Model for UNet {
     fn new(parameters: Parameters, vars: &nn::Path, setup: &mut Setup) -> Result<Self> {
         let Parameters { channels, window } = parameters;
         Invalid::unless(window > 0 && window % 2 == 0, "window", "must be even, and above 0")?;
-        let doubling = ConvOptions { stride: 2, ..ConvOptions::default() };
+        let doubling = ConvOptions::default().stride(2);
         let up = ConvTranspose::new(vars / "up", 2 * channels, channels, &[2; 3], doubling);
         let classes = setup.outputs()?;
         let head = Conv::new(vars / "head", channels, classes, &[1; 3], ConvOptions::default());
@@ -64,7 +64,7 @@ impl Model for UNet {
         let logits = if step.is_training() {
             self.segment(&input)
         } else {
-            let options = WindowOptions { overlap: 0.5, batch_size: 4 };
+            let options = WindowOptions::default().overlap(0.5).batch_size(4);
             sliding_window(&input, &[self.window; 3], options, |patches| self.segment(patches))?
         };
         step.output(OUTPUT, &logits);

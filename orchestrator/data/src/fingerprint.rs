@@ -4,8 +4,8 @@ use orchestrator_core::array::Column;
 use xxhash_rust::xxh3::{Xxh3, xxh3_64, xxh3_64_with_seed};
 
 use crate::Split;
-use crate::formats::on_threads;
 use crate::source::{Inputs, Rows};
+use crate::threads::on_threads;
 
 /// About how many values of an array are hashed. A table is in memory, and hashed whole.
 const MOST_ARRAY_VALUES: usize = 1 << 22;

@@ -19,6 +19,7 @@ mod source;
 mod split;
 mod statistics;
 mod table;
+mod threads;
 mod vocabulary;
 mod window;
 

@@ -4,11 +4,13 @@
 
 mod child;
 mod cores;
+mod heap;
 mod own;
 mod shared;
 
 pub use child::{Ending, kill_group, prepare_child, wait_and_sweep};
 pub use cores::{allowed_cores, bind_child};
+pub use heap::keep_freed_memory;
 pub use own::{
     STOP_SIGNALS, adopt_fd, exit_with_children, on_stop_signal, take_channel, wait_for_hang_up,
 };

@@ -6,6 +6,7 @@ use crate::ShapeError;
 use crate::error::{Fit, describe, require};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
 pub struct WindowOptions {
     /// The share of a window that its neighbour covers too: at least 0, and below 1.
     pub overlap: f64,
@@ -16,6 +17,18 @@ pub struct WindowOptions {
 impl Default for WindowOptions {
     fn default() -> Self {
         Self { overlap: 0.25, batch_size: 1 }
+    }
+}
+
+impl WindowOptions {
+    #[must_use]
+    pub fn overlap(self, overlap: f64) -> Self {
+        Self { overlap, ..self }
+    }
+
+    #[must_use]
+    pub fn batch_size(self, batch_size: usize) -> Self {
+        Self { batch_size, ..self }
     }
 }
 

@@ -44,13 +44,8 @@ impl Model for ConvNet {
         let [mut depth, mut height, mut width] = image;
         let mut blocks = Vec::new();
         for (n, outputs) in channels.iter().map(|count| i64::from(count.get())).enumerate() {
-            let conv = Conv::new(
-                vars / "convs" / n,
-                depth,
-                outputs,
-                &[3, 3],
-                ConvOptions { padding: 1, ..ConvOptions::default() },
-            );
+            let padded = ConvOptions::default().padding(1);
+            let conv = Conv::new(vars / "convs" / n, depth, outputs, &[3, 3], padded);
             blocks.push((conv, batch_norm.then(|| BatchNorm::new(vars / "norms" / n, outputs))));
             [depth, height, width] = [outputs, height / 2, width / 2];
         }
@@ -69,17 +64,28 @@ impl Model for ConvNet {
     }
 
     fn forward(&mut self, input: &Tensor, train: bool) -> Tensor {
-        let [channels, height, width] = self.image;
-        let mut values = input.reshape([-1, channels, height, width]);
+        let mut values = channels_last(input, self.image);
         for (conv, norm) in &self.blocks {
             values = conv.forward(&values);
             if let Some(norm) = norm {
                 values = norm.forward_t(&values, train);
             }
-            values = values.relu().max_pool2d_default(2);
+            // Pooling first gives the same numbers, and leaves ReLU a quarter of the work.
+            values = values.max_pool2d_default(2).relu_();
         }
         self.head.forward_t(&values, train)
     }
+}
+
+/// `[samples, channels, height, width]`, with a pixel's channels side by side in memory. The layers
+/// hand that layout on and are faster in it; their weights stay as PyTorch stores them.
+fn channels_last(input: &Tensor, [channels, height, width]: [i64; 3]) -> Tensor {
+    let pixels = match channels {
+        // One channel needs no copy, but its strides must say which layout is meant.
+        1 => input.contiguous().view([-1, height, width, 1]),
+        _ => input.reshape([-1, channels, height, width]).permute([0, 2, 3, 1]).contiguous(),
+    };
+    pixels.permute([0, 3, 1, 2])
 }
 
 export!(model "convnet" => ConvNet);

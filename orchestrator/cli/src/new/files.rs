@@ -15,10 +15,10 @@ const ADAM: &str = "[optimizers.adam]\nlr = 0.01\n";
 
 pub fn all(kind: Kind, name: &str) -> Vec<(&'static str, String)> {
     let source = match kind {
-        Kind::Model => include_str!("../../templates/model.rs"),
-        Kind::Handler => include_str!("../../templates/handler.rs"),
-        Kind::Dataset => include_str!("../../templates/dataset.rs"),
-        Kind::Optimizer => include_str!("../../templates/optimizer.rs"),
+        Kind::Model => include_str!("../../templates/model.rs.in"),
+        Kind::Handler => include_str!("../../templates/handler.rs.in"),
+        Kind::Dataset => include_str!("../../templates/dataset.rs.in"),
+        Kind::Optimizer => include_str!("../../templates/optimizer.rs.in"),
     };
     let mut files = vec![
         ("Cargo.toml", manifest(name)),

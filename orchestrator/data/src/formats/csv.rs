@@ -5,13 +5,14 @@ use std::borrow::Cow;
 use csv::StringRecord;
 use memchr::{memchr, memchr_iter};
 
+use super::Reading;
 use super::header::{self, Dialect, reader};
 use super::rows::read_rows;
 use super::text::{BYTES_PER_THREAD, any_piece, line_at};
-use super::{Reading, on_threads};
 use crate::error::Result;
 use crate::source::Source;
 use crate::table::{Builder, Header, Plan, is_number};
+use crate::threads::{in_order, on_threads};
 
 pub(super) fn read(text: &str, reading: &Reading) -> Result<Source> {
     let Dialect { delimiter, start } = header::find(text, reading)?;
@@ -39,15 +40,23 @@ pub(super) fn read(text: &str, reading: &Reading) -> Result<Source> {
         }
         _ => text.len(),
     };
-    let pieces = on_threads(blocks, |blocks| {
-        let (start, end) = (boundary(blocks.start), boundary(blocks.end));
-        let mut builder = Builder::new(&header, &plan, Some(delimiter), reading);
-        let lines_above = header_line + line_at(&text, start) - 2;
-        read_rows(&text[start..end], delimiter, lines_above, &header, &mut builder, reading)?;
+    let block = |block: usize| &text[boundary(block)..boundary(block + 1)];
+    let count_lines = |number| memchr_iter(b'\n', block(number).as_bytes()).count();
+    let lines = on_threads(blocks - 1, |numbers| Ok(Vec::from_iter(numbers.map(count_lines))))?;
+    let mut lines_above = vec![header_line + line_at(&text, body_start) - 2];
+    for (number, lines) in lines.concat().into_iter().enumerate() {
+        lines_above.push(lines_above[number] + lines);
+    }
+
+    let new_builder = || Builder::new(&header, &plan, Some(delimiter), reading);
+    let read_block = |number: usize| {
+        let mut builder = new_builder();
+        read_rows(block(number), delimiter, lines_above[number], &header, &mut builder, reading)?;
         Ok(builder)
-    })?;
-    let whole = pieces.into_iter().reduce(Builder::followed_by);
-    whole.ok_or_else(|| reading.fault("is empty"))?.finish()
+    };
+    let mut whole = new_builder();
+    in_order(blocks, read_block, |later| whole.append(later))?;
+    whole.finish()
 }
 
 fn column_names(first: &StringRecord, reading: &Reading) -> Result<Vec<String>> {

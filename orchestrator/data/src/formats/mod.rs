@@ -13,10 +13,8 @@ mod rows;
 mod text;
 
 use std::fmt::Display;
-use std::ops::Range;
 use std::path::Path;
 use std::sync::{Arc, Mutex};
-use std::{panic, thread};
 
 use orchestrator_core::options::data::SplitOptions;
 use orchestrator_vocabulary::Task;
@@ -200,24 +198,4 @@ fn read_file(reading: &Reading) -> Result<Source> {
             }
         }
     }
-}
-
-/// Cuts `0..len` into a piece per core, and gives each piece's result in order, or the first error.
-pub(crate) fn on_threads<T: Send>(
-    len: usize,
-    work: impl Fn(Range<usize>) -> Result<T> + Sync,
-) -> Result<Vec<T>> {
-    const MOST_THREADS: usize = 8;
-    let count = thread::available_parallelism().map_or(1, usize::from).min(MOST_THREADS).min(len);
-    let piece = |number: usize| work(number * len / count..(number + 1) * len / count);
-    if count <= 1 {
-        return Ok(vec![work(0..len)?]);
-    }
-    thread::scope(|scope| {
-        let threads: Vec<_> = (0..count).map(|number| scope.spawn(move || piece(number))).collect();
-        threads
-            .into_iter()
-            .map(|thread| thread.join().unwrap_or_else(|e| panic::resume_unwind(e)))
-            .collect()
-    })
 }

@@ -5,9 +5,10 @@ use std::borrow::Cow;
 use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE, WINDOWS_1252};
 use memchr::{memchr, memchr_iter, memchr2_iter};
 
-use super::{Reading, on_threads};
+use super::Reading;
 use crate::error::{DataError, Result, quoted};
 use crate::limits;
+use crate::threads::on_threads;
 
 /// Less than this isn't worth a thread.
 pub(super) const BYTES_PER_THREAD: usize = 1 << 20;

@@ -10,8 +10,9 @@ use orchestrator_core::options::data::MAX_IMAGE_SIDE;
 
 use super::{Decoding, Rows, Texts};
 use crate::error::{DataError, Result};
-use crate::formats::{Reading, on_threads};
+use crate::formats::Reading;
 use crate::limits;
+use crate::threads::on_threads;
 
 /// Up to this size, all of a split's files are decoded before training.
 const MOST_BYTES_SURVEYED: u64 = 64 << 20;

@@ -203,8 +203,12 @@ impl<'a> Builder<'a> {
         Err(self.fault(self.len, column, format!("{} is not a number; {advice}", quoted(text))))
     }
 
-    /// Joins the builders of two consecutive parts of a file.
-    pub fn followed_by(mut self, later: Self) -> Self {
+    /// Takes the rows of the file's next part.
+    pub fn append(&mut self, later: Self) -> Result<()> {
+        if self.len == 0 {
+            *self = later;
+            return Ok(());
+        }
         self.marks.append(later.marks, self.len);
         self.len += later.len;
         self.origin.lines.extend(later.origin.lines);
@@ -216,7 +220,7 @@ impl<'a> Builder<'a> {
             .for_each(|(labels, later)| labels.1.append(&later.1));
         self.ids.append(&later.ids);
         self.images.append(&later.images);
-        self
+        self.check_size()
     }
 
     pub fn finish(mut self) -> Result<Source> {

@@ -1,5 +1,6 @@
 //! What a plugin can read and ask for during an event.
 
+use std::cell::LazyCell;
 use std::collections::BTreeMap;
 use std::ops::Range;
 
@@ -37,13 +38,16 @@ pub struct Gathered<'a> {
     pub index: Vec<Range<u64>>,
 }
 
+type Rates = BTreeMap<String, f64>;
+
 pub struct EventView<'a> {
     pub scene: Scene<'a>,
     pub metrics: &'a Metrics,
     pub progress: &'a Progress,
     pub experiment: &'a Experiment,
     pub weights: &'a Weights,
-    pub rates: &'a BTreeMap<String, f64>,
+    /// Few calls ask for them.
+    pub rates: LazyCell<Rates, &'a dyn Fn() -> Rates>,
     pub goals: &'a BTreeMap<String, Goal>,
     pub reply: &'a mut Reply,
     pub media: MediaView<'a>,

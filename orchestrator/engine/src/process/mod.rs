@@ -27,6 +27,7 @@ fn start() -> Result<std::convert::Infallible, Box<dyn Error>> {
     // Threads inherit the mode, so it comes first. Adam's moments decay into denormals, which are
     // slow.
     orchestrator_torch_ext::set_flush_denormal(true);
+    orchestrator_os::keep_freed_memory();
     let channel = orchestrator_os::take_channel()?;
     let mut inbox = message::receive(channel.try_clone()?);
     let Some(ToChild::Assign(assignment)) = inbox.next() else {

@@ -3,6 +3,7 @@
 //! Within a batch, replies wait and ride with the next reduction. Between steps, the ranks exchange
 //! them at once, but only if some plugin got the event; all ranks know alike whether one did.
 
+use std::cell::LazyCell;
 use std::sync::Arc;
 
 use orchestrator_core::journal::Scope;
@@ -210,13 +211,14 @@ impl Engine {
         ) as i64);
         let reply = replies.of(subscriber.key());
         let earlier = std::mem::take(&mut reply.records);
+        let rates = || self.optimizers.rates(&self.progress);
         let mut view = EventView {
             scene,
             metrics,
             progress: &self.progress,
             experiment: self.experiment,
             weights: &self.weights,
-            rates: &self.optimizers.rates(&self.progress),
+            rates: LazyCell::new(&rates),
             goals: &self.goals,
             reply,
             media: self.recorder.at(moment),

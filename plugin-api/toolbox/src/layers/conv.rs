@@ -3,8 +3,9 @@ use tch::nn::{Module, Path};
 
 use super::weight_and_bias;
 
-/// Each number holds for every axis.
+/// Each number holds for every axis. Start from the default: `ConvOptions::default().padding(1)`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct ConvOptions {
     pub padding: i64,
     pub stride: i64,
@@ -16,6 +17,33 @@ pub struct ConvOptions {
 impl Default for ConvOptions {
     fn default() -> Self {
         Self { padding: 0, stride: 1, dilation: 1, groups: 1, bias: true }
+    }
+}
+
+impl ConvOptions {
+    #[must_use]
+    pub fn padding(self, padding: i64) -> Self {
+        Self { padding, ..self }
+    }
+
+    #[must_use]
+    pub fn stride(self, stride: i64) -> Self {
+        Self { stride, ..self }
+    }
+
+    #[must_use]
+    pub fn dilation(self, dilation: i64) -> Self {
+        Self { dilation, ..self }
+    }
+
+    #[must_use]
+    pub fn groups(self, groups: i64) -> Self {
+        Self { groups, ..self }
+    }
+
+    #[must_use]
+    pub fn bias(self, bias: bool) -> Self {
+        Self { bias, ..self }
     }
 }
 

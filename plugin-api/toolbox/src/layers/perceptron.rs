@@ -24,7 +24,10 @@ impl ModuleT for Perceptron {
         let mut values = if input.dim() == 1 { input.unsqueeze(1) } else { input.flatten(1, -1) };
         for (n, layer) in self.layers.iter().enumerate() {
             if n > 0 {
-                values = values.relu().dropout(self.dropout, train);
+                values = values.relu_();
+                if train && self.dropout > 0.0 {
+                    values = values.dropout(self.dropout, true);
+                }
             }
             values = layer.forward(&values);
         }

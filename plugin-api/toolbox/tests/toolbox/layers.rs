@@ -45,8 +45,8 @@ fn from_one_seed_layers_start_and_compute_as_pytorchs() {
     let [rows, line, image, volume, indices] =
         &["rows", "line", "image", "volume", "indices"].map(|name| f.tensor(name));
     let plain = ConvOptions::default();
-    let strided = ConvOptions { stride: 2, padding: 1, dilation: 3, groups: 2, ..plain };
-    let padded = ConvOptions { padding: 1, bias: false, ..plain };
+    let strided = plain.stride(2).padding(1).dilation(3).groups(2);
+    let padded = plain.padding(1).bias(false);
 
     check(f, "linear", rows, |vs| Linear::new(vs.root(), 4, 2));
     check(f, "linear_without_bias", &line.mt(), |vs| Linear::without_bias(vs.root(), 4, 2));
@@ -88,7 +88,7 @@ fn sliding_windows_are_monais() {
     let network = |patch: &Tensor| Tensor::cat(&[patch.cumsum(-1, None), patch.cumsum(2, None)], 1);
     let found = sliding_window(&fixture.tensor("scan2d"), &[4, 5], Default::default(), network);
     assert_same(&found.unwrap(), &fixture, "windows2d");
-    let options = WindowOptions { overlap: 0.5, batch_size: 4 };
+    let options = WindowOptions::default().overlap(0.5).batch_size(4);
     let found = sliding_window(&fixture.tensor("scan3d"), &[5, 3, 4], options, network);
     assert_same(&found.unwrap(), &fixture, "windows3d");
 }
@@ -97,7 +97,7 @@ fn sliding_windows_are_monais() {
 fn sliding_windows_refuse_what_does_not_fit() {
     let scan = Fixture::read("layers").tensor("scan2d");
     let refusal = |window: &[i64], overlap| {
-        let options = WindowOptions { overlap, ..Default::default() };
+        let options = WindowOptions::default().overlap(overlap);
         let shrink = |patch: &Tensor| patch.narrow(2, 0, 1);
         sliding_window(&scan, window, options, shrink).unwrap_err().to_string()
     };

@@ -1,0 +1,98 @@
+"""How time and memory grow with samples, steps, parameters, handlers and processes.
+
+Prints Markdown tables, a piece at a time. docs/performance.md explains them.
+"""
+
+import argparse
+import json
+import math
+from functools import partial
+from statistics import median
+from typing import NamedTuple
+
+import common
+from common import Outcome, print_header, print_row, spread
+from fashion import BATCH_SIZE, Work, add_arguments
+
+TRAIN_SAMPLES = 60_000
+# Seconds between looks at memory: so seldom that they don't slow the run.
+INTERVAL = 0.1
+
+
+class Case(NamedTuple):
+    work: Work
+    settings: list[str]
+
+
+def for_steps(
+    steps: int, *settings: str, processes: int = 1, batch: int = BATCH_SIZE["mlp"]
+) -> Case:
+    work = Work(processes=processes, epochs=math.ceil(steps * batch / TRAIN_SAMPLES))
+    return Case(work, [f"training.max_steps={steps}", f"training.batch_size={batch}", *settings])
+
+
+def series(arguments: argparse.Namespace) -> dict[str, dict[str, Case]]:
+    steps = max(1, round(500 * arguments.scale))
+    samples = min(TRAIN_SAMPLES // 10, max(1, round(6000 * arguments.scale)))
+    # It runs inline after every step, and sets the learning rate.
+    library = json.dumps(str(arguments.binaries / "libcustom_schedule.so"))
+    handler = f'{{ type = "cooldown", plugin = {library}, share = 0.1 }}'
+    return {
+        "samples": {f"{n:,}": Case(Work(limit=n), []) for n in (samples, 10 * samples)},
+        "steps": {f"{n:,}": for_steps(n) for n in (2 * steps, 20 * steps)},
+        "parameters": {
+            f"{(784 + 1 + 10) * n + 10:,}": for_steps(steps, f"model.hidden=[{n}]")
+            for n in (128, 1280)
+        },
+        "handlers": {
+            str(n): for_steps(2 * steps, *(f"handlers.h{each}={handler}" for each in range(n)))
+            for n in (0, 1, 10)
+        },
+        "processes": {str(n): for_steps(steps, processes=n) for n in (1, 2, 4, 8)},
+    }
+
+
+def run(case: Case, arguments: argparse.Namespace, seed: int) -> Outcome:
+    settings = [*case.settings, f"seed={seed}"]
+    return case.work.run(arguments, *settings, gauge=common.private_memory, interval=INTERVAL)
+
+
+def grow(name: str, cases: dict[str, Case], arguments: argparse.Namespace) -> None:
+    works = {size: partial(run, case, arguments) for size, case in cases.items()}
+    first = None
+    for size, outcomes in common.interleaved(works, arguments.repeats).items():
+        times = [outcome.result["timing"]["train_s"] for outcome in outcomes]
+        memory = median(max(outcome.memory) for outcome in outcomes)
+        first = first or (median(times), memory)
+        cells = [spread(times, "s"), f"{median(times) / first[0]:.2f}"]
+        print_row([name, size, *cells, f"{memory:.0f} MB", f"{memory / first[1]:.2f}"])
+
+
+def long_run(arguments: argparse.Namespace) -> None:
+    """The least that a step can be, so that the framework's part of it is the most."""
+    steps = max(1, round(1_000_000 * arguments.scale))
+    outcome = run(for_steps(steps, "model.hidden=[]", batch=1), arguments, seed=0)
+    count, seconds = outcome.result["steps"], outcome.result["timing"]["train_s"]
+    print_header("run", "step", *(f"private memory at {tenths}0%" for tenths in (1, 5, 9)))
+    memory = (outcome.memory[len(outcome.memory) * tenths // 10] for tenths in (1, 5, 9))
+    cells = [f"{count:,} steps", f"{1e6 * seconds / count:.0f} µs"]
+    print_row([*cells, *(f"{each:.1f} MB" for each in memory)])
+
+
+def main() -> None:
+    parser = common.new_parser(__doc__)
+    rows = ["samples", "steps", "parameters", "handlers", "processes", "long-run"]
+    add_arguments(parser, rows, repeats=3)
+    parser.add_argument("--scale", type=float, default=1, help="multiplies samples and steps")
+    arguments = parser.parse_args()
+    chosen = {name: cases for name, cases in series(arguments).items() if name in arguments.rows}
+    if chosen:
+        print_header("of", "number", "training time", "ratio", "private memory", "ratio")
+    for name, cases in chosen.items():
+        grow(name, cases, arguments)
+    if "long-run" in arguments.rows:
+        long_run(arguments)
+
+
+if __name__ == "__main__":
+    main()
