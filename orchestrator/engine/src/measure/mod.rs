@@ -156,6 +156,7 @@ impl Measurer {
                         .fields
                         .insert(format!("{METRIC_ROWS}{name}"), Field::Tensor(values).to_column()?),
                 ),
+                other => unreachable!("the engine's own toolbox gave {other:?}"),
             }
         }
         Ok(())

@@ -79,6 +79,7 @@ impl Measurer {
         let reading = match metric::score(&self.experiment.metrics.get(name)?.kind, tally) {
             Score::Number(number) => number.into(),
             Score::Matrix(rows) => Reading::matrix(rows),
+            other => unreachable!("the engine's own toolbox gave {other:?}"),
         };
         Some((name.to_owned(), reading))
     }

@@ -5,13 +5,13 @@ use super::weight_and_bias;
 
 /// Each number holds for every axis. Start from the default: `ConvOptions::default().padding(1)`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct ConvOptions {
-    pub padding: i64,
-    pub stride: i64,
-    pub dilation: i64,
-    pub groups: i64,
-    pub bias: bool,
+    // Private, so that they can come to differ by axis.
+    padding: i64,
+    stride: i64,
+    dilation: i64,
+    groups: i64,
+    bias: bool,
 }
 
 impl Default for ConvOptions {

@@ -68,7 +68,7 @@ fn sigmoid_focal(pair: &Pair, logits: &Tensor, truth: &Tensor, options: &Focal) 
     Ok(match options.alpha {
         None => values,
         Some(Numbers::One(alpha)) => values * (truth * (2.0 * alpha - 1.0) + (1.0 - alpha)),
-        Some(Numbers::Each(_)) => weighted(pair, values.shallow_clone(), "alpha", &options.alpha)?
+        Some(_) => weighted(pair, values.shallow_clone(), "alpha", &options.alpha)?
             .where_self(&truth.eq(1), &values),
     })
 }

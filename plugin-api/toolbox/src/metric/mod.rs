@@ -16,7 +16,9 @@ use crate::ShapeError;
 use crate::error::{Fit, Misfit};
 use crate::pair::Pair;
 
+/// What some samples add to a metric.
 #[derive(Debug)]
+#[non_exhaustive]
 pub enum Tally {
     /// These add elementwise. Their number depends only on the options and the number of classes.
     Sums(Vec<f64>),
@@ -26,6 +28,7 @@ pub enum Tally {
 }
 
 #[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
 pub enum Score {
     /// NaN where the metric is undefined.
     Number(f64),

@@ -12,6 +12,7 @@ fn assert_score(score: Score, expected: &Value, name: &str) {
             assert_eq!(Some(rows.len()), expected.as_array().map(Vec::len), "{name}");
             rows.concat()
         }
+        other => panic!("{name}: {other:?}"),
     };
     assert_close(&found, &numbers(expected), name);
 }
@@ -52,6 +53,7 @@ fn uneven_batches_give_the_score_of_the_whole() {
             match &tally {
                 Tally::Rows(rows) => assert_eq!(rows.size()[0], output.size()[0]),
                 Tally::Sums(sums) => assert!(sums.iter().all(|sum| sum.is_finite())),
+                other => panic!("{other:?}"),
             }
             assert_eq!(case.kind.needs_rows(), matches!(tally, Tally::Rows(_)));
             tally
@@ -70,6 +72,7 @@ fn nothing_tallied_has_no_score() {
             match metric::score(&case.kind, &tally) {
                 Score::Number(number) => assert!(number.is_nan(), "{}", case.name),
                 Score::Matrix(rows) => assert!(rows.concat().iter().all(|cell| cell.is_nan())),
+                other => panic!("{other:?}"),
             }
         }
     }

@@ -43,6 +43,7 @@ pub(crate) use options;
 /// One number for all, or a list with one for each class or axis.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(untagged, expecting = "expected a number or a list of numbers")]
+#[non_exhaustive]
 pub enum Numbers {
     One(f64),
     Each(Vec<f64>),
