@@ -40,12 +40,14 @@ pub enum DType {
 
 impl DType {
     /// The inverse of `dtype as u32`, which is how one crosses the ABI.
+    #[doc(hidden)]
     pub fn from_code(code: u32) -> Option<Self> {
         use DType::*;
         [Bool, U8, I8, I16, I32, I64, F16, Bf16, F32, F64, Text].get(code as usize).copied()
     }
 
     /// Little-endian values of this type as `f64`; `None` for text.
+    #[doc(hidden)]
     pub fn decode(self, bytes: &[u8]) -> Option<Vec<f64>> {
         fn each<const N: usize>(bytes: &[u8], value: impl Fn([u8; N]) -> f64) -> Option<Vec<f64>> {
             Some(bytes.as_chunks().0.iter().map(|chunk| value(*chunk)).collect())
@@ -92,6 +94,7 @@ pub struct DataDescription {
 }
 
 impl DataDescription {
+    #[doc(hidden)]
     pub fn new(
         fields: BTreeMap<String, FieldDescription>,
         task: Option<Task>,

@@ -44,6 +44,7 @@ fn one() -> u64 {
 
 impl Subscription {
     /// To every such event, in any phase.
+    #[doc(hidden)]
     pub fn new(event: EventKind) -> Self {
         Self { event, phase: None, every: 1 }
     }
@@ -58,6 +59,7 @@ impl Subscription {
         self
     }
 
+    #[doc(hidden)]
     pub fn wants(&self, event: EventKind, phase: Option<Phase>, count: u64) -> bool {
         self.event == event
             && self.phase.is_none_or(|wanted| phase == Some(wanted))

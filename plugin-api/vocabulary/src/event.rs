@@ -28,6 +28,7 @@ macro_rules! numbered {
                 Self::ALL.iter().copied().find(|each| each.name() == name)
             }
 
+            #[doc(hidden)]
             pub fn from_code(code: u32) -> Option<Self> {
                 Self::ALL.iter().copied().find(|each| *each as u32 == code)
             }

@@ -37,6 +37,7 @@ pub enum Media {
 
 impl Media {
     /// Roughly what it takes in memory.
+    #[doc(hidden)]
     pub fn bytes(&self) -> usize {
         match self {
             Self::Histogram(histogram) => histogram.counts.len() * 16,
@@ -65,6 +66,7 @@ impl Histogram {
     }
 
     /// Equal, empty bins. As in NumPy, a single value gets a range of 1 around it.
+    #[doc(hidden)]
     pub fn spanning(low: f64, high: f64, bins: usize) -> Self {
         let (low, high) = if low < high { (low, high) } else { (low - 0.5, high + 0.5) };
         let bins = bins.max(1);
@@ -78,6 +80,7 @@ impl Histogram {
     }
 
     /// Leaves out what isn't finite.
+    #[doc(hidden)]
     pub fn add(&mut self, values: &[f64]) {
         let inner = &self.edges[1..self.counts.len()];
         for value in values.iter().filter(|value| value.is_finite()) {

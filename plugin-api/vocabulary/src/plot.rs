@@ -41,11 +41,6 @@ pub struct PlotOptions {
 }
 
 impl PlotOptions {
-    /// The options of the most specific glob that matches `name`. For many names, use [`Plots`].
-    pub fn find<'a>(plots: &'a BTreeMap<String, Self>, name: &str) -> Option<&'a Self> {
-        plots.get(Plots::new(plots, 1).glob(name)?)
-    }
-
     pub fn title(&self) -> Option<&str> {
         self.options.get("title")?.as_str()
     }
@@ -54,6 +49,7 @@ impl PlotOptions {
         self.options.get("bins").and_then(Value::as_u64).unwrap_or(DEFAULT_BINS) as usize
     }
 
+    #[doc(hidden)]
     pub fn validate(&self) -> Result<(), Invalid> {
         Invalid::unless(self.every != Some(0), "every", "must be at least 1")?;
         for (key, value) in &self.options {
@@ -89,6 +85,7 @@ pub struct Plots {
 }
 
 impl Plots {
+    #[doc(hidden)]
     pub fn new(plots: &BTreeMap<String, PlotOptions>, log_every: u64) -> Self {
         let mut rules: Vec<_> = plots
             .iter()
@@ -101,6 +98,7 @@ impl Plots {
     }
 
     /// From a resolved experiment, leaving out any keys and kinds that a later version has added.
+    #[doc(hidden)]
     pub fn of_experiment(experiment: &Value) -> Self {
         let read = |plot: &Value| PlotOptions {
             kind: PlotKind::deserialize(&plot["kind"]).ok(),
@@ -136,6 +134,7 @@ impl Plots {
     }
 
     /// Every interval, in steps, at which some name is shown.
+    #[doc(hidden)]
     pub fn intervals(&self) -> BTreeSet<u64> {
         self.rules.iter().filter_map(|(_, plot)| plot.every).chain([self.log_every]).collect()
     }

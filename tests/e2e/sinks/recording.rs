@@ -5,7 +5,7 @@ use std::fs;
 
 use orchestrator_tests::{Lab, wait_for};
 use orchestrator_vocabulary::media::{Histogram, Image};
-use orchestrator_vocabulary::plot::PlotOptions;
+use orchestrator_vocabulary::plot::{PlotOptions, Plots};
 use serde_json::{Value, json};
 
 use super::support::{SCRIBE, lab, logged, lose_checkpoints_after, media, run, start};
@@ -129,6 +129,7 @@ fn the_most_specific_glob_wins() {
     let titled = |glob| serde_json::from_value(json!({"options": {"title": glob}})).unwrap();
     let plots: BTreeMap<String, PlotOptions> =
         globs.map(|glob| (glob.to_owned(), titled(glob))).into();
+    let plots = Plots::new(&plots, 1);
     for (name, glob) in [
         ("grad_norm", "grad_norm"),
         ("grad_norm.layers/0.bias", "grad_norm*"),
@@ -138,9 +139,9 @@ fn the_most_specific_glob_wins() {
         ("loss_scale", "l*"),
         ("accuracy", "*"),
     ] {
-        assert_eq!(PlotOptions::find(&plots, name).unwrap().title(), Some(glob), "{name}");
+        assert_eq!(plots.of(name).title(), Some(glob), "{name}");
     }
-    assert_eq!(PlotOptions::find(&BTreeMap::new(), "loss"), None);
+    assert_eq!(Plots::new(&BTreeMap::new(), 1).glob("loss"), None);
 }
 
 #[test]

@@ -64,6 +64,7 @@ impl LossKind {
     }
 
     /// How a file's targets are read when the experiment doesn't say.
+    #[doc(hidden)]
     pub fn implied_task(&self) -> Option<Task> {
         Some(match self {
             Self::CrossEntropy(_) | Self::Nll(_) => Task::Classification,
@@ -83,6 +84,7 @@ impl LossKind {
     }
 
     /// Whether a sample's term depends on the other samples, so that it needs the global batch.
+    #[doc(hidden)]
     pub fn is_batch_coupled(&self) -> bool {
         matches!(
             self,

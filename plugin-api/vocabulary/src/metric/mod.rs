@@ -92,11 +92,13 @@ impl MetricKind {
     }
 
     /// Whether it compares values in the target's units, which `normalize_target` must undo first.
+    #[doc(hidden)]
     pub fn is_regression(&self) -> bool {
         matches!(self, Self::Mae(_) | Self::Mse(_) | Self::Rmse(_) | Self::R2(_))
     }
 
     /// Whether it is tallied as one row per sample, rather than as sums.
+    #[doc(hidden)]
     pub fn needs_rows(&self) -> bool {
         matches!(self, Self::Auroc(_) | Self::AveragePrecision(_))
     }
