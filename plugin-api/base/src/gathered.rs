@@ -46,12 +46,12 @@ impl<'a> Block<'a> {
         Some(Self { call, index, ids: call.texts_at(topic::GATHERED, "id", index)? })
     }
 
-    pub fn ids(&self) -> &[String] {
+    pub fn sample_ids(&self) -> &[String] {
         &self.ids
     }
 
     /// The same ids, as numbers where they are row numbers.
-    pub fn sample_ids(&self) -> Vec<SampleId> {
+    pub fn typed_ids(&self) -> Vec<SampleId> {
         let are_rows =
             self.call.get(topic::GATHERED, "id", self.index, |ids| Some(ids.number != 0.0));
         let row = |id: &String| id.parse().ok().filter(|_| are_rows == Some(true));

@@ -85,7 +85,7 @@ impl Handler for HardExamples {
             losses.extend(
                 block.numbers(LOSS).with_context(|| format!("{phase} has no loss"))?.values,
             );
-            ids.extend(block.sample_ids());
+            ids.extend(block.typed_ids());
         }
         if self.parameters.phases.contains(&phase) {
             let entries =
@@ -108,13 +108,13 @@ impl HardExamples {
         ranked.sort_unstable();
         let (mut waiting, mut entries, mut first) = (ranked.iter().peekable(), Vec::new(), 0);
         for block in event.gathered() {
-            let end = first + block.ids().len();
+            let end = first + block.sample_ids().len();
             while let Some(&(sample, rank)) = waiting.next_if(|(sample, _)| *sample < end) {
                 let input = has_images.then(|| event.reread(sample, INPUT)).flatten();
                 let entry = Entry {
                     epoch: event.epoch(),
                     phase,
-                    id: block.sample_ids().swap_remove(sample - first),
+                    id: block.typed_ids().swap_remove(sample - first),
                     loss: losses[sample] as f32,
                     prediction: self.answer(&block, PREDICTION, sample - first),
                     target: self.answer(&block, TARGET, sample - first),

@@ -23,7 +23,7 @@ impl<const BACKGROUND: bool> Handler for Parrot<BACKGROUND> {
         let media = event.media().map(|record| (record.phase, record.media));
         event.record_text("told", &format!("{:?} {failure:?} {media:?}", event.phase()));
         event.record_text("matrices", &format!("{:?}", event.matrices()));
-        let rows = event.gathered().map(|block| (block.sample_ids(), block.numbers("output")));
+        let rows = event.gathered().map(|block| (block.typed_ids(), block.numbers("output")));
         let rows: Vec<_> = rows.map(|(ids, rows)| (ids, rows.map(|rows| rows.values))).collect();
         event.record_text("rows", &format!("{rows:?}"));
         event.record_sum("mean", 3.0, 1.0);

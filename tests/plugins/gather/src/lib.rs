@@ -109,7 +109,7 @@ impl Handler for Dump {
     fn on_event(&mut self, event: &mut Event) -> Result<()> {
         let mut samples = Vec::new();
         for block in event.gathered() {
-            for (row, id) in block.sample_ids().iter().enumerate() {
+            for (row, id) in block.typed_ids().iter().enumerate() {
                 let mut sample = json!({ "id": id });
                 for field in &self.0.fields {
                     sample[field] = match block.numbers(field) {

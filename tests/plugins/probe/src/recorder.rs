@@ -39,7 +39,8 @@ impl<const BACKGROUND: bool> Handler for Recorder<BACKGROUND> {
     }
 
     fn on_event(&mut self, event: &mut Event) -> Result<()> {
-        let gathered: Vec<_> = event.gathered().flat_map(|block| block.ids().to_vec()).collect();
+        let gathered: Vec<_> =
+            event.gathered().flat_map(|block| block.sample_ids().to_vec()).collect();
         let line = json!({
             "event": event.kind(),
             "phase": event.phase(),
