@@ -118,8 +118,7 @@ impl HardExamples {
                     loss: losses[sample] as f32,
                     prediction: self.answer(&block, PREDICTION, sample - first),
                     target: self.answer(&block, TARGET, sample - first),
-                    image: input
-                        .and_then(|input| picture::data_url(&input.shape[1..], &input.values)),
+                    image: input.and_then(|input| picture::draw(&input.shape[1..], &input.values)),
                 };
                 entries.push((rank, entry));
             }

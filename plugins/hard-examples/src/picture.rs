@@ -1,9 +1,8 @@
 //! A sample's input as a small PNG.
 
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
 use image::codecs::png::PngEncoder;
 use image::{ExtendedColorType, ImageEncoder};
+use orchestrator_plugin_base::Image;
 
 /// In pixels.
 const LONGEST_SIDE: usize = 64;
@@ -14,7 +13,7 @@ pub fn fits(shape: &[i64]) -> bool {
 }
 
 /// Values outside 0 to 1, such as normalised ones, are stretched from black to white.
-pub fn data_url(shape: &[i64], values: &[f64]) -> Option<String> {
+pub fn draw(shape: &[i64], values: &[f64]) -> Option<Image> {
     let [channels, height, width] = <[i64; 3]>::try_from(shape).ok()?.map(|size| size as usize);
     let (low, high) =
         values.iter().fold((0.0, 1.0), |(low, high), value| (value.min(low), value.max(high)));
@@ -41,5 +40,5 @@ pub fn data_url(shape: &[i64], values: &[f64]) -> Option<String> {
     let [height, width] = [height, width].map(|size| size.div_ceil(side) as u32);
     let mut png = Vec::new();
     PngEncoder::new(&mut png).write_image(&pixels, width, height, colour).ok()?;
-    Some(format!("data:image/png;base64,{}", BASE64_STANDARD.encode(png)))
+    Some(Image::from_png(&png))
 }

@@ -2,6 +2,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use maud::{Markup, html};
 use orchestrator_vocabulary::Failure;
+use orchestrator_vocabulary::media::Image;
 use serde_json::Value;
 
 use super::{badge, cell};
@@ -122,8 +123,8 @@ fn matrices(run: &Run, split: &str, metrics: &BTreeMap<String, Value>) -> Vec<Ma
 }
 
 fn picture(value: &Value, description: &str) -> Markup {
-    let url = value.as_str().filter(|url| url.starts_with("data:image/png;base64,"));
-    html! { @if let Some(url) = url { img src=(url) alt=(description); } }
+    let image = value.as_str().and_then(|url| Image::try_from(url.to_owned()).ok());
+    html! { @if let Some(image) = image { img src=(image.url()) alt=(description); } }
 }
 
 fn example(row: &Value) -> Markup {
