@@ -8,6 +8,7 @@ pub mod boundary;
 mod event;
 mod gathered;
 mod handler;
+mod media;
 mod parameters;
 mod plots;
 mod setup;

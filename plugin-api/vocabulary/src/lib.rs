@@ -1,5 +1,6 @@
 //! Plain data that the orchestrator and its plugins both speak of. Nothing here needs libtorch.
 
+mod arguments;
 mod data;
 mod declaration;
 mod event;
@@ -10,12 +11,14 @@ pub mod media;
 pub mod metric;
 pub mod plot;
 mod setup;
+mod wording;
 
 pub use data::{DType, DataDescription, FieldDescription, Task};
 pub use declaration::{Declaration, Followed, Goal, Subscription};
 pub use event::{EventKind, Failure, FailureKind, Phase, SampleId};
-pub use invalid::{Invalid, in_plain_words, listing, nearest, unknown_name};
+pub use invalid::Invalid;
 pub use setup::Surroundings;
+pub use wording::{in_plain_words, listing, nearest, unknown_name};
 
 /// The batch field that first-party readers put the features in.
 pub const INPUT: &str = "input";

@@ -1,19 +1,18 @@
 //! The built-in losses' arguments, under PyTorch's and MONAI's names.
 
-pub(crate) mod arguments;
 mod options;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-pub use arguments::Numbers;
-use arguments::{fraction, not_negative, positive};
 pub use options::{
     Bce, BceWithLogits, Contrastive, CrossEntropy, Dice, Focal, Huber, KlDiv, L1, Miner, Mse, Nll,
     Reduction, SmoothL1, TripletMargin,
 };
 use options::{class_weights, distance, weights};
 
+pub use crate::arguments::Numbers;
+use crate::arguments::{fraction, not_negative, positive};
 use crate::{Invalid, Task};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

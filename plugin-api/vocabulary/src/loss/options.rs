@@ -3,8 +3,8 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::arguments::{Numbers, each, fraction, not_negative, options, positive};
 use crate::Invalid;
+use crate::arguments::{Numbers, each, fraction, not_negative, options, positive};
 
 /// `sum` and `none` are read only so that they can be refused with a reason.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -10,8 +10,8 @@ pub use options::{
     Multioutput, Normalize, OnEmpty, Overlap, Perplexity, Problem, R2, Ranking, Rmse,
 };
 
-pub use crate::loss::Numbers;
-use crate::loss::arguments::{each, fraction, positive};
+pub use crate::arguments::Numbers;
+use crate::arguments::{each, fraction, positive};
 use crate::{Goal, Invalid};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

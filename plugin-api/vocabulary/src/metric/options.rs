@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::loss::arguments::{Numbers, options};
+use crate::arguments::{Numbers, options};
 
 /// Declares arguments that are one of a few words.
 macro_rules! choices {
