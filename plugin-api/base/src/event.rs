@@ -49,7 +49,8 @@ impl Event<'_> {
         self.call.moment().leader != 0
     }
 
-    /// A metric of this step or phase, by its name within the phase: `loss`, not `valid.loss`.
+    /// A metric of this batch, step or phase, such as `loss`. An inline plugin can also read a
+    /// phase's latest score, as `valid.loss`.
     pub fn metric(&self, name: &str) -> Option<f64> {
         self.call.number(topic::METRIC, name)
     }

@@ -68,6 +68,7 @@ numbered! {
         EpochStart = 2 "epoch_start",
         PhaseStart = 3 "phase_start",
         BatchStart = 4 "batch_start",
+        /// In training, after that batch's backward pass.
         BatchEnd = 5 "batch_end",
         /// A stage's gradients are reduced and finite, and not yet clipped.
         GradientsReady = 6 "gradients_ready",
