@@ -5,6 +5,7 @@ use std::cell::RefCell;
 use orchestrator_core::experiment::{Refusal, Source};
 use orchestrator_core::message::ParameterPlan;
 use orchestrator_core::result::RunResult;
+use orchestrator_core::schedule::ENDLESS;
 use orchestrator_supervisor::cluster::Meeting;
 use orchestrator_supervisor::{Outcome, Supervisor};
 use serde::Serialize;
@@ -104,7 +105,7 @@ fn checked(Outcome { result, plan, .. }: Outcome) -> Answer {
         splits: &plan.splits,
         classes: &plan.surroundings.data.classes,
         steps_per_epoch: plan.surroundings.steps_per_epoch,
-        total_steps: plan.surroundings.total_steps,
+        total_steps: Some(plan.surroundings.total_steps).filter(|steps| *steps < ENDLESS),
         losses: &plan.losses,
         parameters: &plan.parameters,
     };
@@ -123,7 +124,8 @@ struct CheckedPlan<'a> {
     splits: &'a std::collections::BTreeMap<String, u64>,
     classes: &'a [String],
     steps_per_epoch: u64,
-    total_steps: u64,
+    /// `null` where only `max_time` ends the run.
+    total_steps: Option<u64>,
     losses: &'a [String],
     parameters: &'a [ParameterPlan],
 }

@@ -84,6 +84,21 @@ fn check_prints_the_plan_and_leaves_nothing_behind() {
 }
 
 #[test]
+fn check_gives_no_length_for_a_run_that_only_the_clock_ends() {
+    let lab = Lab::new();
+    lab.write("train.csv", "a,label\n0,0\n1,1\n");
+    let experiment = r#"
+        model = { type = "mlp", hidden = [2] }
+        data = { target = "label", train.path = "train.csv" }
+        training.max_time = "1m"
+        losses.cross_entropy = {}
+    "#;
+    lab.write("experiment.toml", experiment);
+    let check = lab.run(&["check", "experiment.toml"]).completed();
+    assert_eq!(check.json["plan"].get("total_steps"), Some(&json!(null)));
+}
+
+#[test]
 fn evaluate_repeats_a_runs_scores_and_leaves_the_run_alone() {
     let lab = tiny();
     // The labels oppose train's, so the first epoch is the best.

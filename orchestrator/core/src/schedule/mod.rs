@@ -8,6 +8,9 @@ pub use plateau::Plateau;
 
 use crate::options::scheduler::{Interval, ReduceOnPlateau, SchedulerKind, SchedulerOptions};
 
+/// The steps of a run that only `max_time` ends.
+pub const ENDLESS: u64 = 1 << 62;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct RunLength {
     pub steps_per_epoch: u64,

@@ -4,11 +4,8 @@ use orchestrator_core::options::training::Training;
 use orchestrator_core::options::units::Period;
 use orchestrator_core::progress::{Position, Progress, Task};
 use orchestrator_core::result::StopReason;
-use orchestrator_core::schedule::RunLength;
+use orchestrator_core::schedule::{ENDLESS, RunLength};
 use orchestrator_vocabulary::{Invalid, Phase};
-
-/// The length of a run that only `max_time` ends.
-const ENDLESS: u64 = 1 << 62;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Course {
