@@ -85,10 +85,11 @@ impl TryFrom<Written> for Period {
             r#"expected a count with its unit, such as "3 epochs", "500 steps" or "10m""#;
         let Written::Text(text) = &written else { return Err(EXPECTED) };
         let (count, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(0));
+        let is_bare = count.trim().is_empty();
         let count = || count.trim().parse().ok().filter(|count| *count > 0).ok_or(EXPECTED);
         match unit.trim() {
-            "auto" => Ok(Self::Auto),
-            "never" => Ok(Self::Never),
+            "auto" if is_bare => Ok(Self::Auto),
+            "never" if is_bare => Ok(Self::Never),
             "epoch" | "epochs" => count().map(Self::Epochs),
             "step" | "steps" => count().map(Self::Steps),
             _ => Span::try_from(written).map(|span| Self::Time(span.0)).or(Err(EXPECTED)),
@@ -147,7 +148,8 @@ mod tests {
         assert_eq!(read("1step"), Some(Period::Steps(1)));
         assert_eq!(read("1h 30m"), Some(Period::Time(Duration::from_secs(5400))));
         assert_eq!(read("0.5s"), Some(Period::Time(Duration::from_millis(500))));
-        for wrong in ["0 steps", "-1 epochs", "3", "3 batches", "", "0s"] {
+        assert_eq!([read("auto"), read("never")], [Some(Period::Auto), Some(Period::Never)]);
+        for wrong in ["0 steps", "-1 epochs", "3", "3 batches", "", "0s", "3 auto", "2 never"] {
             assert_eq!(read(wrong), None, "{wrong}");
         }
     }
