@@ -30,8 +30,9 @@ pub fn plan(Start { experiment, plan, threads, .. }: &Start) -> String {
     let splits: Vec<_> =
         splits.into_iter().map(|(name, samples)| format!("{name} {samples}")).collect();
     let (surroundings, training) = (&plan.surroundings, &experiment.training);
+    let device = if surroundings.gpus.is_empty() { "the CPU" } else { "CUDA" };
     let mut text = format!(
-        "{}: {} on the CPU, {} of {}\nsamples: {}",
+        "{}: {} on {device}, {} of {}\nsamples: {}",
         experiment.name,
         counted(plan.parameters.iter().map(size).sum(), "parameter", "parameters"),
         counted(surroundings.world_size.into(), "process", "processes"),
