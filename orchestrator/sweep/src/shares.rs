@@ -21,7 +21,7 @@ pub struct Machine {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Share {
     pub cores: Vec<usize>,
-    /// For all of the trial's processes together.
+    /// To be divided by `launch.processes`; where that is `auto`, each process's.
     pub threads: u32,
     pub gpus: Vec<String>,
 }
@@ -58,9 +58,12 @@ impl Machine {
                 shortage = Some(format!("{what}: there are {there}, and a trial takes {each}"));
             }
         }
+        // `auto` starts a process on each of a share's GPUs.
+        let by_gpus = (gpus.len() / count / launch.gpus_per_process as usize).max(1);
+        let implied = if processes.is_none() { by_gpus } else { 1 };
         let share = |index| Share {
             cores: part(&self.cores, index, count),
-            threads: (self.budget / count) as u32,
+            threads: (self.budget / count / implied).max(1) as u32,
             gpus: part(gpus, index, count),
         };
         ((0..count).map(share).collect(), shortage)
@@ -102,6 +105,16 @@ mod tests {
         assert_eq!(cores(shares("", 2, 5, "")), halves(1));
         assert_eq!(cores(shares("", 8, 8, "processes = 2\nthreads = 2")), halves(4));
         assert_eq!(shares("", 8, 2, "processes = 16").len(), 1);
+    }
+
+    #[test]
+    fn the_processes_that_gpus_imply_divide_a_trials_threads() {
+        let threads = |parallel, launch| shares("0,1,2,3", 8, parallel, launch)[0].threads;
+        assert_eq!(threads(1, ""), 2);
+        assert_eq!(threads(2, ""), 2);
+        assert_eq!(threads(1, "gpus_per_process = 2"), 4);
+        assert_eq!(threads(1, "processes = 2"), 8);
+        assert_eq!(threads(1, "device = 'cpu'"), 8);
     }
 
     #[test]

@@ -46,7 +46,7 @@ impl ProbedData {
 pub struct Trial {
     pub number: u32,
     pub point: Point,
-    /// For all its processes. The same bits need the same threads, so it keeps them.
+    /// Its first share's. The same bits need the same threads, so it keeps them.
     pub threads: u32,
     pub status: TrialStatus,
     pub objective: Option<f64>,
