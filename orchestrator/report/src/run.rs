@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 
 use orchestrator_core::experiment::Experiment;
 use orchestrator_core::journal::Scope;
+use orchestrator_core::options::parts::hard_example_files;
 use orchestrator_core::result::RunResult;
 use orchestrator_core::run_dir::{RunDir, naming};
 use orchestrator_vocabulary::media::MEDIA_FILE;
@@ -31,7 +32,7 @@ pub struct Run {
     /// Each phase's latest metrics, matrices among them.
     pub latest: BTreeMap<Phase, BTreeMap<String, Value>>,
     pub step: u64,
-    /// Each phase's, of its last epoch.
+    /// Those of the last epoch, by phase and, where there are several, by file.
     pub hard_examples: BTreeMap<String, Vec<Value>>,
     /// The latest of each name and phase.
     pub media: BTreeMap<(String, String), Value>,
@@ -61,6 +62,7 @@ impl Run {
         let configuration =
             fs::read_to_string(run_dir.experiment()).map_err(naming(&run_dir.experiment()))?;
         let experiment = Experiment::from_toml(&configuration).ok();
+        let handlers = experiment.as_ref().map(|each| each.handlers.clone()).unwrap_or_default();
         let mut run = Self {
             folder: run_dir.path().to_owned(),
             title: experiment
@@ -85,14 +87,19 @@ impl Run {
         each_line(&run_dir.metrics(), |line| {
             serde_json::from_slice(line).into_iter().for_each(|line| run.take(line))
         })?;
-        each_line(&folder.join("hard_examples.jsonl"), |line| {
-            let Ok(row) = serde_json::from_slice::<Value>(line) else { return };
-            let rows = run.hard_examples.entry(plain(&row["phase"])).or_default();
-            rows.retain(|earlier| {
-                earlier["epoch"] == row["epoch"] && earlier["step"] == row["step"]
-            });
-            rows.push(row);
-        })?;
+        let lists = hard_example_files(&handlers);
+        for list in &lists {
+            let source = if lists.len() > 1 { format!(" in {list}") } else { String::new() };
+            each_line(&folder.join(list), |line| {
+                let Ok(row) = serde_json::from_slice::<Value>(line) else { return };
+                let heading = format!("{}{source}", plain(&row["phase"]));
+                let rows = run.hard_examples.entry(heading).or_default();
+                rows.retain(|earlier| {
+                    earlier["epoch"] == row["epoch"] && earlier["step"] == row["step"]
+                });
+                rows.push(row);
+            })?;
+        }
         each_line(&folder.join(MEDIA_FILE), |line| {
             let rows = serde_json::from_slice::<Value>(line).into_iter();
             run.media.extend(rows.map(|row| ((plain(&row["name"]), plain(&row["phase"])), row)));

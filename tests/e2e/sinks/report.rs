@@ -75,6 +75,18 @@ fn a_run_shows_its_curves_matrix_hard_examples_and_configuration() {
 }
 
 #[test]
+fn the_lists_of_several_handlers_are_all_shown_and_kept_from_predict() {
+    let lab = lab();
+    train(&lab, "run", &["--set=handlers.worst={ type = 'hard_examples', k = 1 }"]).completed();
+    let page = report(&lab, &["run"]);
+    assert!(page.contains("Hard examples: valid in worst.jsonl"), "{page}");
+    // In each of train and valid, two from one handler and one from the other.
+    assert_eq!(page.matches("<img src=\"data:image/png;base64,").count(), 6);
+    lab.run(&["predict", "run", "--split=train", "--output=run/worst.jsonl"])
+        .refused(&["the run needs"]);
+}
+
+#[test]
 fn several_runs_show_what_differs_and_who_failed() {
     let lab = lab();
     train(&lab, "calm", &[]).completed();

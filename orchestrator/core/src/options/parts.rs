@@ -1,5 +1,6 @@
 //! The tables that pick a part by `type` or `plugin`, and pass their other keys on to it.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use orchestrator_vocabulary::loss::LossKind;
@@ -24,6 +25,18 @@ pub struct PluginOptions {
     /// `plugin`: a library or a crate.
     pub path: Option<PathBuf>,
     pub parameters: toml::Table,
+}
+
+/// The files that `hard_examples` handlers keep in the run folder. Where there are several, each
+/// names its own after its table.
+pub fn hard_example_files(handlers: &BTreeMap<String, PluginOptions>) -> Vec<String> {
+    const TYPE: &str = "hard_examples";
+    let tables = handlers.iter().filter(|(_, handler)| handler.name.as_deref() == Some(TYPE));
+    let mut names: Vec<&str> = tables.map(|(name, _)| name.as_str()).collect();
+    if names.len() <= 1 {
+        names = vec![TYPE];
+    }
+    names.into_iter().map(|name| format!("{name}.jsonl")).collect()
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -12,7 +12,7 @@ use std::path::{self, Path, PathBuf};
 
 use orchestrator_core::experiment::{Experiment, Refusal, Source};
 use orchestrator_core::message::Job;
-use orchestrator_core::options::parts::{SplitSource, Weights};
+use orchestrator_core::options::parts::{SplitSource, Weights, hard_example_files};
 use orchestrator_core::result::Status;
 use orchestrator_core::rows::RowLog;
 use orchestrator_core::run_dir::{RunDir, naming};
@@ -47,6 +47,7 @@ impl Supervisor<'_> {
             let message = unknown_name("split", split, &Vec::from_iter(experiment.data.keys()));
             return Err(source.explain(&Invalid::new("data", message)));
         }
+        let lists = hard_example_files(&experiment.handlers);
         experiment.handlers.clear();
         experiment.metrics.clear();
         experiment.training.max_batches = None;
@@ -63,7 +64,7 @@ impl Supervisor<'_> {
         let (checkpoint, origin) = checkpoint.unzip();
 
         let output = resolved(output).map_err(Refusal::because)?;
-        if is_needed(&output, &experiment, run, checkpoint.as_deref()) {
+        if is_needed(&output, &experiment, run, &lists, checkpoint.as_deref()) {
             let shown = output.display();
             return Err(Refusal::new(format!("--output {shown} is a file that the run needs")));
         }
@@ -135,10 +136,12 @@ fn is_needed(
     output: &Path,
     experiment: &Experiment,
     run: &Path,
+    lists: &[String],
     checkpoint: Option<&Path>,
 ) -> bool {
-    let own = ["metrics.jsonl", MEDIA_FILE, "hard_examples.jsonl", "checkpoints"];
+    let own = ["metrics.jsonl", MEDIA_FILE, "checkpoints"];
     let mut needed = Vec::from(own.map(|own| run.join(own)));
+    needed.extend(lists.iter().map(|list| run.join(list)));
     needed.extend(checkpoint.map(Path::to_owned));
     needed.extend(experiment.model.weights.iter().map(|weights| weights.path.clone()));
     for split in experiment.data.values() {
