@@ -21,6 +21,13 @@ pub struct Change {
     effect: String,
 }
 
+impl Change {
+    /// Whether it is of that dotted key, or of one under it.
+    pub fn is_within(&self, key: &str) -> bool {
+        self.key.strip_prefix(key).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
+    }
+}
+
 impl fmt::Display for Change {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}: {} → {}; {}", self.key, self.before, self.after, self.effect)
@@ -153,7 +160,9 @@ fn effect(key: &[&str], saved: &Experiment, wanted: &Experiment) -> Result<Strin
         }
         ["handlers", name] if !saved.handlers.contains_key(*name) => "it starts with a fresh state",
         ["handlers", name] if !wanted.handlers.contains_key(*name) => "its state is dropped",
-        ["launch", "processes" | "threads"] => "results may differ by rounding",
+        ["launch", "processes" | "threads" | "device" | "backend" | "bucket_mb"] => {
+            "results may differ by rounding"
+        }
         _ => FROM_NOW,
     };
     Ok(effect.into())
@@ -192,4 +201,24 @@ fn flatten(experiment: &Experiment) -> Flat {
     let mut flat = Flat::new();
     walk(&[], tree, &mut flat);
     flat
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_change_is_within_its_tables_and_not_a_key_that_starts_alike() {
+        let with = |keys: &str| {
+            let text = format!(
+                "name = 'a'\nmodel.type = 'mlp'\ndata.train.path = 'a.csv'\n\
+                 [optimizers.adagrad]\n{keys}"
+            );
+            Experiment::from_toml(&text).unwrap()
+        };
+        let changes = compare(&with(""), &with("lr_decay = 0.5")).unwrap();
+        assert_eq!(changes.len(), 1);
+        let keys = ["optimizers.adagrad", "optimizers.adagrad.lr_decay", "optimizers.adagrad.lr"];
+        assert_eq!(keys.map(|key| changes[0].is_within(key)), [true, true, false]);
+    }
 }

@@ -150,8 +150,7 @@ impl Engine {
     }
 
     fn take_in_changes(&mut self, resume: &Resume) -> Result<()> {
-        let has_changed =
-            |key: &str| resume.changes.iter().any(|change| change.key.starts_with(key));
+        let has_changed = |key: &str| resume.changes.iter().any(|change| change.is_within(key));
         let length =
             ["training.epochs", "training.max_steps"].into_iter().find(|key| has_changed(key));
         let (total, step) = (self.course.length.total_steps, self.progress.position.step);
@@ -163,9 +162,8 @@ impl Engine {
         }
         // Whoever changes the run's length, or the settings of what stopped it, means it to go on.
         let is_setting_of = |table: &String| {
-            let mut rests =
-                resume.changes.iter().filter_map(|change| change.key.strip_prefix(table));
-            rests.any(|rest| rest.is_empty() || (rest.starts_with('.') && rest != ".plugin"))
+            let plugin = format!("{table}.plugin");
+            resume.changes.iter().any(|change| change.is_within(table) && change.key != plugin)
         };
         if self.progress.stop.is_some()
             && (length.is_some() || self.progress.stopped_by.as_ref().is_some_and(is_setting_of))
