@@ -6,7 +6,7 @@ use orchestrator_core::tally::Means;
 use orchestrator_loader::Exchange;
 use orchestrator_plugin::boundary::adopt;
 use orchestrator_toolbox::loss::Terms;
-use tch::Kind;
+use tch::{Kind, TchError, Tensor};
 
 use super::recorder::MediaView;
 use super::view::record;
@@ -34,11 +34,15 @@ pub struct StepView<'a> {
 }
 
 impl StepView<'_> {
+    /// This runs inside a call from the plugin, where a panic would abort, and on a GPU any
+    /// operation can fail.
     fn take_loss(&mut self, name: &str, value: &Value) -> Result<(), String> {
         let samples = [self.batch.ids.len() as i64];
-        let values =
-            value.tensor.map(adopt).ok_or_else(|| format!("the loss `{name}` is not a tensor"))?;
-        let weights = value.weights.map(|weights| adopt(weights).detach());
+        let failed = |error: TchError| format!("the loss `{name}`: {error}");
+        let values = value.tensor.map(adopt).filter(Tensor::defined);
+        let values = values.ok_or_else(|| format!("the loss `{name}` is not a tensor"))?;
+        let weights = value.weights.map(|weights| adopt(weights).f_detach());
+        let weights = weights.transpose().map_err(failed)?;
         for (what, tensor) in [("values", &values)]
             .into_iter()
             .chain(weights.iter().map(|weights| ("weights", weights)))
@@ -55,8 +59,10 @@ impl StepView<'_> {
             return Err(format!("it gave the loss `{name}` twice"));
         }
         // A sum over the batch could overflow half precision.
-        let values =
-            if values.kind() == Kind::Double { values } else { values.to_kind(Kind::Float) };
+        let values = match values.f_kind().map_err(failed)? {
+            Kind::Double => values,
+            _ => values.f_to_kind(Kind::Float).map_err(failed)?,
+        };
         let weighting = if value.text.is_empty() { name } else { value.text }.to_owned();
         self.outputs.losses.push(ModelLoss {
             name: name.to_owned(),
