@@ -6,6 +6,7 @@ mod batch;
 mod evaluate;
 mod events;
 mod gather;
+mod goals;
 mod order;
 mod phases;
 mod plan;
