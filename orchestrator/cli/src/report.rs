@@ -1,7 +1,7 @@
 //! `orchestrator report`
 
 use std::fs;
-use std::io::{self, Write};
+use std::io;
 use std::path::PathBuf;
 
 use orchestrator_core::experiment::Refusal;
@@ -43,9 +43,7 @@ pub fn execute(Arguments { folders, output }: &Arguments, quiet: bool) -> Answer
     };
     match write().map_err(Refusal::because) {
         Ok(report) => {
-            if !quiet {
-                let _ = writeln!(io::stderr(), "wrote {}", report.display());
-            }
+            console::say_unless(quiet, &format!("wrote {}", report.display()));
             Answer::new(&Written { schema: SCHEMA, status: Status::Completed, report }, 0)
         }
         Err(refusal) => {

@@ -1,6 +1,5 @@
 //! `orchestrator setup` and `doctor`
 
-use std::io::{self, Write};
 use std::path::PathBuf;
 
 use orchestrator_core::experiment::Refusal;
@@ -11,7 +10,7 @@ use orchestrator_supervisor::installation::{self, Needs, Preference, Setback};
 use serde_json::json;
 
 use crate::Answer;
-use crate::console::{self, Console};
+use crate::console::{self, Console, say_unless};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -91,10 +90,4 @@ pub fn with_console(
         }
         setback.result().into()
     })
-}
-
-pub fn say_unless(quiet: bool, text: &str) {
-    if !quiet {
-        let _ = writeln!(io::stderr(), "{text}");
-    }
 }

@@ -67,6 +67,11 @@ impl From<f64> for Reading {
     }
 }
 
+/// Rounded for people to read.
+pub fn to_four_digits(number: f64) -> f64 {
+    format!("{number:.3e}").parse().unwrap_or(number)
+}
+
 fn finite(number: f64) -> Option<f64> {
     number.is_finite().then_some(number)
 }

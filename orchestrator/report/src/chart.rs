@@ -1,6 +1,7 @@
 //! Charts as inline SVG, coloured by the page's style sheet.
 
 use maud::{Markup, html};
+use orchestrator_core::number::to_four_digits;
 
 use crate::series::Point;
 
@@ -181,7 +182,7 @@ fn clipped(text: &str) -> String {
 
 /// Four significant digits, and no zeros after them.
 pub fn short(value: f64) -> String {
-    let rounded: f64 = format!("{value:.3e}").parse().unwrap_or(value);
+    let rounded = to_four_digits(value);
     if value != 0.0 && !(1e-3..1e7).contains(&value.abs()) {
         format!("{rounded:e}")
     } else {

@@ -136,6 +136,12 @@ impl Console {
     }
 }
 
+pub fn say_unless(quiet: bool, text: &str) {
+    if !quiet {
+        let _ = writeln!(io::stderr(), "{text}");
+    }
+}
+
 /// Shows why a command was refused, with the line at fault.
 pub fn refuse(refusal: &Refusal) {
     let is_coloured = io::stderr().is_terminal()

@@ -14,7 +14,8 @@ use orchestrator_supervisor::installation::{self, Installation, Needs, Preferenc
 use serde_json::json;
 
 use crate::Answer;
-use crate::setup::{say_unless, with_console};
+use crate::console::say_unless;
+use crate::setup::with_console;
 
 /// Rust's own, and those of the crate's dependencies.
 const TAKEN: &str = "alloc core crate proc_macro self std super test serde orchestrator_plugin";

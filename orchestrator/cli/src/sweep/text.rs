@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use orchestrator_core::number::to_four_digits;
 use orchestrator_supervisor::Update as Line;
 use orchestrator_sweep::{Objective, SweepResult, SweepStatus, TrialResult, TrialStatus};
 use orchestrator_vocabulary::{Goal, Phase};
@@ -113,7 +114,6 @@ fn value(value: &Value) -> String {
     }
 }
 
-/// Four significant digits.
 fn number(value: f64) -> String {
-    format!("{:?}", format!("{value:.3e}").parse().unwrap_or(value))
+    format!("{:?}", to_four_digits(value))
 }

@@ -152,9 +152,7 @@ fn data(section: Section) -> Result<BTreeMap<String, SplitSource>, Invalid> {
     let (mut splits, mut defaults) = (BTreeMap::new(), Table::new());
     for (key, value) in section.table {
         match value {
-            Value::Table(own) if !SplitOptions::TABLE_KEYS.contains(&key.as_str()) => {
-                drop(splits.insert(key, own))
-            }
+            Value::Table(own) => drop(splits.insert(key, own)),
             _ if Phase::from_name(&key).is_some() => {
                 return Err(Invalid::new(
                     format!("data.{key}"),

@@ -120,8 +120,6 @@ pub enum Layout {
 impl SplitOptions {
     /// The keys that hold paths, which are made absolute before this type is read.
     pub const PATH_KEYS: &[&str] = &["path", "labels", "image_root"];
-    /// The keys whose values are tables, and which therefore can't name a split.
-    pub const TABLE_KEYS: &[&str] = &[];
 
     pub fn validate(&self) -> Result<(), Invalid> {
         let has_samples = self.path.is_some() || self.fraction.is_some();
