@@ -82,15 +82,7 @@ impl Supervisor<'_> {
                 unknown_name("split", split, &Vec::from_iter(experiment.data.keys())),
             )));
         }
-        let checkpoint = match which {
-            Some(Which::Path(file)) if file.is_file() => {
-                let path = std::path::absolute(file).map_err(Refusal::because)?;
-                experiment.model.weights =
-                    Some(Weights { path, skip: Vec::new(), allow_missing: false });
-                None
-            }
-            _ => self.choose(&experiment, of_run, which)?,
-        };
+        let checkpoint = self.choose(&mut experiment, of_run, which)?;
         if checkpoint.is_some() && source.overrides("model.weights") {
             return Err(source.explain(&Invalid::new(
                 "model.weights",
@@ -131,9 +123,10 @@ impl Supervisor<'_> {
         Ok(outcome)
     }
 
+    /// A file of weights is no checkpoint, and goes into `experiment` instead.
     pub(crate) fn choose(
         &mut self,
-        experiment: &Experiment,
+        experiment: &mut Experiment,
         of_run: Option<&Path>,
         which: Option<Which>,
     ) -> Result<Option<Checkpoint>, Refusal> {
@@ -143,6 +136,12 @@ impl Supervisor<'_> {
                 .map_err(Refusal::because)
         };
         let run = match (&which, of_run) {
+            (Some(Which::Path(file)), _) if file.is_file() => {
+                let path = std::path::absolute(file).map_err(Refusal::because)?;
+                experiment.model.weights =
+                    Some(Weights { path, skip: Vec::new(), allow_missing: false });
+                return Ok(None);
+            }
             (Some(Which::Path(path)), _) => return open(path),
             (Some(_), None) => {
                 return Err(Refusal::new(

@@ -82,7 +82,7 @@ impl Setup {
         &self.surroundings.learning_rates
     }
 
-    /// The steps that the run will take unless it is stopped early.
+    /// The steps that the run will take unless it is stopped early; 2^62 if only `max_time` ends it.
     pub fn total_steps(&self) -> u64 {
         self.surroundings.total_steps
     }

@@ -65,7 +65,7 @@ inline void spare_single_values(const c10::ClassTypePtr& type) {
   for_each_node(graph->block(), [&](jit::Node* node) {
     if (node->kind() != c10::prim::GetAttr || node->s(c10::attr::name) != "training") return;
     const jit::WithInsertPoint after(node->next());
-    jit::Value* values = graph->insert(c10::aten::numel, {input});
+    jit::Value* values = graph->insert(c10::Symbol::aten("numel"), {input});
     jit::Value* channels = graph->insert(c10::aten::size, {input, 1});
     jit::Value* has_several = graph->insert(c10::aten::gt, {values, channels});
     jit::Value* trains = graph->insert(c10::aten::__and__, {node->output(), has_several});

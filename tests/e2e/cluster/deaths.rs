@@ -31,7 +31,7 @@ fn restarts_blame_the_right_rank_and_go_on_from_whichever_node_saved() {
         &["rank-1.log on node 1", "last words before the segfault", "step 45 from node 1"],
     );
     Bits::of(&finished).assert_same(unbroken(2));
-    [&head, &other].map(Rig::assert_tidy);
+    [&head, &other].into_iter().for_each(Rig::assert_tidy);
 }
 
 #[test]

@@ -38,7 +38,7 @@ fn two_nodes_with_their_own_disks_train_evaluate_and_predict_as_one_machine() {
     let loss = rows.iter().map(|row| row["loss"].as_f64().unwrap()).sum::<f64>() / 16.0;
     assert!((loss - trained.metric("test", "loss")).abs() < 1e-6);
     assert!(!newcomer.path("run").exists() && !newcomer.path("rows.jsonl").exists());
-    [&head, &other, &newcomer].map(Rig::assert_tidy);
+    [&head, &other, &newcomer].into_iter().for_each(Rig::assert_tidy);
 }
 
 #[test]

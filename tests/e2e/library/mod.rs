@@ -7,9 +7,9 @@ use std::process::Command;
 use std::{env, fs, thread};
 
 use orchestrator_runner::{Experiment, FailureKind, Phase, Runner, Scope, Status, Update};
-use orchestrator_tests::{Lab, binary, repository};
+use orchestrator_tests::{Lab, binary, block};
 
-use crate::crashes::rig::{Rig, in_step, unbroken};
+use crate::crashes::rig::{Rig, With, in_step, unbroken};
 
 /// The library goes by its process's folder and variables, so a test runs again in a process of its
 /// own, where this is true.
@@ -38,8 +38,8 @@ fn the_guides_program_gets_the_commands_score() {
     if is_caller() {
         return guide::main();
     }
-    let page = fs::read_to_string(repository().join("docs/rust-api.md")).unwrap();
-    assert!(page.contains(&include_str!("guide.rs").replace("pub fn", "fn")));
+    let program = include_str!("guide.rs").replace("pub fn", "fn");
+    assert_eq!(block("docs/rust-api.md", "fn main"), program);
     let lab = Lab::new();
     for split in ["train.csv", "test.csv"] {
         fs::copy(Lab::example(&format!("digits/{split}")), lab.path(split)).unwrap();

@@ -20,7 +20,7 @@ use super::batch::Batches;
 use super::phases::ending;
 use super::plan::cut_short;
 use crate::plugins::{Replies, Scene};
-use crate::state::tensors;
+use crate::state::{Weights, tensors};
 use crate::stop::{Result, Stop};
 
 /// Any split but `valid` is evaluated as a test.
@@ -119,29 +119,46 @@ impl Engine {
         if step.is_none() && self.weights.averaged.is_empty() {
             return work(self);
         }
-        let worker = self.worker;
-        worker.vault.lend_model(|| {
-            match step {
-                None => foreach::copy(
-                    &tensors(&self.weights.parameters),
-                    &tensors(&self.weights.averaged),
-                )?,
-                Some(step) => worker.slot().during(Activity::Loading, || {
-                    if worker.rank == 0 {
-                        let best = Checkpoint::open(&worker.run_dir.checkpoints().path_of(step));
-                        let hint = |error| {
-                            format!(
-                                "the best checkpoint can't be tested: {error}; `--set \
-                                 training.test_with=last` tests the last"
-                            )
-                        };
-                        self.load_for_evaluation(&best.map_err(hint)?.path)?;
-                    }
-                    self.group.spread(self.weights.all().map(|(_, tensor)| tensor))
-                })?,
-            }
-            work(self)
+        self.worker.vault.lend_model(|| {
+            let Some(step) = step else {
+                let Weights { parameters, averaged, .. } = &self.weights;
+                foreach::copy(&tensors(parameters), &tensors(averaged))?;
+                return work(self);
+            };
+            let best = self.worker.slot().during(Activity::Loading, || self.load_best(step))?;
+            let last = self.swap_model_state(best)?;
+            let result = work(self)?;
+            self.swap_model_state(last)?;
+            Ok(result)
         })
+    }
+
+    /// Gives the state that the model had with those weights. Only rank 0 needs the checkpoint.
+    fn load_best(&self, step: u64) -> Result<Option<Arc<str>>> {
+        let mut state = None;
+        if self.worker.rank == 0 {
+            let best = Checkpoint::open(&self.worker.run_dir.checkpoints().path_of(step));
+            let mut best = best.map_err(|error| {
+                format!(
+                    "the best checkpoint can't be tested: {error}; `--set \
+                     training.test_with=last` tests the last"
+                )
+            })?;
+            self.load_for_evaluation(&best.path)?;
+            let states = &mut best.manifest.progress.plugins;
+            state = self.subscribers.model().iter().find_map(|model| states.remove(model.key()));
+        }
+        self.group.spread(self.weights.all().map(|(_, tensor)| tensor))?;
+        Ok(self.group.exchange(state)?.swap_remove(0))
+    }
+
+    /// Gives the one that it had.
+    fn swap_model_state(&mut self, state: Option<Arc<str>>) -> Result<Option<Arc<str>>> {
+        let model = self.subscribers.model().iter().find(|model| model.has_state);
+        let Some((model, state)) = model.zip(state) else { return Ok(None) };
+        let before = self.progress.plugins.insert(model.key().to_owned(), state);
+        self.load_states([model])?;
+        Ok(before)
     }
 
     fn evaluate(&mut self, split: &str) -> Result<Metrics> {

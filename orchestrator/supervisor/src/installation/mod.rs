@@ -59,15 +59,6 @@ impl Supervisor<'_> {
             Err(Setback::Refused(refusal)) => Err(*refusal),
         }
     }
-
-    pub(crate) fn installation(&mut self, cuda: bool) -> Result<Installation, Refusal> {
-        set_up(self, Needs { cuda, nccl: cuda }, &Preference::Any).map_err(
-            |setback| match setback {
-                Setback::Refused(refusal) => *refusal,
-                Setback::Interrupted(_) => Refusal::new("interrupted"),
-            },
-        )
-    }
 }
 
 #[derive(Clone, Copy, Default)]

@@ -12,7 +12,7 @@ use std::path::{self, Path, PathBuf};
 
 use orchestrator_core::experiment::{Experiment, Refusal, Source};
 use orchestrator_core::message::Job;
-use orchestrator_core::options::parts::{SplitSource, Weights, hard_example_files};
+use orchestrator_core::options::parts::{SplitSource, hard_example_files};
 use orchestrator_core::result::Status;
 use orchestrator_core::rows::RowLog;
 use orchestrator_core::run_dir::{RunDir, naming};
@@ -51,15 +51,7 @@ impl Supervisor<'_> {
         experiment.handlers.clear();
         experiment.metrics.clear();
         experiment.training.max_batches = None;
-        let checkpoint = match &request.checkpoint {
-            Some(Which::Path(file)) if file.is_file() => {
-                let path = path::absolute(file).map_err(Refusal::because)?;
-                experiment.model.weights =
-                    Some(Weights { path, skip: Vec::new(), allow_missing: false });
-                None
-            }
-            which => self.choose(&experiment, Some(run), which.clone())?,
-        };
+        let checkpoint = self.choose(&mut experiment, Some(run), request.checkpoint.clone())?;
         let checkpoint = checkpoint.map(|each| (each.path, Box::new(each.manifest.origin)));
         let (checkpoint, origin) = checkpoint.unzip();
 
