@@ -48,7 +48,7 @@ test-system: setup
 		(apt-get update && DEBIAN_FRONTEND=noninteractive apt-get install -y $(SYSTEM_PACKAGES))
 	$(PYTHON) -m venv $(TEST_PYTHON)
 	$(TEST_PYTHON)/bin/pip install --quiet 'setuptools<81' wheel
-	$(TEST_PYTHON)/bin/pip install --quiet --no-build-isolation -r tests/requirements.txt
+	$(TEST_PYTHON)/bin/pip install --quiet --no-compile --no-build-isolation -r tests/requirements.txt
 	ORCHESTRATOR_TEST_PYTHON=$(TEST_PYTHON)/bin/python \
 		cargo test --workspace --locked --test e2e -- --ignored
 

@@ -18,7 +18,6 @@ from wheels import download, requirements, unpack
 
 VERSION = "2.11.0"
 MOST_BYTES = 60 * 2**20
-PROFILE = "gpu-bundle"
 PROGRAMS = ["orchestrator", "orchestrator-worker", "orchestrator-observer"]
 LIBRARIES = ["liborchestrator_*.so", "libtest_faults.so", "libgan.so", "libunet_3d.so"]
 LIBRARIES += ["libtext_example.so"]
@@ -43,31 +42,36 @@ def fill_libtorch(new: Path, scratch: Path) -> None:
     workspace.compile_tch(sources, new / "torch", scratch)
 
 
-def compile_rust(torch: Path, like: str) -> Path:
+def compile_rust(torch: Path, profile: str) -> Path:
     """The same Rust as every other build, with only tch's override changed."""
     override = re.compile(r"\[target\.\S+\.tch\].*", re.DOTALL)
     config = override.sub("", workspace.CONFIG.read_text())
     config += override.findall(workspace.cargo_config(torch))[0]
     config = config.replace("[env]\n", f'[env]\nORCHESTRATOR_LIBTORCH_VERSION = "{VERSION}"\n')
-    config += f'[profile.{PROFILE}]\ninherits = "{like}"\n'
+    name = "debug" if profile == "dev" else profile
+    ordinary, built = SOURCES / "target" / name, SOURCES / "target/gpu-bundle" / name
+    # A copy of the ordinary build spares all but the crates that use tch.
+    if ordinary.exists() and not built.exists():
+        built.parent.mkdir(exist_ok=True)
+        run("cp", "--archive", ordinary, built)
     # From another folder, since cargo would merge the checkout's own override into this one.
     with tempfile.TemporaryDirectory() as elsewhere:
         Path(elsewhere, "config.toml").write_text(config)
         command = ["cargo", "build", "--workspace", "--locked", "--config=config.toml"]
-        command += [f"--profile={PROFILE}", f"--manifest-path={SOURCES}/Cargo.toml"]
-        command += [f"--target-dir={SOURCES}/target"]
+        command += [f"--profile={profile}", f"--manifest-path={SOURCES}/Cargo.toml"]
+        command += [f"--target-dir={built.parent}"]
         if subprocess.run(command, cwd=elsewhere).returncode != 0:
             sys.exit("the bundle's binaries could not be built")
-    return SOURCES / "target" / PROFILE
+    return built
 
 
-def pack(archive: Path, like: str = "release") -> None:
+def pack(archive: Path, profile: str = "release") -> None:
     """Build and pack the GPU checks."""
     cache = cache_folder() / f"libtorch-{VERSION}-cuda-tch-{workspace.torch_sys()[0]}"
     make_once(cache, [*libtorch.CUDA_FILES, f"torch/{workspace.TCH_ARCHIVE}"], fill_libtorch)
     backend = nccl.cache_folder_for(VERSION)
     nccl.build(cache / "torch", backend)
-    built = compile_rust(cache / "torch", like)
+    built = compile_rust(cache / "torch", profile)
     files = [backend / nccl.LIBRARY, *(built / name for name in PROGRAMS)]
     files += [file for pattern in LIBRARIES for file in built.glob(pattern)]
     with (
