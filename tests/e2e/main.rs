@@ -6,6 +6,7 @@ mod crashes;
 mod devices;
 mod install;
 mod library;
+mod manual;
 mod outputs;
 mod pytorch;
 mod recipes;

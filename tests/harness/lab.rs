@@ -1,8 +1,8 @@
 //! A test's own working folder.
 
-use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::{env, fs};
 
 use tempfile::TempDir;
 
@@ -61,6 +61,18 @@ impl Lab {
             .env_remove("RUST_LOG")
             .env("CARGO_TARGET_DIR", target_dir());
         command
+    }
+
+    /// Stops at the first command that fails. `orchestrator` is the one under test, and `python`
+    /// that of `ORCHESTRATOR_TEST_PYTHON`.
+    pub fn shell(&self, script: &str) -> Command {
+        let python = env::var_os("ORCHESTRATOR_TEST_PYTHON").map(PathBuf::from);
+        let programs = python.into_iter().chain([binary()]);
+        let folders = programs.map(|program| format!("{}:", program.parent().unwrap().display()));
+        let mut shell = self.program("sh");
+        shell.env("PATH", String::from_iter(folders) + &env::var("PATH").unwrap());
+        shell.args(["-ec", script]);
+        shell
     }
 
     pub fn command(&self, arguments: &[&str]) -> Command {

@@ -2,6 +2,7 @@
 
 mod build;
 mod lab;
+mod manual;
 mod process;
 mod tensors;
 
@@ -10,8 +11,9 @@ use std::time::{Duration, Instant};
 
 pub use build::{binary, plugin, repository, target_dir};
 pub use lab::Lab;
+pub use manual::{Block, Page, block};
 pub use nix::sys::signal::Signal;
-pub use process::{Finished, Process, Running, send};
+pub use process::{Finished, Process, Running, send, succeed};
 use serde_json::Value;
 pub use tensors::{Stored, Tensors, largest_difference, read_tensors, write_tensors};
 

@@ -3,9 +3,7 @@
 mod commands;
 mod system;
 
-use std::process::Command;
-
-use orchestrator_tests::Finished;
+use orchestrator_tests::{Finished, succeed};
 use serde_json::Value;
 
 /// What `doctor` says under `name`.
@@ -19,14 +17,4 @@ fn check<'a>(doctor: &'a Finished, name: &str) -> &'a Value {
 #[track_caller]
 fn assert_holds(text: &Value, words: &str) {
     assert!(text.as_str().is_some_and(|text| text.contains(words)), "`{words}` is not in {text}");
-}
-
-/// Its standard output. Builds and downloads may outlast the harness's patience, so this has none.
-#[track_caller]
-fn succeed(command: &mut Command) -> String {
-    let output = command.output().unwrap();
-    let [stdout, stderr] =
-        [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
-    assert!(output.status.success(), "{command:?}\n{stdout}\n{stderr}");
-    stdout
 }

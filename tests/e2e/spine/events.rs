@@ -1,6 +1,6 @@
 //! What `docs/events.md` promises.
 
-use orchestrator_tests::{Finished, repository};
+use orchestrator_tests::{Finished, Page};
 use orchestrator_vocabulary::EventKind;
 use serde_json::{Value, json};
 
@@ -188,7 +188,7 @@ fn a_subscription_that_can_never_be_served_is_refused() {
 
 #[test]
 fn the_page_gives_every_event_its_number() {
-    let page = std::fs::read_to_string(repository().join("docs/events.md")).unwrap();
+    let page = Page::read("docs/events.md").prose;
     for event in EventKind::ALL {
         assert!(page.contains(&format!("| {} | `{event}` |", *event as u32)), "{event}");
     }

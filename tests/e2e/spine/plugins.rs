@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use orchestrator_tests::{Finished, plugin, repository};
+use orchestrator_tests::{Finished, plugin};
 
 use super::support::{compile, handler, log_of, probe, run, tiny, witnessed};
 
@@ -141,46 +141,4 @@ fn lines_from_two_threads_are_logged_once_each_with_rank_and_plugin() {
             }
         }
     }
-}
-
-#[test]
-fn the_guides_lines_on_devices_and_testing_are_those_of_doctests() {
-    let read = |path: &str| fs::read_to_string(repository().join(path)).unwrap();
-    let page = read("docs/plugins.md");
-    let doctests = read("plugin-api/torch/src/devices.rs") + &read("plugin-api/torch/src/model.rs");
-    let sections = &page[page.find("## Devices").unwrap()..page.find("## Logging").unwrap()];
-    let blocks = sections.split("```rust").skip(1).filter_map(|rest| rest.split("```").next());
-    let lines: Vec<_> = blocks.flat_map(str::lines).map(str::trim).collect();
-    assert!(lines.len() > 10);
-    for line in lines.into_iter().filter(|line| !line.starts_with("//")) {
-        assert!(doctests.contains(line), "{line}");
-    }
-}
-
-#[test]
-fn the_guides_examples_are_compiled_code_and_train_together() {
-    let read = |path: &str| fs::read_to_string(repository().join(path)).unwrap();
-    let page = read("docs/plugins.md");
-    for kind in ["model", "handler", "dataset", "optimizer"] {
-        let source = read(&format!("tests/plugins/probe/src/guide/{kind}.rs"));
-        let (_, after_the_import) = source.split_once("\n\n").unwrap();
-        assert!(page.contains(after_the_import), "the page's {kind} isn't the one that compiles");
-    }
-    let settings: [&str; 8] = [
-        &probe("model", "autoencoder", ""),
-        "data={}",
-        &probe("data.train", "noise", "samples = 24"),
-        &probe("optimizers.sgd", "signum", "lr = 0.1, momentum = 0.5"),
-        &handler("halver", "optimizer = 'sgd'"),
-        "losses={}",
-        "metrics={}",
-        "training={ epochs = 12, batch_size = 6 }",
-    ];
-    let lab = tiny();
-    let run = run(&lab, 2, &[&settings[..], &["variables.code=4"]].concat()).completed();
-    assert_eq!(run.weights()["encoder.weight"].shape, [4, 4]);
-    let first = run.records()[0]["metrics"]["error"].as_f64().unwrap();
-    assert!(run.metric("train", "error") < first / 4.0, "{}", run.stderr);
-    assert!(run.metric("train", "code_size") > 0.0);
-    assert!(run.stderr.contains("halver: the rate is now 0.05"), "{}", run.stderr);
 }

@@ -2,7 +2,7 @@
 
 use std::{env, fs};
 
-use orchestrator_tests::{Running, binary, repository};
+use orchestrator_tests::{Running, block, repository};
 use serde_json::json;
 
 use super::*;
@@ -11,13 +11,14 @@ fn python() -> String {
     env::var("ORCHESTRATOR_TEST_PYTHON").expect("a Python with tests/requirements.txt")
 }
 
-/// What a script of `examples/sweeps` prints, with `orchestrator` on its path.
-fn script(lab: &Lab, program: &str, name: &str, more: &[&str]) -> Finished {
-    let path = format!("{}:{}", binary().parent().unwrap().display(), env::var("PATH").unwrap());
-    let files = [name, "experiment.toml"].map(|file| Lab::example(&format!("sweeps/{file}")));
-    let mut command = lab.program(program);
-    command.args(files).args(more).env("PATH", path);
-    Running::start(command).finish().completed()
+/// What the page's line for a script of `examples/sweeps` prints, with so many trials for its 20.
+fn script(lab: &Lab, name: &str, trials: u32) -> Finished {
+    let example = |file| lab.read(Lab::example(&format!("sweeps/{file}")));
+    lab.write(name, example(name));
+    lab.write("experiment.toml", example("experiment.toml").replace("../", &Lab::example("")));
+    let lines = block("docs/sweeps.md", "with_jq.sh");
+    let line = lines.lines().find(|line| line.contains(name)).unwrap();
+    Running::start(lab.shell(&line.replace(" 20", &format!(" {trials}")))).finish().completed()
 }
 
 /// The result and the experiment of each run in `folder`, best first.
@@ -40,7 +41,7 @@ fn rate(experiment: &toml::Table) -> f64 {
 #[ignore = "make test-system"]
 fn hyperopt_finds_the_best_of_its_runs() {
     let lab = Lab::new();
-    let best = script(&lab, &python(), "with_hyperopt.py", &["3"]).json;
+    let best = script(&lab, "with_hyperopt.py", 3).json;
     let runs = runs(&lab, "runs/digits-sweep");
     assert_eq!(runs.iter().filter(|(result, _)| result["status"] == "completed").count(), 3);
     assert_eq!(best["optimizers.adam.lr"], rate(&runs[0].1));
@@ -52,7 +53,7 @@ fn hyperopt_finds_the_best_of_its_runs() {
 #[ignore = "make test-system"]
 fn optuna_prunes_runs_by_their_metrics() {
     let lab = Lab::new();
-    let study = script(&lab, &python(), "with_optuna.py", &["6"]);
+    let study = script(&lab, "with_optuna.py", 6);
     let runs = runs(&lab, "runs");
     assert_eq!(runs.len(), 6);
     assert_eq!(study.json["value"], runs[0].0["objective"]["value"]);
@@ -67,7 +68,7 @@ fn optuna_prunes_runs_by_their_metrics() {
 #[ignore = "make test-system"]
 fn a_shell_loop_picks_the_best_run_with_jq() {
     let lab = Lab::new();
-    let best = script(&lab, "sh", "with_jq.sh", &[]).json;
+    let best = script(&lab, "with_jq.sh", 4).json;
     let runs = runs(&lab, "runs/digits-sweep");
     assert_eq!(runs.len(), 4);
     assert_eq!(best["run_dir"], runs[0].0["run_dir"]);

@@ -5,7 +5,7 @@ use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use orchestrator_tests::{Finished, Lab, binary, repository};
+use orchestrator_tests::{Finished, Lab, binary, block, repository};
 
 use crate::install::{assert_holds, check, succeed};
 
@@ -54,13 +54,10 @@ fn finish(command: &mut Command) -> Finished {
 fn an_archive_fetches_libtorch_and_runs_digits_with_no_compiler() {
     let lab = Lab::new();
     make(&lab, &["dist", &format!("DIST={}", lab.path("dist").display())]);
-    let archive = fs::read_dir(lab.path("dist")).unwrap().next().unwrap().unwrap().path();
     fs::create_dir(lab.path(PREFIX)).unwrap();
-    succeed(lab.program("tar").arg("-xf").arg(archive).args([
-        "--strip-components=1",
-        "-C",
-        PREFIX,
-    ]));
+    symlink(PREFIX, lab.path(".local")).unwrap();
+    let mut unpack = lab.shell(&block("docs/install.md", "tar -xf"));
+    succeed(unpack.current_dir(lab.path("dist")).env("HOME", lab.path("")));
     assert!(lab.path(PREFIX).join("lib/orchestrator/liborchestrator_nccl.so").exists());
 
     // A PATH with these alone, and a Python whose own PyTorch is hidden.
@@ -130,6 +127,11 @@ fn an_installed_clone_runs_digits_and_a_new_plugin_of_each_kind() {
     for words in ["error[E0599]: no method named `rellu`", "--> src/lib.rs:"] {
         assert!(broken.stderr.contains(words), "{}", broken.stderr);
     }
+
+    let script = format!("PATH=$0:$PATH\n{}", block("docs/install.md", "orchestrator new"));
+    let said =
+        succeed(away(&lab, "", "sh").args(["-ec", &script]).arg(lab.path(PREFIX).join("bin")));
+    assert!(said.contains(r#""stop_reason": "epochs""#), "{said}");
 
     lab.write(&format!("{PREFIX}/bin/another"), "");
     make(&lab, &["install", "uninstall", &prefix]);

@@ -8,7 +8,13 @@ mod recorder;
 mod scores;
 mod witness;
 
-orchestrator_plugin::export!(
+use guide::dataset::Noise;
+use guide::handler::Halver;
+use guide::model::Autoencoder;
+use guide::optimizer::Signum;
+use orchestrator_plugin::prelude::*;
+
+export!(
     model "probe" => models::Probe,
     model "heads" => models::Heads,
     handler "actor" => actor::Actor,
@@ -16,8 +22,14 @@ orchestrator_plugin::export!(
     handler "watcher" => recorder::Recorder<true>,
     handler "scores" => scores::Scores,
     handler "witness" => witness::Witness,
-    model "autoencoder" => guide::model::Autoencoder,
-    handler "halver" => guide::handler::Halver,
-    dataset "noise" => guide::dataset::Noise,
-    optimizer "signum" => guide::optimizer::Signum,
+    model "autoencoder" => Autoencoder,
+    handler "halver" => Halver,
+    dataset "noise" => Noise,
+    optimizer "signum" => Signum,
+    dataset "sentences" => guide::sentences::Sentences,
+    model "counter" => guide::sentences::Counter,
+    model "painter" => guide::painter::Painter,
+    handler "listener" => guide::listener::Listener,
+    handler "worst_loss" => guide::worst_loss::WorstLoss,
+    handler "printer" => guide::printer::Printer,
 );

@@ -1,0 +1,10 @@
+//! The manual is true: its keys are the schema's, and its snippets run as they are written.
+
+mod commands;
+mod experiments;
+mod inventory;
+mod keys;
+mod markdown;
+mod plugins;
+mod support;
+mod system;
