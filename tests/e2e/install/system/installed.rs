@@ -128,7 +128,9 @@ fn an_installed_clone_runs_digits_and_a_new_plugin_of_each_kind() {
         assert!(broken.stderr.contains(words), "{}", broken.stderr);
     }
 
-    let script = format!("PATH=$0:$PATH\n{}", block("docs/install.md", "orchestrator new"));
+    let first_plugin = block("docs/install.md", "orchestrator new");
+    assert_eq!(block("README.md", "orchestrator new"), first_plugin);
+    let script = format!("PATH=$0:$PATH\n{first_plugin}");
     let said =
         succeed(away(&lab, "", "sh").args(["-ec", &script]).arg(lab.path(PREFIX).join("bin")));
     assert!(said.contains(r#""stop_reason": "epochs""#), "{said}");
