@@ -49,7 +49,9 @@ Failure shim_cuda_upload(const at::Tensor* tensor, int gpu, at::Tensor** out) no
     c10::Event copied(at::kCUDA);
     {
       const c10::StreamGuard on_side(*side);
-      copy = tensor->pin_memory().to(device, /*non_blocking=*/true);
+      // An expanded tensor can't be pinned.
+      const auto dense = tensor->is_non_overlapping_and_dense() ? *tensor : tensor->contiguous();
+      copy = dense.pin_memory().to(device, /*non_blocking=*/true);
       copied.record(*side);
     }
     copied.block(main);

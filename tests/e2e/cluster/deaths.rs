@@ -82,3 +82,13 @@ fn a_node_that_falls_silent_is_given_up_and_another_may_take_its_place() {
     both.0[1] = Running::start(pair.command(1, &arguments, &[]));
     Bits::of(&both.finish().completed()).assert_same(unbroken(2));
 }
+
+#[test]
+fn node_0_fetches_what_another_node_saved() {
+    let (head, other) = (Rig::new(1), Rig::new(1));
+    let [first, second] = Pair::new(&head, &other).begin(&TRAIN, &[in_step("kill", 9, 0)]).0;
+    let (failed, (_, _, stderr)) = (first.finish().with_code(1), second.wait());
+    assert_eq!(failed.json["failure"]["saved_step"], 8, "{}", failed.stderr);
+    assert_eq!(head.saved_steps(), [6, 8]);
+    assert_says(&stderr, &["rank 0 was killed by SIGKILL"]);
+}

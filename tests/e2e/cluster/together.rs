@@ -68,3 +68,18 @@ fn a_sweeps_trials_do_not_take_themselves_for_a_launchers_tasks() {
     sweep.env("TORCHELASTIC_RUN_ID", "none");
     assert_eq!(Running::start(sweep).finish().completed().json["trials"][0]["status"], "completed");
 }
+
+#[test]
+fn only_node_0_needs_the_starting_weights() {
+    let (head, other) = (Rig::new(1), Rig::new(1));
+    let start = head.run(&["run", "experiment.toml", "--quick"]).completed().checkpoint("last");
+    std::fs::copy(start.join("model.safetensors"), head.path("start.safetensors")).unwrap();
+    let settings =
+        ["model.weights=start.safetensors", "training.max_steps=1", "optimizers.adam.lr=0"];
+    let arguments = Vec::from_iter(
+        TRAIN.into_iter().chain(settings.into_iter().flat_map(|each| ["--set", each])),
+    );
+    let trained = Pair::new(&head, &other).go(&arguments, &[]).completed().weights();
+    let given = orchestrator_tests::read_tensors(head.path("start.safetensors"));
+    assert_eq!(trained["first.weight"], given["first.weight"]);
+}

@@ -29,3 +29,16 @@ fn a_survivor_over_gloo_saves_and_the_run_resumes_to_the_same_bits() {
         Bits::of(&resumed).assert_same(&Bits::of(&whole));
     }
 }
+
+#[test]
+fn ranks_that_cannot_join_fail_with_the_cause() {
+    let rig = crate::crashes::rig::Rig::new(2);
+    let mut command = rig.command_with(&[], &["launch.backend=gloo"]);
+    command.env("GLOO_DEVICE_TRANSPORT", "pigeon");
+    let failed = orchestrator_tests::Running::start(command).finish().with_code(1);
+    let message = failed.message();
+    assert!(
+        message.contains("can't join the other ranks") && message.contains("gloo"),
+        "{message}"
+    );
+}

@@ -37,7 +37,7 @@ fn each_worker_has_its_rank_variables_and_its_own_log() {
 fn a_run_stays_on_loopback_and_needs_no_name_to_resolve() {
     let (lab, witness) = (tiny(), handler("witness", ""));
     compile(&lab, "no_names.c", "no_names.so", &[]);
-    let mut command = lab.command(&with_settings(&ON_TWO, &[&witness]));
+    let mut command = lab.command(&with_settings(&ON_TWO, &[&witness, "launch.backend=gloo"]));
     command.env("LD_PRELOAD", lab.path("no_names.so"));
     let run = Running::start(command).finish().completed();
     for report in [0, 1].map(|rank| witnessed(&run, rank)) {

@@ -51,19 +51,19 @@ impl Group {
         if let Some(exchange) = assignment.inherited.exchange {
             let file = File::from(orchestrator_os::adopt_fd(exchange)?);
             group.memory =
-                Some(group.wait(|| SharedGroup::join(&file, worker.rank, worker.world_size))?);
+                Some(group.meet(|| SharedGroup::join(&file, worker.rank, worker.world_size))?);
         }
         let needs_gloo = has_peers && group.memory.is_none();
         let gpu = gpus::first(worker).filter(|_| has_peers || assignment.placement.nccl);
         if needs_gloo || gpu.is_some() {
             let open =
                 || meeting::open_store(worker).map_err(|error| Error::new(error.to_string()));
-            let mut store = group.wait(open)?;
+            let mut store = group.meet(open)?;
             if needs_gloo {
-                group.gloo = Some(group.wait(|| ProcessGroup::gloo(&mut store))?);
+                group.gloo = Some(group.meet(|| ProcessGroup::gloo(&mut store))?);
             }
             if let Some(gpu) = gpu {
-                let joined = group.wait(|| match assignment.placement.nccl {
+                let joined = group.meet(|| match assignment.placement.nccl {
                     true => ProcessGroup::nccl(&mut store, gpu),
                     false => ProcessGroup::gloo(&mut store),
                 })?;
@@ -191,12 +191,22 @@ impl Group {
 
     /// Runs a collective, and says on the board that this rank is waiting for others.
     pub fn wait<R>(&self, call: impl FnOnce() -> orchestrator_torch_ext::Result<R>) -> Result<R> {
+        self.blocked(call, "lost touch with another rank")
+    }
+
+    fn meet<R>(&self, call: impl FnOnce() -> orchestrator_torch_ext::Result<R>) -> Result<R> {
+        self.blocked(call, "can't join the other ranks")
+    }
+
+    fn blocked<R>(
+        &self,
+        call: impl FnOnce() -> orchestrator_torch_ext::Result<R>,
+        meaning: &str,
+    ) -> Result<R> {
         self.worker.vault.park_if_frozen();
         self.worker.slot().during(Activity::Waiting, call).map_err(|error| {
-            Stop::from(Cause {
-                is_echo: true,
-                ..Cause::new(FailureKind::Error, format!("lost touch with another rank: {error}"))
-            })
+            let cause = Cause::new(FailureKind::Error, format!("{meaning}: {error}"));
+            Stop::from(Cause { is_echo: true, ..cause })
         })
     }
 }

@@ -33,13 +33,15 @@ impl Engine {
         let orders = self.group.exchange((self.worker.rank == 0).then_some(order))?;
         self.weights.creation_order = orders.into_iter().flatten().flatten().collect();
         if is_fresh {
-            if let Some(start) = &self.experiment.model.weights {
+            if let Some(start) = &self.experiment.model.weights
+                && self.worker.rank == 0
+            {
                 let (skip, allow_missing) = (&start.skip, start.allow_missing);
                 let fit = Fit { skip, allow_missing, ..self.weights.exact_fit() };
                 load_tensors(&weights_file(&start.path), self.weights.all(), fit)
                     .map_err(|message| Stop::invalid("model.weights", message))?;
             }
-            // A constructor may have drawn from a generator that we don't seed.
+            // Also without a file: a constructor may have drawn from a generator that we don't seed.
             self.group.spread(self.weights.all().map(|(_, tensor)| tensor))?;
         }
         if self.experiment.training.ema.is_some() && !self.is_sealed {

@@ -16,6 +16,8 @@ use crate::{Position, Start, Update};
 
 /// A background handler that takes longer to construct joins the run under way.
 const OBSERVER_START: Duration = Duration::from_secs(3);
+/// An echo that no death follows within this is the cause itself: the ranks can't join.
+const ECHO_AHEAD: Duration = Duration::from_secs(2);
 /// Plugins' levels count from 1, the most severe.
 const WARNING_LEVEL: u32 = 2;
 
@@ -249,6 +251,7 @@ impl Attempt<'_, '_> {
             (0..beats.len()).any(|rank| activities[rank] == Activity::Saving && is_alive(rank));
         // A plugin that calls `progress()` can hold off a stall, but not a stop.
         let has_advanced = match self.stage {
+            Stage::Starting if self.trouble.is_some() => false,
             Stage::Starting | Stage::Running => advanced.next().is_some(),
             Stage::Halting | Stage::Saving(_) => {
                 advanced.any(|rank| activities[rank] == Activity::Saving)
@@ -258,6 +261,7 @@ impl Attempt<'_, '_> {
         self.beats = beats;
         self.waited = if has_advanced { Duration::ZERO } else { self.waited + passed };
         let limit = match self.stage {
+            Stage::Starting if self.trouble.is_some() => ECHO_AHEAD,
             Stage::Starting | Stage::Running => {
                 decide::stall_limit(&activities, launch.stall_timeout.0)
             }
@@ -280,6 +284,7 @@ impl Attempt<'_, '_> {
     fn time_out(&mut self, activities: &[Activity]) {
         self.waited = Duration::ZERO;
         match self.stage {
+            Stage::Starting if self.trouble.is_some() => self.kill_all(),
             Stage::Starting | Stage::Running => self.stalled(activities),
             Stage::Observing => self.go(),
             Stage::Interrupting => self.halt(),

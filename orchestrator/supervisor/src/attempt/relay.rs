@@ -40,10 +40,10 @@ pub fn relay(
     let mut relay =
         Relay { link, posting, launcher, children, posted, loss: None, first_sigint: None };
     let mut last_tick = Instant::now();
-    while relay.children.iter().any(|child| child.is_alive) {
+    while relay.has_ranks() {
         if let Ok(input) = supervisor.inputs.recv_timeout(TICK.saturating_sub(last_tick.elapsed()))
         {
-            let is_go = matches!(&input, Input::Node(_, Event::Order { rank, message: Some(ToChild::Go { .. }), .. }) if *rank == posting.berth.first_rank);
+            let is_go = relay.is_go(&input);
             if let Some(Err(error)) = is_go.then(&mut *on_go) {
                 supervisor.tell(Update::Warning(format!("can't write {error}")));
             }
@@ -63,6 +63,15 @@ pub fn relay(
 }
 
 impl Relay<'_> {
+    fn has_ranks(&self) -> bool {
+        self.children.iter().any(|child| child.is_alive)
+    }
+
+    fn is_go(&self, input: &Input) -> bool {
+        let Input::Node(_, Event::Order { rank, message, .. }) = input else { return false };
+        *rank == self.posting.berth.first_rank && matches!(message, Some(ToChild::Go { .. }))
+    }
+
     fn handle(&mut self, input: Input) {
         let first = self.posting.berth.first_rank;
         match input {
@@ -140,7 +149,8 @@ impl Relay<'_> {
 
     fn tick(&mut self) {
         let is_saving = self.post();
-        if let Some(Message::Give) = self.link.try_receive() {
+        // Once the last rank's exit is reported, what comes may belong to the next attempt.
+        if self.has_ranks() && matches!(self.link.try_receive(), Some(Message::Give)) {
             let _ = cluster::give(self.link, &self.posting.run_dir.checkpoints());
         }
         match &mut self.loss {

@@ -97,9 +97,11 @@ impl Attempt<'_, '_> {
         let mut failure = Failure::new(cause.kind, message);
         failure.rank = Some(cause.rank.unwrap_or(rank));
         self.blame(failure, cause.backtrace, cause.is_echo);
-        // Before the start there is nothing to halt: the death that this echoes ends the attempt.
+        // Before the start there is nothing to halt, and the death that this echoes is waited for.
         if self.has_started() {
             self.halt();
+        } else {
+            self.waited = Duration::ZERO;
         }
     }
 
@@ -281,7 +283,7 @@ impl Attempt<'_, '_> {
         self.kill_all();
     }
 
-    fn kill_all(&mut self) {
+    pub(super) fn kill_all(&mut self) {
         self.children().for_each(Child::kill);
         self.observers.iter_mut().for_each(|observer| observer.has_failed = true);
         self.enter(Stage::Leaving);

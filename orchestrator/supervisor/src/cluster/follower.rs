@@ -4,6 +4,7 @@ use std::path::Path;
 use std::thread;
 use std::time::{Duration, Instant};
 
+use orchestrator_core::checkpoint::Store;
 use orchestrator_core::experiment::{Experiment, Refusal, Source};
 use orchestrator_core::message::Job;
 use orchestrator_core::options::units::Span;
@@ -33,6 +34,8 @@ struct Stay<'a> {
     run_dir: Option<&'a Path>,
     equipment: Option<Equipment>,
     may_restart: bool,
+    /// Where the last attempt saved.
+    store: Option<Store>,
 }
 
 impl Follower {
@@ -120,7 +123,7 @@ impl Supervisor<'_> {
         let Role::Follower(mut follower) = std::mem::take(&mut self.role) else {
             return Err(Refusal::new("this node hasn't joined the others"));
         };
-        let mut stay = Stay { source, run_dir, equipment: None, may_restart: false };
+        let mut stay = Stay { source, run_dir, equipment: None, may_restart: false, store: None };
         let outcome = loop {
             let Err(setback) = self.serve_attempt(&follower, &mut stay) else { continue };
             if let Some(result) = follower.link.end() {
@@ -152,8 +155,13 @@ impl Supervisor<'_> {
 
     fn serve_attempt(&mut self, follower: &Follower, stay: &mut Stay) -> Result<(), Setback> {
         let link = &follower.link;
-        let Message::Prepare(preparation) = follower.hear()? else {
-            return Err(link.out_of_turn());
+        let preparation = loop {
+            match (follower.hear()?, &stay.store) {
+                (Message::Prepare(preparation), _) => break preparation,
+                // The rank that saved may have exited before node 0 asks.
+                (Message::Give, Some(store)) => give(link, store)?,
+                _ => return Err(link.out_of_turn()),
+            }
         };
         let experiment = own_experiment(stay.source, &preparation)?;
         let equipment = match stay.equipment.take() {
@@ -177,6 +185,7 @@ impl Supervisor<'_> {
             follower.await_start(&mut lodging, &experiment)?;
         stay.may_restart = may_restart;
         let run_dir = lodging.run_dir.clone();
+        stay.store = Some(run_dir.checkpoints());
         let lock = matches!(job, Job::Train { .. }).then(|| run_dir.hold_as_node()).flatten();
         let posting = Posting {
             experiment: &experiment,
@@ -243,8 +252,5 @@ fn own_experiment(source: &Source, preparation: &Preparation) -> Result<Experime
     }
     let mut to_run = parse(&preparation.to_run)?;
     agreement::localize(&mut to_run, &own, &[]);
-    let mut experiment = Experiment::from_toml(&to_run.to_string()).map_err(Setback::because)?;
-    // Rank 0 spreads them. A run that trains keeps the key, since its checkpoints must name it.
-    experiment.model.weights.take_if(|_| !preparation.trains);
-    Ok(experiment)
+    Experiment::from_toml(&to_run.to_string()).map_err(Setback::because)
 }

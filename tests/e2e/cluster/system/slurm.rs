@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use orchestrator_tests::{Finished, repository};
+use orchestrator_tests::{Finished, block};
 
 use super::*;
 
@@ -30,9 +30,7 @@ impl<'a> Slurm<'a> {
         );
         rig.write("slurm/slurm.conf", settings.replace(' ', "\n") + &nodes);
         rig.write("slurm/plugstack.conf", "");
-        let manual = fs::read_to_string(repository().join("docs/clusters.md")).unwrap();
-        let script = &manual[manual.find("#!/bin/bash").unwrap()..];
-        rig.write("job.sh", &script[..script.find("```").unwrap()]);
+        rig.write("job.sh", block("docs/clusters.md", "#SBATCH"));
 
         let mut slurm = Self { hosts: connect([rig, rig]), _daemons: Vec::new() };
         let daemons = [(0, "slurmctld"), (0, "slurmd"), (1, "slurmd")].map(|(node, daemon)| {
