@@ -1,7 +1,5 @@
 //! A module trains as it does in Python, and gets what other models get.
 
-use orchestrator_tests::{largest_difference, read_tensors};
-
 use super::{assert_matches, command, fixture, lab};
 
 #[test]
@@ -10,17 +8,6 @@ fn parameters_buffers_and_modes_are_those_of_a_pytorch_loop() {
     let run = command(&lab, "run", &[]).completed();
     assert_matches(&run, "net-trained", 1e-4);
     assert!(!run.stderr.contains("warning"), "{}", run.stderr);
-}
-
-#[test]
-fn bf16_is_pytorchs_autocast() {
-    let lab = lab("net.pt", "");
-    let run = command(&lab, "run", &["training.precision=bf16"]).completed();
-    // Processors round bf16 products differently, so the bound is relative.
-    let distance = |name| largest_difference(&run.weights(), &read_tensors(fixture(name)));
-    let (to_bf16, to_fp32) =
-        (distance("net-bf16.safetensors"), distance("net-trained.safetensors"));
-    assert!(to_bf16 < to_fp32 / 3.0, "{to_bf16} and {to_fp32}");
 }
 
 #[test]

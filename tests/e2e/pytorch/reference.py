@@ -1,6 +1,7 @@
 """Writes `fixtures/`: exported modules, and what plain PyTorch loops make of them on the digits.
 
-Run it from anywhere, with torch and safetensors installed.
+Run it from anywhere, with torch and safetensors installed. Given a folder, it writes there only
+the weights trained in bf16, which differ between processors and so can't be kept.
 """
 
 import csv
@@ -17,7 +18,7 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
 HERE = Path(__file__).parent
-FIXTURES = HERE / "fixtures"
+FIXTURES = Path(sys.argv[1]) if sys.argv[1:] else HERE / "fixtures"
 BATCH = 32
 
 
@@ -155,10 +156,12 @@ def sgd(parameters):
     return torch.optim.SGD(parameters, lr=0.1, momentum=0.9)
 
 
-losses = {}
-for name, loss in [("net-trained", plain_loss), ("net-bf16", bf16_loss)]:
-    model = seeded(Net)
-    losses[name] = train(name, model, sgd(model.parameters()), loss)
+model = seeded(Net)
+if sys.argv[1:]:
+    torch.set_num_threads(1)
+    train("net-bf16", model, sgd(model.parameters()), bf16_loss)
+    sys.exit()
+losses = {"net-trained": train("net-trained", model, sgd(model.parameters()), plain_loss)}
 model = seeded(Net)
 model.backbone.eval()
 losses["net-head"] = train("net-head", model, sgd(model.head.parameters()), plain_loss)

@@ -55,3 +55,17 @@ fn a_pretrained_resnet_gets_a_new_head_and_keeps_its_backbone() {
         assert_eq!(&trained[&format!("backbone.{name}")], tensor, "{name}");
     }
 }
+
+#[test]
+#[ignore = "make test-system"]
+fn bf16_is_pytorchs_autocast() {
+    let lab = super::lab("net.pt", "");
+    let settings = ["training.precision=bf16", "launch.threads=1"];
+    let weights = super::command(&lab, "run", &settings).completed().weights();
+    let mut python = lab.program(std::env::var_os("ORCHESTRATOR_TEST_PYTHON").unwrap());
+    python.arg(orchestrator_tests::repository().join("tests/e2e/pytorch/reference.py")).arg(".");
+    assert!(python.status().unwrap().success());
+    let distance = |file| orchestrator_tests::largest_difference(&weights, &read_tensors(file));
+    assert!(distance(lab.path("net-bf16.safetensors")) < 1e-4);
+    assert!(distance(super::fixture("net-trained.safetensors").into()) > 1e-3);
+}
