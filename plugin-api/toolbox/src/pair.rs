@@ -145,7 +145,10 @@ impl<'a> Pair<'a> {
 
     /// Numbers from the host, with the output's type and device.
     pub fn constant(&self, numbers: &[f64]) -> Tensor {
-        self.beside_output(&Tensor::from_slice(numbers).to_kind(self.kind))
+        self.beside_output(&match self.kind {
+            Kind::Double => Tensor::from_slice(numbers),
+            _ => Tensor::from_slice(&Vec::from_iter(numbers.iter().map(|number| *number as f32))),
+        })
     }
 
     /// On the output's device. A plain `to_device` would wait for the GPU to finish the forward pass.

@@ -68,11 +68,17 @@ void shim_free_failure(Failure failure) noexcept {
 }
 
 // `out` has one null slot per parameter; the caller owns what is put there, even after a failure.
-Failure shim_gradients(const at::Tensor* loss, TensorRefs parameters, bool keep_graph,
-                       at::Tensor** out) noexcept {
+Failure shim_gradients(TensorRefs terms, const double* factors, TensorRefs parameters,
+                       bool keep_graph, at::Tensor** out) noexcept {
   return guarded([&] {
-    TORCH_CHECK(loss->defined(), "the loss is undefined");
-    TORCH_CHECK(loss->numel() == 1, "the loss must be one number, but has shape ", loss->sizes());
+    std::vector<at::Tensor> outputs, seeds;
+    for (size_t i = 0; i < terms.count; ++i) {
+      const at::Tensor& values = *terms.data[i];
+      TORCH_CHECK(values.defined(), "the loss is undefined");
+      if (!values.requires_grad()) continue;
+      outputs.push_back(values);
+      seeds.push_back(at::empty_like(values).fill_(factors[i]));
+    }
     std::vector<at::Tensor> inputs;
     std::vector<size_t> slots;
     for (size_t i = 0; i < parameters.count; ++i) {
@@ -80,11 +86,11 @@ Failure shim_gradients(const at::Tensor* loss, TensorRefs parameters, bool keep_
       inputs.push_back(*parameters.data[i]);
       slots.push_back(i);
     }
-    if (!loss->requires_grad() || inputs.empty()) return;
+    if (outputs.empty() || inputs.empty()) return;
 
     // The backward pass must keep the types that the forward pass chose.
     c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
-    auto gradients = torch::autograd::grad({*loss}, inputs, {}, keep_graph, false, true);
+    auto gradients = torch::autograd::grad(outputs, inputs, seeds, keep_graph, false, true);
 
     c10::NoGradGuard no_grad;
     // A view keeps its base alive. Without that link, the storage's count shows real sharing, and

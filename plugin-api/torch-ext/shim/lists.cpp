@@ -61,6 +61,19 @@ bool is_host_floats(const at::Tensor& tensor) {
          tensor.is_contiguous() && !tensor.is_neg() && !tensor._is_zerotensor();
 }
 
+// Up to this many values, one thread reads them in less time than a sum takes.
+constexpr int64_t FEW = 1 << 18;
+
+// Only an exponent of all ones carries into the sign. Without an early exit, this is vectorised.
+[[gnu::target_clones("avx2", "default"), gnu::optimize("O3")]]
+bool are_finite(const float* values, int64_t count) {
+  uint32_t carries = 0;
+  for (int64_t i = 0; i < count; ++i) {
+    carries |= (__builtin_bit_cast(uint32_t, values[i]) & 0x7F800000) + 0x00800000;
+  }
+  return carries >> 31 == 0;
+}
+
 // Integer tensors refuse a floating-point scalar, even a whole one.
 at::Scalar scalar(double value) {
   const bool whole = std::abs(value) < 1e9 && value == std::trunc(value);
@@ -254,7 +267,12 @@ Failure shim_all_finite(TensorRefs refs, bool* out) noexcept {
   return guarded([&] {
     c10::NoGradGuard no_grad;
     List tensors = refs.list(), sums;
-    std::erase_if(tensors, is_integer);
+    *out = true;
+    std::erase_if(tensors, [&](const at::Tensor& tensor) {
+      if (!is_host_floats(tensor) || tensor.numel() > FEW) return is_integer(tensor);
+      *out &= are_finite(tensor.const_data_ptr<float>(), tensor.numel());
+      return true;
+    });
     const auto is_on_gpu = [](const at::Tensor& tensor) { return tensor.is_cuda(); };
     if (!tensors.empty() && std::all_of(tensors.begin(), tensors.end(), is_on_gpu)) {
       // One kernel for all, where a sum would take one each.
@@ -266,7 +284,6 @@ Failure shim_all_finite(TensorRefs refs, bool* out) noexcept {
     }
     std::vector<double> totals(sums.size());
     read_numbers(sums, totals.data());
-    *out = true;
     for (size_t i = 0; *out && i < totals.size(); ++i) {
       // A finite sum proves it. Any other may just have overflowed.
       *out = std::isfinite(totals[i]) || tensors[i].isfinite().all().item<bool>();

@@ -115,7 +115,8 @@ unsafe extern "C" {
     fn shim_free_failure(failure: *const c_char);
 
     pub fn shim_gradients(
-        loss: *const C_tensor,
+        terms: TensorRefs,
+        factors: *const f64,
         parameters: TensorRefs,
         keep_graph: bool,
         out: *mut *mut C_tensor,

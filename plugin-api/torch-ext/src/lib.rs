@@ -19,7 +19,7 @@ mod store;
 #[cfg(test)]
 mod tests;
 
-pub use autograd::gradients;
+pub use autograd::{gradients, gradients_of_sum};
 pub use buckets::Buckets;
 pub use bytes::{with_bytes, with_bytes_mut};
 pub use error::{Error, Result};

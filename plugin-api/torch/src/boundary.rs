@@ -84,5 +84,12 @@ pub fn tensor_from(array: ArrayRef) -> Option<Tensor> {
     let kind = KINDS.iter().find(|pair| pair.0 as u32 == array.dtype)?.1;
     let mut sizes = array.shape.iter().map(|size| usize::try_from(*size).ok());
     let bytes = sizes.try_fold(kind.elt_size_in_bytes(), |bytes, size| bytes.checked_mul(size?))?;
-    (bytes == array.bytes.len()).then(|| Tensor::from_data_size(array.bytes, array.shape, kind))
+    // tch's own way would fill the tensor with zeros first.
+    let tensor = (bytes == array.bytes.len())
+        .then(|| Tensor::empty(array.shape, (kind, tch::Device::Cpu)))?;
+    if bytes > 0 {
+        // SAFETY: the tensor is new, contiguous, on the CPU, and as long as the bytes.
+        unsafe { array.bytes.as_ptr().copy_to_nonoverlapping(tensor.data_ptr().cast(), bytes) };
+    }
+    Some(tensor)
 }

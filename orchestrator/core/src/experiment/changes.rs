@@ -160,9 +160,10 @@ fn effect(key: &[&str], saved: &Experiment, wanted: &Experiment) -> Result<Strin
         }
         ["handlers", name] if !saved.handlers.contains_key(*name) => "it starts with a fresh state",
         ["handlers", name] if !wanted.handlers.contains_key(*name) => "its state is dropped",
-        ["launch", "processes" | "threads" | "device" | "backend" | "bucket_mb"] => {
-            "results may differ by rounding"
-        }
+        [
+            "launch",
+            "processes" | "threads" | "device" | "backend" | "bucket_mb" | "deterministic",
+        ] => "results may differ by rounding",
         _ => FROM_NOW,
     };
     Ok(effect.into())

@@ -19,8 +19,8 @@ const PER_SAMPLE: &str = "";
 /// One batch's losses as tensors, of which no number has been read yet.
 #[derive(Default)]
 pub struct Losses {
-    /// Each weighting's scaled sum of terms, to be differentiated.
-    pub sums: BTreeMap<String, Tensor>,
+    /// Each weighting's terms with their factors, whose sum is to be differentiated.
+    pub sums: BTreeMap<String, Vec<(Tensor, f64)>>,
     each: Vec<Loss>,
 }
 
@@ -49,14 +49,9 @@ impl Measurer {
             |name: &str, weighting: &str, whole: Option<&Tensor>, terms: Terms| -> Result<()> {
                 let weighting = if terms.weights.is_some() { weighting } else { PER_SAMPLE };
                 if let Some(prescale) = pass.prescale {
-                    let sum = whole.unwrap_or(&terms.values).f_sum(None)?;
-                    let sum = sum.f_mul_scalar(self.scale(name) * prescale)?;
-                    match losses.sums.get_mut(weighting) {
-                        None => drop(losses.sums.insert(weighting.to_owned(), sum)),
-                        Some(before) => {
-                            *before = before.f_add(&sum.f_to_device(before.device())?)?
-                        }
-                    }
+                    let values = whole.unwrap_or(&terms.values).shallow_clone();
+                    let sum = losses.sums.entry(weighting.to_owned()).or_default();
+                    sum.push((values, self.scale(name) * prescale));
                 }
                 losses.each.push(Loss {
                     name: name.to_owned(),

@@ -28,18 +28,19 @@ impl Gradients {
     /// batch, whose backward pass the reduction can overlap.
     pub fn accumulate(
         &mut self,
-        sums: BTreeMap<String, Tensor>,
+        sums: BTreeMap<String, Vec<(Tensor, f64)>>,
         parameters: &[Tensor],
         last: Option<&Reducer>,
     ) -> Result<()> {
         let count = sums.len();
-        for (number, (weighting, sum)) in
-            (1..).zip(sums).filter(|(_, (_, sum))| sum.requires_grad())
-        {
+        for (number, (weighting, sum)) in (1..).zip(sums) {
+            if !sum.iter().any(|(values, _)| values.requires_grad()) {
+                continue;
+            }
             let buckets = last.and_then(|reducer| reducer.buckets_for(&weighting));
             let earlier = &mut self.0.entry(weighting).or_default().tensors;
             earlier.resize_with(parameters.len(), || None);
-            let backward = || ext::gradients(&sum, parameters, number < count);
+            let backward = || ext::gradients_of_sum(&sum, parameters, number < count);
             let gradients = match buckets {
                 Some(buckets) => buckets.overlap(earlier, backward)?.0,
                 None => backward(),

@@ -69,8 +69,10 @@ fn norms_neither_overflow_nor_hide_nan() {
 fn one_bad_element_is_found_and_large_ones_pass() {
     assert!(foreach::all_finite(&[floats(&[f32::MAX; 9]), floats(&[]), 1i64.into()]).unwrap());
     for kind in [Kind::Half, Kind::BFloat16, Kind::Float, Kind::Double] {
-        for bad in [f64::NAN, f64::INFINITY, f64::NEG_INFINITY] {
-            let tensor = Tensor::full([1000], 60_000.0, (kind, Device::Cpu));
+        let cases =
+            [f64::NAN, f64::INFINITY, f64::NEG_INFINITY].map(|bad| [(bad, 778), (bad, 300_000)]);
+        for (bad, length) in cases.into_iter().flatten() {
+            let tensor = Tensor::full([length], 60_000.0, (kind, Device::Cpu));
             assert!(foreach::all_finite(&[&tensor]).unwrap());
             foreach::fill(&[tensor.get(777)], bad).unwrap();
             assert!(!foreach::all_finite(&[floats(&[1.0]), tensor]).unwrap());
