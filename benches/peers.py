@@ -30,6 +30,8 @@ PEER_ARGUMENTS = {
 # glibc then keeps freed tensors' pages, as an expert would see to.
 KEEP_PAGES = [f"MALLOC_MMAP_THRESHOLD_={32 << 20}", f"MALLOC_TRIM_THRESHOLD_={1 << 30}"]
 CHECK_TARGET_MS = 50
+# After fewer, accuracy depends on the seed more than on anything else.
+LEAST_SAMPLES_FOR_ACCURACY = 30_000
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,8 @@ class Row:
     # The least that each peer's figure should be, divided by ours.
     targets: dict[str, float]
     others: tuple[str, ...] = ()
+    # For a row that is there for its accuracy, and takes long.
+    runs_once: bool = False
 
 
 START, CONVNET = Work(limit=64), Work("convnet", limit=2560)
@@ -55,6 +59,9 @@ ROWS = {
     "mlp-2": Row("`mlp` step", Work(processes=2, limit=32_000), "ms", {TORCH: 5}, (LIGHTNING,)),
     "convnet": Row("`convnet` step", CONVNET, "ms", CONVNET_TARGETS),
     "convnet-2": Row("`convnet` step", replace(CONVNET, processes=2), "ms", CONVNET_TARGETS),
+    "convnet-epoch": Row(
+        "`convnet` step, over an epoch", Work("convnet"), "ms", CONVNET_TARGETS, runs_once=True
+    ),
     "memory": Row("peak memory, `mlp`", Work(), "MB", {TORCH: 2}),
 }
 
@@ -110,18 +117,19 @@ def reaches(ours: float, theirs: float, work: Work) -> bool:
 def compare(row: Row, arguments: argparse.Namespace) -> None:
     peers = [*row.targets, *([] if arguments.targets_only else row.others)]
     works = {who: partial(score, who, row, arguments) for who in [OURS, *peers]}
-    scores = common.interleaved(works, arguments.repeats)
+    scores = common.interleaved(works, 1 if row.runs_once else arguments.repeats)
     figures = {who: [each.figure for each in scores[who]] for who in works}
     accuracy = {who: median(each.accuracy for each in scores[who]) for who in works}
     title = row.title + (f", {row.work.processes} processes" if row.work.processes > 1 else "")
-    print_row([title, OURS, spread(figures[OURS], row.unit), "", "", f"{accuracy[OURS]:.3f}"])
+    has_learnt = (row.work.limit or math.inf) >= LEAST_SAMPLES_FOR_ACCURACY
+    ours = f"{accuracy[OURS]:.3f}" if has_learnt else ""
+    print_row([title, OURS, spread(figures[OURS], row.unit), "", "", ours])
     for peer in peers:
         ratio, least = median(figures[peer]) / median(figures[OURS]), row.targets.get(peer)
         target = f"{least:.2f}: {verdict(ratio >= least)}" if least else ""
-        reached = (
-            f"{accuracy[peer]:.3f}: {verdict(reaches(accuracy[OURS], accuracy[peer], row.work))}"
-        )
-        print_row(["", peer, spread(figures[peer], row.unit), f"{ratio:.2f}", target, reached])
+        is_reached = reaches(accuracy[OURS], accuracy[peer], row.work)
+        theirs = f"{accuracy[peer]:.3f}: {verdict(is_reached)}" if has_learnt else ""
+        print_row(["", peer, spread(figures[peer], row.unit), f"{ratio:.2f}", target, theirs])
 
 
 def check_bad_file(arguments: argparse.Namespace) -> None:

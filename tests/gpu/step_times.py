@@ -1,4 +1,4 @@
-"""Step times beside PyTorch's: the same networks, fused Adam, and batches from the host's memory."""
+"""Step times beside PyTorch's: the same networks, fused Adam, and batches from host memory."""
 
 import json
 import statistics
