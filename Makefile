@@ -39,6 +39,10 @@ check-cuda:
 gpu-bundle: setup
 	$(SETUP) gpu-bundle target/gpu-checks.tar.gz
 
+# Many tests wait for a timeout, so more run at once than there are cores.
+RUST_TEST_THREADS ?= $(shell expr $$(nproc) + 1)
+export RUST_TEST_THREADS
+
 test: setup
 	cargo test --workspace --locked
 

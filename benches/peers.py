@@ -60,7 +60,7 @@ ROWS = {
     "convnet": Row("`convnet` step", CONVNET, "ms", CONVNET_TARGETS),
     "convnet-2": Row("`convnet` step", replace(CONVNET, processes=2), "ms", CONVNET_TARGETS),
     "convnet-epoch": Row(
-        "`convnet` step, over an epoch", Work("convnet"), "ms", CONVNET_TARGETS, runs_once=True
+        "`convnet` step, over an epoch", Work("convnet"), "ms", {CHANNELS_LAST: 1}, runs_once=True
     ),
     "memory": Row("peak memory, `mlp`", Work(), "MB", {TORCH: 2}),
 }

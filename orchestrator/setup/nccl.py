@@ -36,7 +36,7 @@ def build(torch: Path, folder: Path) -> None:
             torch,
             *["-O1", "-shared", "-DUSE_C10D_NCCL", "-DUSE_DISTRIBUTED"],
             *(f"-I{each}" for each in includes),
-            *[SHIM / "nccl.cpp", "-o", new / LIBRARY],
+            *(SHIM / "nccl.cpp", "-o", new / LIBRARY),
             # Without this, a symbol that libtorch lacks would first be missed on a GPU.
             "-Wl,--no-undefined",
             *[f"-L{torch}/lib", *(f"-l{name}" for name in libtorch.LINKED)],

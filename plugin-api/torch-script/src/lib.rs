@@ -71,9 +71,10 @@ impl Script {
         let path = CString::new(path.as_os_str().as_bytes());
         let path = path.map_err(|error| Error::new(&error.to_string()))?;
         let mut raw = ptr::null_mut();
-        // SAFETY: the path is terminated.
-        let items =
-            ffi::listen(|sink| raw = unsafe { ffi::script_load(path.as_ptr(), gpu, sink) })?;
+        let items = ffi::listen(|sink| {
+            // SAFETY: the path is terminated.
+            raw = unsafe { ffi::script_load(path.as_ptr(), gpu, sink) };
+        })?;
         let mut contents = Contents::default();
         for ffi::Item { tag, name, type_name, tensor } in items {
             match (tag, tensor) {
