@@ -46,7 +46,7 @@ export RUST_TEST_THREADS
 test: setup
 	cargo test --workspace --locked
 
-# The tests that need root, a system package or Python packages.
+# The tests that need root, a system package or Python packages, and the slowest of the rest.
 test-system: setup
 	dpkg -s $(SYSTEM_PACKAGES) >/dev/null 2>&1 || \
 		(apt-get update && DEBIAN_FRONTEND=noninteractive apt-get install -y $(SYSTEM_PACKAGES))
@@ -60,7 +60,7 @@ test-system: setup
 soak: build
 	cargo test --workspace --locked --test e2e --no-run
 	seq 4 | ORCHESTRATOR_TEST_BINARIES=$(CURDIR)/target/release CHAOS_KILLS=250 xargs -P4 -I{} \
-		env CHAOS_SEED={} cargo test --workspace --locked --test e2e -- crashes::chaos --nocapture
+		env CHAOS_SEED={} cargo test --workspace --locked --test e2e -- crashes::chaos --ignored --nocapture
 
 # The peers that these compare with take about 5 GB.
 bench: setup

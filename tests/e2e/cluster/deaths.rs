@@ -9,6 +9,7 @@ use super::pair::{Pair, TRAIN};
 use crate::crashes::rig::*;
 
 #[test]
+#[ignore = "slow; make test-system"]
 fn restarts_blame_the_right_rank_and_go_on_from_whichever_node_saved() {
     let (head, other) = (Rig::new(1), Rig::new(1));
     // The last comes after the best step, whose checkpoint node 1 never has.

@@ -253,6 +253,7 @@ impl Round<'_> {
 }
 
 #[test]
+#[ignore = "slow; make test-system"]
 fn random_kills_change_no_bit() {
     let variable =
         |name, default| std::env::var(name).map_or(default, |text| text.parse().unwrap());

@@ -104,6 +104,7 @@ fn the_only_rank() {
 }
 
 #[test]
+#[ignore = "slow; make test-system"]
 fn the_first_of_two() {
     dies_in_every_way(2, 0);
 }
@@ -114,11 +115,13 @@ fn the_second_of_two() {
 }
 
 #[test]
+#[ignore = "slow; make test-system"]
 fn the_first_of_four() {
     dies_in_every_way(4, 0);
 }
 
 #[test]
+#[ignore = "slow; make test-system"]
 fn the_third_of_four() {
     dies_in_every_way(4, 2);
 }

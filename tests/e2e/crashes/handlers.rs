@@ -34,6 +34,7 @@ fn a_failing_handler_costs_no_step_and_gets_its_event_again() {
 }
 
 #[test]
+#[ignore = "slow; make test-system"]
 fn a_handler_may_die_at_any_event() {
     let rig = Rig::new(2);
     let deaths = [
@@ -60,6 +61,7 @@ fn a_handler_that_hangs_is_rebuilt_to_hear_of_it() {
 }
 
 #[test]
+#[ignore = "slow; make test-system"]
 fn trouble_at_the_exception_costs_no_checkpoint_and_hides_no_cause() {
     let rig = Rig::with_tables(1, &format!("{BYSTANDER}{WITH_OBSERVER}"));
     let troubles = [

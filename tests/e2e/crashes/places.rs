@@ -40,6 +40,7 @@ fn the_only_rank_in_validation_and_test() {
 }
 
 #[test]
+#[ignore = "slow; make test-system"]
 fn one_of_two_ranks_in_validation_and_test() {
     dies_in_evaluation(2);
 }

@@ -6,6 +6,7 @@ use serde_json::json;
 use super::rig::*;
 
 #[test]
+#[ignore = "slow; make test-system"]
 fn a_stop_at_each_step_of_three_epochs_changes_nothing() {
     let rig = Rig::new(1);
     let steps = 1..=3 * STEPS_PER_EPOCH + 1;
@@ -32,6 +33,7 @@ fn a_failure_that_comes_back_ends_the_restarts() {
 }
 
 #[test]
+#[ignore = "slow; make test-system"]
 fn kills_and_stalls_at_one_step_only_spend_the_budget() {
     let rig = Rig::new(2);
     let strike = |(count, action)| in_step(action, 4, 1).with("once", format!("struck-{count}"));

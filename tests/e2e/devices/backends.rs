@@ -19,6 +19,7 @@ fn buckets_match_one_process_with_one_weighting_or_several() {
 }
 
 #[test]
+#[ignore = "slow; make test-system"]
 fn a_survivor_over_gloo_saves_and_the_run_resumes_to_the_same_bits() {
     for settings in [&[GLOO][..], &[GLOO, SMALL_BUCKETS]] {
         let settings = [settings, &["training.epochs=2"]].concat();

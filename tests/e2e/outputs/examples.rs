@@ -11,6 +11,7 @@ fn run_example(lab: &Lab, name: &str, plugins: &[&str], rest: &str) -> Finished 
 }
 
 #[test]
+#[ignore = "slow; make test-system"]
 fn the_text_example_restores_capitals_and_weighs_its_loss_by_characters() {
     let lab = Lab::new();
     let train = |rest| run_example(&lab, "text", &["model", "data.train"], rest);

@@ -87,6 +87,7 @@ fn mining_draws_hard_samples_more_often() {
 }
 
 #[test]
+#[ignore = "slow; make test-system"]
 fn a_mined_run_resumes_bit_for_bit_and_its_list_has_no_repeat_or_gap() {
     let (lab, mut next) = (Lab::new(), scattered(9));
     let rows: String = (0..16).map(|row| format!("{},{},{}\n", next(), next(), row % 3)).collect();

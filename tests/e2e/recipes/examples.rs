@@ -15,6 +15,7 @@ fn run(lab: &Lab, example: &str, tables: &[&str]) -> Finished {
 }
 
 #[test]
+#[ignore = "slow; make test-system"]
 fn the_gan_draws_the_whole_ring() {
     let lab = Lab::new();
     let run = run(&lab, "gan", &["model", "data"]);
@@ -24,6 +25,7 @@ fn the_gan_draws_the_whole_ring() {
 }
 
 #[test]
+#[ignore = "slow; make test-system"]
 fn the_unet_segments_whole_volumes_after_training_on_patches() {
     let lab = Lab::new();
     let run = run(&lab, "unet-3d", &["model", "data"]);

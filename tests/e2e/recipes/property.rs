@@ -27,6 +27,7 @@ proptest! {
     })]
 
     #[test]
+    #[ignore = "slow; make test-system"]
     fn any_split_matches_one_process_with_one_big_batch(
         samples in 1..=34,
         batch_size in 1..=8,

@@ -23,6 +23,7 @@ fn assert_same_bits(resumed: &Finished, unbroken: &Finished, files: &[&str]) {
 /// It breaks in mid-epoch, so training's AUROC needs its saved rows; and after the plateau has
 /// reduced.
 #[test]
+#[ignore = "slow; make test-system"]
 fn every_optimizer_and_schedule_resumes_bit_for_bit() {
     let bench =
         Bench::new(&[CATALOGUE, RANDOM, "optimizers.history.noise = 0.1\ntraining.ema = 0.9"]);

@@ -1,4 +1,4 @@
-//! Examples that need a system package or a release build.
+//! Examples that need a system package or a build of their own.
 
 use orchestrator_tests::Lab;
 use serde_json::Value;
@@ -18,8 +18,10 @@ fn fashion_mnist_reaches_84_percent_in_three_epochs() {
 #[ignore = "make test-system"]
 fn the_custom_model_is_built_from_its_crate_and_learns() {
     let (lab, experiment) = (Lab::new(), Lab::example("custom-model/experiment.toml"));
-    // A first build can outlast the harness's patience.
-    let output = lab.command(&["run", &experiment, "--processes", "2"]).output().unwrap();
+    let mut command = lab.command(&["run", &experiment, "--processes", "2"]);
+    // Optimising tch would take minutes, and so can a first build without that.
+    command.env("CARGO_TARGET_DIR", concat!(env!("CARGO_TARGET_TMPDIR"), "/custom-model"));
+    let output = command.env("CARGO_PROFILE_RELEASE_OPT_LEVEL", "0").output().unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     let result: Value = serde_json::from_slice(&output.stdout).unwrap();
     assert!(result["metrics"]["test"]["accuracy"].as_f64().unwrap() >= 0.95, "{result:#}");

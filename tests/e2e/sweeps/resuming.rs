@@ -84,6 +84,7 @@ fn the_trials_of_a_killed_sweep_stop_and_an_early_resume_waits_for_them() {
 }
 
 #[test]
+#[ignore = "slow; make test-system"]
 fn a_moved_sweep_given_more_trials_matches_an_unbroken_one_of_its_seed() {
     let lab = landscape(
         r#"trials = 12

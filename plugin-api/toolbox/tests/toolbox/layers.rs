@@ -3,7 +3,7 @@ use orchestrator_toolbox::layers::{
 };
 use orchestrator_toolbox::{WindowOptions, sliding_window};
 use tch::nn::{ModuleT, VarStore};
-use tch::{Device, Tensor};
+use tch::{Device, Kind, Tensor};
 
 use crate::fixture::{Fixture, assert_close, flat, floats, generator};
 
@@ -20,22 +20,29 @@ fn check<L: ModuleT>(
     input: &Tensor,
     build: impl Fn(&VarStore) -> L,
 ) {
-    let store = VarStore::new(Device::Cpu);
+    let mut store = VarStore::new(Device::Cpu);
     tch::manual_seed(0);
     let layer = build(&store);
-    let output = layer.forward_t(input, true);
-    output.flatten(0, -1).cumsum(0, None).square().mean(None).backward();
-    assert_same(&output, fixture, &format!("{name}/train"));
+    assert_same(&layer.forward_t(input, true), fixture, &format!("{name}/train"));
     assert_same(&layer.forward_t(input, false), fixture, &format!("{name}/eval"));
 
     let (variables, state) = (store.variables(), format!("{name}/state/"));
-    assert_same(&variables["weight"].grad(), fixture, &format!("{name}/gradient"));
     let expected = fixture.tensors.keys().filter(|key| key.starts_with(&state));
     assert_eq!(variables.len(), expected.count(), "{name}");
     for (key, tensor) in &variables {
         assert_same(tensor, fixture, &format!("{state}{key}"));
         assert_eq!(tensor.requires_grad(), key == "weight" || key == "bias", "{state}{key}");
     }
+
+    store.double();
+    let kind = if input.is_floating_point() { Kind::Double } else { input.kind() };
+    let output = layer.forward_t(&input.to_kind(kind), true);
+    output.flatten(0, -1).cumsum(0, None).square().mean(None).backward();
+    assert_same(
+        &variables["weight"].grad().to_kind(Kind::Float),
+        fixture,
+        &format!("{name}/gradient"),
+    );
 }
 
 #[test]

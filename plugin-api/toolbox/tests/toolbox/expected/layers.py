@@ -1,5 +1,7 @@
 """How PyTorch's layers start and what they compute, and MONAI's sliding window."""
 
+import copy
+
 import torch
 from common import normal, write
 from monai.inferers import sliding_window_inference
@@ -33,8 +35,10 @@ for name, (build, source) in {
     layer = build()
     x = T["line"].mT if source == "line_last" else T[source]
     T[f"{name}/train"] = layer(x)
-    (T[f"{name}/train"].flatten().cumsum(0) ** 2).mean().backward()
-    T[f"{name}/gradient"] = layer.weight.grad
+    # In single precision its sums cancel, and the rest depends on the processor.
+    precise = copy.deepcopy(layer).double()
+    (precise(x.double() if x.is_floating_point() else x).flatten().cumsum(0) ** 2).mean().backward()
+    T[f"{name}/gradient"] = precise.weight.grad
     T[f"{name}/eval"] = layer.eval()(x)
     T.update({f"{name}/state/{key}": value for key, value in layer.state_dict().items()})
 
