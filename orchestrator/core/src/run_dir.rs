@@ -151,7 +151,7 @@ impl RunDir {
 
     pub fn is_held_by_nodes(&self) -> bool {
         let file = File::options().append(true).open(self.0.join(NODES_LOCK));
-        file.is_ok_and(|file| matches!(file.try_lock(), Err(TryLockError::WouldBlock)))
+        file.as_ref().is_ok_and(is_taken)
     }
 
     /// Takes away what a refused command made below `existing`; whatever else is there stays.
@@ -177,4 +177,9 @@ impl RunDir {
             let _ = fs::remove_dir(folder);
         }
     }
+}
+
+/// If it isn't, the caller now holds it.
+pub(crate) fn is_taken(lock: &File) -> bool {
+    matches!(lock.try_lock(), Err(TryLockError::WouldBlock))
 }

@@ -7,7 +7,7 @@ use std::process::Command;
 use std::{env, fs, thread};
 
 use orchestrator_runner::{Experiment, FailureKind, Phase, Runner, Scope, Status, Update};
-use orchestrator_tests::{Lab, binary, block};
+use orchestrator_tests::{Lab, binary, block, succeed};
 
 use crate::crashes::rig::{Rig, With, in_step, unbroken};
 
@@ -27,9 +27,8 @@ fn caller(lab: &Lab) -> Command {
 /// Its standard output.
 #[track_caller]
 fn pass(caller: &mut Command) -> String {
-    let output = caller.output().unwrap();
-    let [stdout, stderr] = [output.stdout, output.stderr].map(|it| String::from_utf8(it).unwrap());
-    assert!(stdout.contains("1 passed"), "{stdout}\n{stderr}");
+    let stdout = succeed(caller);
+    assert!(stdout.contains("1 passed"), "{stdout}");
     stdout
 }
 

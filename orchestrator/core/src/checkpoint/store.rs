@@ -1,6 +1,6 @@
 //! A run's `checkpoints/` folder. A save is a transaction: write beside, sync, rename, then prune.
 
-use std::fs::{self, File, TryLockError};
+use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -11,7 +11,7 @@ use nix::fcntl::{AT_FDCWD, RenameFlags, renameat2};
 use super::manifest::Hashed;
 use super::{Checkpoint, Contents, Manifest, OpenError, STATE_FILE};
 use crate::options::units::Keep;
-use crate::run_dir::naming;
+use crate::run_dir::{is_taken, naming};
 
 /// Holds a checkpoint that is being written or deleted, and so never looks like one.
 const SCRATCH: &str = ".unfinished";
@@ -183,11 +183,6 @@ impl Store {
         }
         File::open(&self.0)?.sync_all()
     }
-}
-
-/// If it isn't, the caller now holds it.
-fn is_taken(lock: &File) -> bool {
-    matches!(lock.try_lock(), Err(TryLockError::WouldBlock))
 }
 
 fn write_folder(

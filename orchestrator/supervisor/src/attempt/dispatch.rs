@@ -168,7 +168,7 @@ impl Attempt<'_, '_> {
     /// Only now, since a resumed run that is refused must leave its folder as it was.
     fn open_run_dir(&mut self) -> io::Result<()> {
         let (session, metrics) = (self.brief.session, self.brief.session.run_dir.metrics());
-        if let Job::Train { .. } = self.brief.posting.job {
+        if self.brief.posting.trains() {
             let held_out = self.plan.as_ref().map(|plan| &plan.held_out);
             replace_file(&session.run_dir.splits(), &(serde_json::to_string(&held_out)? + "\n"))?;
             replace_file(&session.run_dir.experiment(), &session.experiment.to_toml())?;

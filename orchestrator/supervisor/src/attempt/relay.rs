@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use nix::sys::signal::Signal;
 use orchestrator_core::board::{Activity, Cell, Post};
-use orchestrator_core::message::{FromChild, Job, ToChild};
+use orchestrator_core::message::{FromChild, ToChild};
 use orchestrator_vocabulary::{Failure, Phase};
 
 use super::child::Child;
@@ -55,7 +55,7 @@ pub fn relay(
         }
     }
     let Some((mut failure, _)) = relay.loss else { return Ok(()) };
-    if let Job::Train { .. } = posting.job {
+    if posting.trains() {
         let newest = posting.run_dir.checkpoints().newest_manifest();
         failure.saved_step = newest.map(|manifest| manifest.progress.position.step);
     }
