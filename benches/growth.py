@@ -1,4 +1,4 @@
-"""How time and memory grow with samples, steps, parameters, handlers and processes.
+"""How time and memory grow with the size of a run, and with the number of runs.
 
 Prints Markdown tables, a piece at a time. docs/performance.md explains them.
 """
@@ -6,7 +6,11 @@ Prints Markdown tables, a piece at a time. docs/performance.md explains them.
 import argparse
 import json
 import math
+import shutil
+import tempfile
+from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from statistics import median
 from typing import NamedTuple
 
@@ -14,6 +18,7 @@ import common
 from common import Outcome, print_header, print_row, spread
 from fashion import BATCH_SIZE, Work, add_arguments
 
+DIGITS = common.REPOSITORY / "examples/digits/experiment.toml"
 TRAIN_SAMPLES = 60_000
 # Seconds between looks at memory: so seldom that they don't slow the run.
 INTERVAL = 0.1
@@ -79,9 +84,56 @@ def long_run(arguments: argparse.Namespace) -> None:
     print_row([*cells, *(f"{each:.1f} MB" for each in memory)])
 
 
+def report(count: int, arguments: argparse.Namespace, _seed: int) -> Outcome:
+    """On copies of one run."""
+    binary = arguments.binaries / "orchestrator"
+    with tempfile.TemporaryDirectory() as folder:
+        first = Path(folder, "0")
+        common.measure([binary, "run", DIGITS, "--run-dir", first, "--set=training.epochs=2"])
+        copies = [shutil.copytree(first, Path(folder, str(n))) for n in range(1, count)]
+        return common.measure([binary, "report", first, *copies])
+
+
+def on_digits(settings: list[str], arguments: argparse.Namespace, _seed: int) -> Outcome:
+    with tempfile.TemporaryDirectory() as folder:
+        command = [arguments.binaries / "orchestrator", "run", DIGITS, "--run-dir", folder]
+        return common.measure([*command, *(f"--set={each}" for each in settings)])
+
+
+def layers(count: int, arguments: argparse.Namespace, seed: int) -> Outcome:
+    """One step, so that it is nearly all start-up."""
+    return on_digits([f"model.hidden={[2] * count}", "training.max_steps=1"], arguments, seed)
+
+
+def checkpoints(count: int, arguments: argparse.Namespace, seed: int) -> Outcome:
+    """One after every step, and all of them kept."""
+    length = [f"training.max_steps={count}", f"training.epochs={count}"]
+    saving = 'checkpoint={ every = "1 step", keep = "all" }'
+    return on_digits(["model.hidden=[]", *length, saving], arguments, seed)
+
+
+# Each is timed as a whole command, at this size and at ten times that.
+COMMANDS: dict[str, tuple[int, Callable[[int, argparse.Namespace, int], Outcome]]] = {
+    "layers": (800, layers),
+    "checkpoints": (400, checkpoints),
+    "report": (100, report),
+}
+
+
+def grow_command(name: str, arguments: argparse.Namespace) -> None:
+    size, command = COMMANDS[name]
+    least = max(2, round(size * arguments.scale))
+    works = {f"{n:,}": partial(command, n, arguments) for n in (least, 10 * least)}
+    first = None
+    for number, outcomes in common.interleaved(works, arguments.repeats).items():
+        times = [outcome.seconds for outcome in outcomes]
+        first = first or median(times)
+        print_row([name, number, spread(times, "s"), f"{median(times) / first:.2f}"])
+
+
 def main() -> None:
     parser = common.new_parser(__doc__)
-    rows = ["samples", "steps", "parameters", "handlers", "processes", "long-run"]
+    rows = ["samples", "steps", "parameters", "handlers", "processes", *COMMANDS, "long-run"]
     add_arguments(parser, rows, repeats=3)
     parser.add_argument("--scale", type=float, default=1, help="multiplies samples and steps")
     arguments = parser.parse_args()
@@ -90,6 +142,11 @@ def main() -> None:
         print_header("of", "number", "training time", "ratio", "private memory", "ratio")
     for name, cases in chosen.items():
         grow(name, cases, arguments)
+    commands = [name for name in COMMANDS if name in arguments.rows]
+    if commands:
+        print_header("of", "number", "the command's time", "ratio")
+    for name in commands:
+        grow_command(name, arguments)
     if "long-run" in arguments.rows:
         long_run(arguments)
 

@@ -1,6 +1,7 @@
 //! Tests through the real binary, all in one test binary. Those in `system` modules need root, a
 //! system package or Python packages; `make test-system` runs them, and the slowest of the others.
 
+mod answers;
 mod cluster;
 mod crashes;
 mod devices;

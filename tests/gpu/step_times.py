@@ -29,7 +29,7 @@ def ours(lab, data, name, channels, batch, precision, steps):
 def pytorch(images, labels, channels, batch, precision, steps):
     layers, width, side = [], 1, 28
     for outputs in channels:
-        layers += [nn.Conv2d(width, outputs, 3, padding=1), nn.ReLU(), nn.MaxPool2d(2)]
+        layers += [nn.Conv2d(width, outputs, 3, padding=1), nn.MaxPool2d(2), nn.ReLU()]
         width, side = outputs, side // 2
     layers += [nn.Flatten(), nn.Linear(width * side * side, 128), nn.ReLU(), nn.Linear(128, 10)]
     model = nn.Sequential(*layers).to(DEVICE, memory_format=torch.channels_last)

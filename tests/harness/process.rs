@@ -6,7 +6,7 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 
-use nix::sys::signal::{Signal, kill, killpg};
+use nix::sys::signal::{SigHandler, Signal, kill, killpg, signal};
 use nix::unistd::Pid;
 use serde_json::Value;
 
@@ -67,6 +67,12 @@ pub struct Running {
 impl Running {
     pub fn start(mut command: Command) -> Self {
         let [stdout, stderr] = [(); 2].map(|()| tempfile::tempfile().unwrap());
+        // SAFETY: setting a signal's default action neither allocates nor locks. Under `nohup`, the
+        // command would otherwise inherit an ignored SIGHUP.
+        #[allow(unsafe_code)]
+        unsafe {
+            command.pre_exec(|| Ok(signal(Signal::SIGHUP, SigHandler::SigDfl).map(drop)?));
+        }
         command
             .process_group(0)
             .stdin(Stdio::null())

@@ -45,8 +45,8 @@ impl Arguments {
         })
     }
 
-    pub fn names_several(&self) -> bool {
-        self.nodes.is_some_and(|nodes| nodes > 1)
+    pub fn nodes(&self) -> Option<u32> {
+        self.nodes
     }
 }
 

@@ -29,15 +29,8 @@ pub fn execute(Arguments { command, quiet }: &Arguments) -> Answer {
             };
             supervised(console, cluster.meeting("train", None), run).result.into()
         }
-        Command::Resume { run_dir, cluster, .. }
-            if sweep::holds_sweep(run_dir) && cluster.names_several() =>
-        {
-            let refusal = Refusal::new("a sweep runs on one machine; leave --nodes out");
-            crate::console::refuse(&refusal);
-            Outcome::from(refusal).result.into()
-        }
-        Command::Resume { run_dir, overrides, .. } if sweep::holds_sweep(run_dir) => {
-            sweep::resume(run_dir, overrides, *quiet)
+        Command::Resume { run_dir, overrides, cluster } if sweep::holds_sweep(run_dir) => {
+            sweep::resume(run_dir, overrides, cluster.nodes(), *quiet)
         }
         Command::Resume { run_dir, overrides, cluster } => {
             let resume = |supervisor: &mut Supervisor| {

@@ -1,7 +1,5 @@
 //! The examples under `--help`, and shell completions.
 
-use std::io::{self, Write};
-
 use clap::{Command, CommandFactory};
 use clap_complete::Shell;
 
@@ -47,9 +45,8 @@ pub fn command() -> Command {
     })
 }
 
-pub fn print_completions(shell: Shell) {
-    // Written at once, since the generator panics at a closed pipe.
+pub fn completions(shell: Shell) -> String {
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut command(), "orchestrator", &mut script);
-    let _ = io::stdout().write_all(&script);
+    String::from_utf8_lossy(&script).into_owned()
 }

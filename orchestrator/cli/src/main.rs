@@ -19,7 +19,7 @@ use std::process::ExitCode;
 use arguments::{AnyCommand, Arguments, Line};
 use clap::FromArgMatches;
 use orchestrator_core::result::{RunResult, Status};
-use orchestrator_vocabulary::{Failure, FailureKind};
+use orchestrator_vocabulary::{Failure, FailureKind, abridged};
 use serde::Serialize;
 
 /// What a command prints, and its exit code.
@@ -27,7 +27,7 @@ pub struct Answer(String, u8);
 
 impl Answer {
     pub fn new(json: &impl Serialize, exit_code: u8) -> Self {
-        Self(serde_json::to_string_pretty(json).unwrap_or_default(), exit_code)
+        Self(orchestrator_core::json::to_indented(json).unwrap_or_default() + "\n", exit_code)
     }
 }
 
@@ -37,39 +37,51 @@ impl From<RunResult> for Answer {
     }
 }
 
-/// `None` where the output is not JSON.
-fn execute(Line { command, quiet }: Line) -> Option<Answer> {
-    Some(match command {
+fn execute(Line { command, quiet }: Line) -> Answer {
+    match command {
         AnyCommand::OnExperiment(command) => {
             commands::execute(&Arguments { command: *command, quiet })
         }
         AnyCommand::New(arguments) => new::execute(&arguments, quiet),
         AnyCommand::Setup(arguments) => setup::execute(&arguments, quiet),
         AnyCommand::Doctor => setup::doctor(quiet),
-        AnyCommand::Completions { shell } => {
-            help::print_completions(shell);
-            return None;
-        }
-    })
+        AnyCommand::Completions { shell } => Answer(help::completions(shell), 0),
+    }
 }
 
 fn main() -> ExitCode {
+    orchestrator_os::survive_file_size_limit();
+    // Without it, Ctrl-Z still suspends this process.
+    let _ = orchestrator_os::suspend_with_children();
     let line = help::command().try_get_matches().and_then(|found| Line::from_arg_matches(&found));
-    let answer = match line {
+    let Answer(text, exit_code) = match line {
         Ok(line) => panic::catch_unwind(AssertUnwindSafe(|| execute(line))).unwrap_or_else(|_| {
             let mut result = RunResult::new(Status::Failed);
             let message = "the supervisor panicked; standard error says where";
             result.failure = Some(Failure::new(FailureKind::Panic, message));
-            Some(result.into())
+            result.into()
         }),
+        Err(help) if !help.use_stderr() => return end(help.print(), 0),
         Err(error) => {
-            let (_, text) = (error.print(), error.to_string());
-            let message = text.trim_start_matches("error: ").trim_end();
-            error.use_stderr().then(|| RunResult::invalid(FailureKind::Error, message).into())
+            let text = abridged(&error.to_string());
+            console::say_unless(false, text.trim_end());
+            RunResult::invalid(FailureKind::Error, text.trim_start_matches("error: ").trim_end())
+                .into()
         }
     };
-    let Some(Answer(json, exit_code)) = answer else { return ExitCode::SUCCESS };
-    // A reader that has gone away is no reason to report another ending than the run's.
-    let _ = writeln!(io::stdout(), "{json}");
-    ExitCode::from(exit_code)
+    end(io::stdout().write_all(text.as_bytes()), exit_code)
+}
+
+fn end(printed: io::Result<()>, exit_code: u8) -> ExitCode {
+    match printed.and_then(|()| io::stdout().flush()) {
+        // A reader that has gone away wanted no more.
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            console::say_unless(
+                false,
+                &format!("error: can't write the result to standard output: {error}"),
+            );
+            ExitCode::from(exit_code.max(1))
+        }
+        _ => ExitCode::from(exit_code),
+    }
 }

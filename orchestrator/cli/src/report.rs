@@ -13,7 +13,7 @@ use crate::{Answer, console};
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// Run folders, or one sweep's
+    /// Run folders, a folder with runs in it, or one sweep's
     #[arg(required = true, value_name = "DIR")]
     folders: Vec<PathBuf>,
     /// Where the page goes [default: report.html in the first folder]
@@ -30,7 +30,7 @@ struct Written {
 
 pub fn execute(Arguments { folders, output }: &Arguments, quiet: bool) -> Answer {
     let write = || {
-        let page = orchestrator_report::page(folders)?;
+        let page = orchestrator_report::page(folders, |note| console::say_unless(quiet, &note))?;
         let path =
             std::path::absolute(output.clone().unwrap_or_else(|| folders[0].join("report.html")))?;
         // So that a slip of the hand can't replace data or a run's own files.

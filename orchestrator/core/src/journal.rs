@@ -17,14 +17,21 @@ use crate::number::Metrics;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
-pub struct Record {
+pub struct Record<M = Metrics> {
     pub phase: Phase,
     pub epoch: u64,
     pub step: u64,
     pub scope: Scope,
     /// Seconds since 1970.
     pub time: f64,
-    pub metrics: Metrics,
+    pub metrics: M,
+}
+
+impl<M> Record<M> {
+    pub(crate) fn with<N>(&self, metrics: N) -> Record<N> {
+        let Self { phase, epoch, step, scope, time, .. } = *self;
+        Record { phase, epoch, step, scope, time, metrics }
+    }
 }
 
 impl Record {
@@ -49,6 +56,7 @@ pub enum Scope {
 pub struct Journal {
     pub count: u64,
     /// The last of those records.
+    #[serde(with = "crate::packed")]
     pub unwritten: VecDeque<Arc<Record>>,
 }
 
@@ -108,6 +116,15 @@ impl JournalFile {
         self.file.write_all(&line)?;
         self.count += 1;
         Ok(true)
+    }
+
+    /// Its lines, even if the file has been deleted.
+    pub fn copy_to(&self, path: &Path) -> io::Result<()> {
+        crate::rows::copy_range(
+            &self.file,
+            0..self.file.metadata()?.len(),
+            &mut File::create(path)?,
+        )
     }
 
     pub fn sync(&self) -> io::Result<()> {

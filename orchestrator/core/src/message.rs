@@ -25,9 +25,18 @@ pub fn send(mut channel: impl Write, message: &impl Serialize) -> io::Result<()>
     channel.write_all(&line)
 }
 
-/// Ends when the sender is gone, even in the middle of a line.
-pub fn receive<T: DeserializeOwned>(channel: impl Read) -> impl Iterator<Item = T> {
-    BufReader::new(channel).lines().map_while(|line| serde_json::from_str(&line.ok()?).ok())
+/// Ends when the sender is gone, even in the middle of a line. A whole line that is no message is
+/// an error.
+pub fn receive<T: DeserializeOwned>(channel: impl Read) -> impl Iterator<Item = Result<T, Cause>> {
+    let mut reader = BufReader::new(channel);
+    std::iter::from_fn(move || {
+        let mut line = Vec::new();
+        reader.read_until(b'\n', &mut line).ok().filter(|_| line.ends_with(b"\n"))?;
+        Some(serde_json::from_slice(&line).map_err(|error| {
+            let message = format!("a message between the run's processes can't be read: {error}");
+            Cause::new(FailureKind::Error, message)
+        }))
+    })
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -87,6 +96,10 @@ pub struct Assignment {
     pub run_dir: PathBuf,
     /// Each plugin's library, by the dotted key of its table.
     pub libraries: BTreeMap<String, PathBuf>,
+    /// What to load in place of `model.path`.
+    pub model_file: Option<PathBuf>,
+    /// For [`Origin::digests`](crate::checkpoint::Origin::digests).
+    pub digests: BTreeMap<String, String>,
     pub threads: u32,
     pub placement: Placement,
     pub seat: Seat,
@@ -121,7 +134,10 @@ pub enum Job {
         resume: Option<Resume>,
         spent: Duration,
     },
-    Check,
+    /// With `as_first_release`, files are read without the readers' later corrections.
+    Check {
+        as_first_release: bool,
+    },
     Evaluate {
         split: String,
         checkpoint: Option<PathBuf>,
@@ -192,6 +208,7 @@ pub struct Plan {
     pub splits: BTreeMap<String, u64>,
     /// A hash of each split's samples.
     pub fingerprints: BTreeMap<String, String>,
+    pub digests: BTreeMap<String, String>,
     pub held_out: BTreeMap<String, Vec<SampleId>>,
     pub parameters: Vec<ParameterPlan>,
     pub losses: Vec<String>,
@@ -294,4 +311,19 @@ pub struct Summary {
     pub metrics: BTreeMap<String, Metrics>,
     /// The best checkpoint's step and value.
     pub best: Option<(u64, f64)>,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_whole_bad_line_is_an_error_and_a_cut_one_is_a_hang_up() {
+        let heard: Vec<_> = receive::<u32>(&b"1\nnonsense\n\xff\n2\n3"[..]).collect();
+        assert_eq!(
+            Vec::from_iter(heard.iter().map(|each| each.clone().ok())),
+            [Some(1), None, None, Some(2)]
+        );
+        assert!(heard[1].clone().unwrap_err().message.contains("can't be read"));
+    }
 }

@@ -21,12 +21,16 @@ pub struct Progress {
     /// What comes before the loop plans anything further.
     pub agenda: VecDeque<Task>,
     /// The metrics of the step or phase that the agenda's events are about.
+    #[serde(with = "crate::packed")]
     pub current: Arc<Metrics>,
     /// This epoch's training so far.
     pub running: Arc<Tallies>,
     /// Each phase's latest metrics.
+    #[serde(with = "crate::packed")]
     pub scores: Arc<BTreeMap<Phase, Metrics>>,
     pub best: Option<Arc<Best>>,
+    /// Of the first step, to tell whether training has diverged.
+    pub first_loss: Option<f64>,
     pub save_due: bool,
     pub stop: Option<StopReason>,
     /// The dotted key of the plugin that asked for the stop, if one did.
@@ -84,6 +88,7 @@ pub struct Best {
     pub step: u64,
     pub value: f64,
     /// The valid metrics of the same weights, if they were validated.
+    #[serde(default, with = "crate::packed")]
     pub valid: Option<Metrics>,
     /// Its score was taken only because `max_time` ran out. It counts until the run is next
     /// scored, and then gives way to `replaces`, so that a run in instalments ends as an

@@ -47,6 +47,7 @@ pub struct Tallies {
     /// What plugins recorded.
     pub scalars: Means,
     /// Each built-in metric's own counts.
+    #[serde(with = "crate::packed")]
     pub sums: BTreeMap<String, Vec<Exact>>,
     /// By stage; the name is empty where there is none.
     pub stages: BTreeMap<String, StageTally>,

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use orchestrator_core::options::data::Normalize;
+use orchestrator_core::options::data::{Missing, Normalize};
 use orchestrator_vocabulary::{DType, DataDescription, FieldDescription, INPUT, TARGET, Task};
 use serde::{Deserialize, Serialize};
 
@@ -11,18 +11,28 @@ use crate::formats::Reading;
 use crate::limits;
 use crate::settings::{self, Settings};
 use crate::source::{Decoding, Inputs, Labels, Rows, Source, Targets};
-use crate::statistics::{Moments, Statistics};
-use crate::vocabulary::{NO_NUMBER, Vocabulary};
+use crate::statistics::{Moments, Statistics, median};
+use crate::vocabulary::{CATEGORY_ADVICE, NO_NUMBER, Vocabulary};
 
 /// How many image files `normalize` looks at.
 const IMAGES_FOR_STATISTICS: usize = 2_000;
 const ROWS_PER_BLOCK: usize = 256;
+/// Of more values than this, evenly spaced samples give the medians.
+const VALUES_FOR_MEDIANS: usize = 1 << 27;
+
+/// Counts the corrections to the readers that change what a file gives. A run keeps the revision
+/// that it began with, or its data would no longer be what it was trained on.
+///
+/// 1: Pillow's grey for 16-bit colour, images without an extension, and Parquet's binary values
+/// and nested times.
+pub(crate) const REVISION: u32 = 1;
 
 /// Columns, classes, categories and statistics. Checkpoints hold it as JSON, so a new field
 /// needs a default that means what happened before it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Fitted {
+    pub(crate) revision: u32,
     pub(crate) settings: Settings,
     /// A table's number columns, in the model's order.
     pub(crate) columns: Vec<String>,
@@ -30,6 +40,8 @@ pub struct Fitted {
     pub(crate) categories: Vec<Category>,
     pub(crate) decoding: Decoding,
     pub(crate) statistics: Option<Statistics>,
+    /// One for each of the statistics' parts, if a split fills with them.
+    pub(crate) medians: Option<Vec<f64>>,
     pub(crate) normalize: bool,
     /// Of one input, before it is cropped.
     pub(crate) shape: Vec<usize>,
@@ -91,7 +103,7 @@ impl Fitted {
         usable: &Rows,
         train: &Rows,
         classes: Vocabulary,
-        needs_means: bool,
+        policies: &[Missing],
         reading: &Reading,
     ) -> Result<Self> {
         let options = reading.options;
@@ -100,6 +112,7 @@ impl Fitted {
                 .map_err(|e| e.with_key("categorical"))
         });
         let mut fitted = Self {
+            revision: reading.revision,
             settings: settings::fixed_by_train(options),
             columns: source.inputs.columns().to_vec(),
             categories: categories.collect::<Result<_>>()?,
@@ -112,7 +125,10 @@ impl Fitted {
             ..Self::default()
         };
         fitted.shape = fitted.shape_as(options.shape.as_deref())?;
-        if fitted.normalize || needs_means || !fitted.columns.is_empty() {
+        if policies.contains(&Missing::Median) {
+            fitted.medians = Some(fitted.input_medians(source, train, reading));
+        }
+        if fitted.normalize || policies.contains(&Missing::Mean) || !fitted.columns.is_empty() {
             fitted.statistics = Some(fitted.input_statistics(source, train, reading)?);
         }
         fitted.learn_targets(source, train, reading)?;
@@ -141,15 +157,47 @@ impl Fitted {
         }
     }
 
+    /// A sample's number of values, and how many parts of it have statistics of their own.
+    fn width_and_parts(&self) -> (usize, usize) {
+        let shape = &self.decoding.shape;
+        let width = shape.iter().product();
+        (width, if shape.len() > 2 { shape[0] } else { width })
+    }
+
+    /// None for image files, which lack no value.
+    fn input_medians(&self, source: &Source, train: &Rows, reading: &Reading) -> Vec<f64> {
+        let Inputs::Numbers(numbers) = &source.inputs else { return Vec::new() };
+        let (mut parts, mut values) = (vec![Vec::new(); self.width_and_parts().1], Vec::new());
+        let per_part = (numbers.width() / parts.len().max(1)).max(1);
+        for (count, row) in
+            train.spread(VALUES_FOR_MEDIANS.div_ceil(numbers.width().max(1))).enumerate()
+        {
+            reading.tick(count);
+            numbers.read(row, &mut values);
+            for (part, values) in parts.iter_mut().zip(values.chunks(per_part)) {
+                part.extend(values.iter().filter(|value| value.is_finite()));
+            }
+        }
+        parts.into_iter().map(median).collect()
+    }
+
+    /// What stands in for a missing value in each part of a sample, under that policy.
+    pub(crate) fn fill(&self, policy: Missing) -> Option<&[f64]> {
+        match policy {
+            Missing::Mean => self.statistics.as_ref().map(|statistics| &statistics.mean[..]),
+            Missing::Median => self.medians.as_deref(),
+            Missing::Error | Missing::Drop => None,
+        }
+    }
+
     fn input_statistics(
         &self,
         source: &Source,
         train: &Rows,
         reading: &Reading,
     ) -> Result<Statistics> {
-        let shape = &self.decoding.shape;
-        let width = shape.iter().product();
-        let mut moments = Moments::new(if shape.len() > 2 { shape[0] } else { width }, width);
+        let (width, parts) = self.width_and_parts();
+        let mut moments = Moments::new(parts, width);
         if let Inputs::Numbers(numbers) = &source.inputs
             && let Some(table) = numbers.as_table()
         {
@@ -171,6 +219,9 @@ impl Fitted {
                 source.inputs.read(row, &self.decoding, &mut values)?;
                 moments.add(&values);
             }
+        }
+        if let (Missing::Median, Some(medians)) = (reading.options.missing, &self.medians) {
+            moments.fill_with(medians);
         }
         moments.finish().map_err(|part| {
             let what =
@@ -232,7 +283,7 @@ impl Category {
         if let Some(oddity) = values.oddity() {
             reading.note(format!("in {}, {oddity}", quoted(&labels.column)));
         }
-        let numbers = values.number(labels, train, &source.origin)?;
+        let numbers = values.number(labels, train, &source.origin, CATEGORY_ADVICE)?;
         let mut counts = vec![0.0; values.names.len()];
         let present = train.iter().map(|row| numbers[labels.code(row)]).filter(|&n| n != NO_NUMBER);
         present.for_each(|number| counts[number as usize] += 1.0);

@@ -3,6 +3,7 @@
 //! A file is read into a `Source`, which holds its values as they are. [`Fitted`] is what the
 //! training rows teach, and a [`Split`] applies it to some of a source's rows as they are fetched.
 
+mod classes;
 mod error;
 mod fingerprint;
 mod fitted;
@@ -12,6 +13,7 @@ mod limits;
 mod missing;
 mod open;
 pub mod order;
+mod overlap;
 mod read_ahead;
 pub mod sampling;
 mod settings;
@@ -23,6 +25,7 @@ mod threads;
 mod vocabulary;
 mod window;
 
+pub use classes::Ignored;
 pub use error::DataError;
 pub use fitted::Fitted;
 pub use hold_out::hold_out;

@@ -1,10 +1,15 @@
 //! Finding the samples that lack a value, and doing what `missing` says.
 
-use orchestrator_core::options::data::Missing;
+use std::mem;
 
-use crate::error::{DataError, Result};
+use orchestrator_core::options::data::Missing;
+use orchestrator_vocabulary::Task;
+
+use crate::Fitted;
+use crate::error::{DataError, Result, quoted, quoted_list};
 use crate::formats::Reading;
-use crate::source::{Inputs, Labels, Numbers, Rows, Source, Targets};
+use crate::source::{Inputs, Label, Labels, Numbers, Rows, Source, Targets};
+use crate::vocabulary::NO_NUMBER;
 
 /// A larger array is checked as its samples are fetched, so that a run starts at once.
 const MOST_VALUES_SCANNED: usize = 1 << 28;
@@ -41,7 +46,7 @@ pub(crate) fn usable_rows(source: &Source, reading: &Reading) -> Result<Rows> {
             match policy {
                 Missing::Drop if dropped.last() == Some(&row) => {}
                 Missing::Drop => dropped.push(row),
-                Missing::Mean if is_feature => filled += 1,
+                Missing::Mean | Missing::Median if is_feature => filled += 1,
                 _ => {
                     return Err(source
                         .origin
@@ -69,7 +74,8 @@ pub(crate) fn usable_rows(source: &Source, reading: &Reading) -> Result<Rows> {
     }
 
     if filled > 0 {
-        reading.note(format!("filled {filled} missing value(s) with the training mean"));
+        let value = if policy == Missing::Median { "median" } else { "mean" };
+        reading.note(format!("filled {filled} missing value(s) with the training {value}"));
     }
     let Some(&first) = dropped.first() else { return Ok(Rows::First(source.len)) };
     if dropped.len() == source.len {
@@ -83,26 +89,50 @@ pub(crate) fn usable_rows(source: &Source, reading: &Reading) -> Result<Rows> {
     Ok(Rows::Listed(kept.map(|row| row as u32).collect()))
 }
 
-/// The targets, if each of `rows` has its own.
+/// Turns the categories that training lacks into missing values.
+pub(crate) fn forget_unknown_categories(source: &mut Source, fitted: &Fitted, reading: &Reading) {
+    for (labels, category) in source.categorical.iter_mut().zip(&fitted.categories) {
+        let numbers = category.values.lookup(labels);
+        let numbered = labels.distinct.iter_mut().zip(numbers);
+        let unknown =
+            numbered.filter(|(label, number)| *number == NO_NUMBER && !label.is_missing());
+        let names: Vec<_> =
+            unknown.map(|(label, _)| mem::replace(label, Label::new("", None)).text).collect();
+        if !names.is_empty() {
+            let (column, names) = (quoted(&labels.column), quoted_list(&names));
+            reading.warn(format!("in {column}, what training lacks counts as missing: {names}"));
+        }
+    }
+}
+
+/// The targets, if each of `rows` has one that the model knows. Files to predict often hold a
+/// placeholder instead.
 pub(crate) fn all_or_none(
     targets: Targets,
     source: &Source,
     rows: &Rows,
-    reading: &Reading,
+    (fitted, reading): (&Fitted, &Reading),
 ) -> Result<Targets> {
+    let classes = match &targets {
+        Targets::Labels(labels) => fitted.classes.lookup(labels),
+        _ => Vec::new(),
+    };
+    let has_class = classes.iter().any(|number| fitted.classes.has_number(*number));
+    let is_multilabel = fitted.task == Some(Task::Multilabel);
     let (mut first, mut count, mut values) = (None, 0, Vec::new());
     for row in rows.iter() {
         reading.tick(row);
         let is_missing = match &targets {
             Targets::Labels(labels) => {
-                labels.codes(row).any(|code| labels.distinct[code].is_missing())
+                !has_class || labels.codes(row).any(|code| classes[code] == NO_NUMBER)
             }
             Targets::Numbers(numbers) => {
                 numbers.read(row, &mut values);
                 if let Some(index) = values.iter().position(|value| value.is_infinite()) {
                     return Err(not_finite(source, numbers, row, index, values[index]));
                 }
-                values.iter().any(|value| value.is_nan())
+                let is_no_label = |value: &f32| is_multilabel && !(0.0..=1.0).contains(value);
+                values.iter().any(|value| value.is_nan() || is_no_label(value))
             }
             Targets::None => break,
         };
@@ -113,7 +143,7 @@ pub(crate) fn all_or_none(
     let Some(first) = first else { return Ok(targets) };
     reading.warn(format!(
         "{count} of {} rows have no target, the first being {}, so all are predicted without \
-         `target` and `loss`",
+         `target` and `loss`; a label that training lacks counts as none",
         rows.len(),
         source.origin.row(first)
     ));
@@ -136,7 +166,7 @@ pub(crate) fn not_finite(
 }
 
 fn advice(is_feature: bool) -> String {
-    let choices = if is_feature { r#""mean" or "drop""# } else { r#""drop""# };
+    let choices = if is_feature { r#""mean", "median" or "drop""# } else { r#""drop""# };
     format!(
         "the value is missing (empty, or a mark such as NA); fill it in, or set missing = \
          {choices}"

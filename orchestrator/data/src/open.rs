@@ -4,23 +4,27 @@ use std::collections::{BTreeMap, HashMap};
 use std::mem;
 use std::sync::{Arc, Mutex};
 
-use orchestrator_core::options::data::{Missing, SplitOptions};
+use orchestrator_core::options::data::{Missing, SplitOptions, UnknownCategory};
 use orchestrator_vocabulary::{DataDescription, SampleId, Task, unknown_name};
 
 use crate::error::{DataError, Result, quoted, quoted_list};
+use crate::fitted::REVISION;
 use crate::formats::{self, Reading};
 use crate::hold_out::{self, Share, Unit};
 use crate::source::{Rows, Source, Targets, plain_number};
-use crate::vocabulary::Vocabulary;
-use crate::{Fitted, Split, TRAIN, limits, missing, settings};
+use crate::vocabulary::{CLASS_ADVICE, Vocabulary};
+use crate::{Fitted, Ignored, Split, TRAIN, classes, missing, overlap, settings};
 
 pub struct Request<'a> {
     pub splits: &'a BTreeMap<String, SplitOptions>,
     pub wanted: &'a [String],
     /// What the losses that read `target` imply. With one, train must have targets.
     pub implied_task: Option<Task>,
+    pub ignored: &'a Ignored,
     /// From a checkpoint. Train is then read only if it, or a fraction of it, is wanted.
     pub fitted: Option<&'a Fitted>,
+    /// From the checkpoint of a run that goes on. All is learnt again, by the same rules.
+    pub resumed: Option<&'a Fitted>,
     /// Lets a split other than train lack some or all targets; its batches then have no `target`.
     pub targets_optional: bool,
     /// Called now and then during long reads, from any thread.
@@ -36,7 +40,7 @@ pub struct Data {
     pub held_out: BTreeMap<String, Vec<SampleId>>,
     /// What the user should know: rows dropped, a title skipped and so on.
     pub notes: Vec<String>,
-    /// What predictions will lack: samples, or their targets.
+    /// What may make a score wrong, and what predictions will lack.
     pub warnings: Vec<String>,
 }
 
@@ -84,6 +88,9 @@ impl Data {
                 opening.other(name, &fitted).map_err(|error| error.in_split(name))?;
             add(name, Arc::new(source), rows, request.splits[name].clone(), &fitted)?;
         }
+        let mut warnings = classes::doubts(request.ignored, &fitted.classes);
+        warnings.extend(splits.keys().filter_map(|name| opening.overlap(name, &splits)));
+        warnings.extend(opening.warnings.into_inner().unwrap_or_default());
         let notes = opening.notes.into_inner().unwrap_or_default();
         Ok(Data {
             splits,
@@ -91,7 +98,7 @@ impl Data {
             fitted: Fitted::clone(&fitted),
             held_out,
             notes,
-            warnings: opening.warnings.into_inner().unwrap_or_default(),
+            warnings,
         })
     }
 }
@@ -154,7 +161,10 @@ impl<'a> Opening<'a> {
         options: &'r SplitOptions,
         fitted: Option<&'r Fitted>,
     ) -> Result<Reading<'r>> {
-        let task = fitted.map_or(options.task.or(self.request.implied_task), |fitted| fitted.task);
+        let Request { implied_task, resumed, .. } = *self.request;
+        let implied = implied_task.map(|task| resumed.and_then(|run| run.task).unwrap_or(task));
+        let listed = options.classes.as_ref().and(Some(Task::Classification));
+        let task = fitted.map_or(options.task.or(listed).or(implied), |fitted| fitted.task);
         if options.task.is_some() && options.task != task {
             return Err(DataError::at_key(
                 "task",
@@ -169,6 +179,7 @@ impl<'a> Opening<'a> {
             options,
             fitted,
             task,
+            revision: fitted.or(resumed).map_or(REVISION, |run| run.revision),
             group: None,
             targets_optional: false,
             first_rows: options.limit.filter(|_| options.missing != Missing::Drop),
@@ -180,19 +191,17 @@ impl<'a> Opening<'a> {
     }
 
     fn train(&self) -> Result<(Arc<Source>, Parts<'a>, Arc<Fitted>)> {
-        let Request { splits, fitted, .. } = *self.request;
+        let Request { splits, fitted, ignored, resumed, .. } = *self.request;
         let options =
             splits.get(TRAIN).ok_or_else(|| DataError::new("`[data]` needs a `train` split"))?;
         let mut reading = Reading { group: self.group(options)?, ..self.reading(options, fitted)? };
         reading.first_rows.take_if(|_| self.fractions().next().is_some());
         let source = formats::read(&reading)?;
         let usable = missing::usable_rows(&source, &reading)?;
-        let classes = match (&source.targets, fitted) {
-            (_, Some(fitted)) => fitted.classes.clone(),
-            (Targets::Labels(labels), None) => {
-                Vocabulary::fit(labels, &usable, &source.origin, limits::CLASSES)?
-            }
-            _ => Vocabulary::default(),
+        let settled = resumed.map(|run| &run.classes.ignored);
+        let classes = match fitted {
+            Some(fitted) => fitted.classes.clone(),
+            None => classes::learn(&source, &usable, (ignored, settled), &reading)?,
         };
         if let Some(oddity) = classes.oddity() {
             reading.note(format!("among the classes, {oddity}"));
@@ -207,9 +216,9 @@ impl<'a> Opening<'a> {
                 fitted.clone()
             }
             (None, train) => {
-                let needs_means = splits.values().any(|options| options.missing == Missing::Mean);
+                let policies = Vec::from_iter(splits.values().map(|options| options.missing));
                 let train = train.map_or(&usable, |part| &part.1);
-                Fitted::learn(&source, &usable, train, classes, needs_means, &reading)?
+                Fitted::learn(&source, &usable, train, classes, &policies, &reading)?
             }
         };
         Ok((Arc::new(source), parts, Arc::new(fitted)))
@@ -222,12 +231,32 @@ impl<'a> Opening<'a> {
         let mut source = formats::read(&reading)?;
         // Set aside, optional targets cost no row its place.
         let optional = targets_optional.then(|| mem::replace(&mut source.targets, Targets::None));
+        // An unknown category is filled in even where a missing value would be refused.
+        let forgives = options.unknown_category == UnknownCategory::Missing;
+        if forgives && options.missing != Missing::Error {
+            missing::forget_unknown_categories(&mut source, fitted, &reading);
+        }
         let rows = missing::usable_rows(&source, &reading)?.limited(options.limit);
+        if forgives {
+            missing::forget_unknown_categories(&mut source, fitted, &reading);
+        }
         if let Some(targets) = optional {
-            source.targets = missing::all_or_none(targets, &source, &rows, &reading)?;
+            source.targets = missing::all_or_none(targets, &source, &rows, (fitted, &reading))?;
         }
         fitted.decoding.check(&source, &rows, &reading)?;
         Ok((source, rows))
+    }
+
+    fn overlap(&self, name: &str, opened: &BTreeMap<String, Arc<Split>>) -> Option<String> {
+        let (options, train) = (&self.request.splits[name], self.request.splits.get(TRAIN)?);
+        if name == TRAIN || options.fraction.is_some() || self.request.targets_optional {
+            return None;
+        }
+        let shared = match overlap::is_same_file(options, train) {
+            true => "is read from the same file as train".into(),
+            false => overlap::with_train(&opened[name], opened.get(TRAIN)?, options.id.is_some())?,
+        };
+        Some(format!("data.{name} {shared}; a score on samples that were trained on is too good"))
     }
 
     fn group(&self, train: &'a SplitOptions) -> Result<Option<&'a str>> {
@@ -256,7 +285,7 @@ impl<'a> Opening<'a> {
         }
         let strata = match &source.targets {
             Targets::Labels(labels) if labels.shape.is_empty() => {
-                Some((labels, classes.number(labels, usable, &source.origin)?))
+                Some((labels, classes.number(labels, usable, &source.origin, CLASS_ADVICE)?))
             }
             _ => None,
         };

@@ -9,6 +9,7 @@ pub(crate) type Settings = Map<String, Value>;
 
 /// They shape what the model sees, which must be the same in every split.
 const FIXED_BY_TRAIN: &[&str] = &[
+    "classes",
     "features",
     "categorical",
     "normalize",

@@ -26,6 +26,13 @@ impl Statistics {
     }
 }
 
+/// 0 of no values.
+pub(crate) fn median(mut values: Vec<f32>) -> f64 {
+    let Some(last) = values.len().checked_sub(1) else { return 0.0 };
+    let mut nth = |place| f64::from(*values.select_nth_unstable_by(place, f32::total_cmp).1);
+    f64::midpoint(nth(last / 2), nth(last.div_ceil(2)))
+}
+
 /// Sums of the differences from a part's first value, so that a large offset costs no precision.
 #[derive(Clone, Copy, Default)]
 struct Sums {
@@ -112,7 +119,18 @@ impl Moments {
         }
     }
 
-    /// Missing values count as the mean that fills them. Fails with a part that has no value.
+    /// Counts each part's missing values as these.
+    pub fn fill_with(&mut self, values: &[f64]) {
+        let all = self.samples * self.per_part as u64;
+        for (sums, value) in self.parts.iter_mut().zip(values).filter(|(sums, _)| sums.count > 0) {
+            let (missing, difference) = ((all - sums.count) as f64, value - sums.first);
+            sums.sum += missing * difference;
+            sums.squares += missing * difference * difference;
+            sums.count = all;
+        }
+    }
+
+    /// Values that are still missing count as the mean. Fails with a part that has no value.
     pub fn finish(self) -> Result<Statistics, usize> {
         if let Some(empty) = self.parts.iter().position(|sums| sums.count == 0) {
             return Err(empty);

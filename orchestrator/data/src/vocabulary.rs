@@ -1,6 +1,8 @@
 //! The classes of a target, or the categories of a column, as training fixed them.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap, HashSet};
+
+use orchestrator_core::options::data::ClassName;
 
 use serde::{Deserialize, Serialize};
 
@@ -11,11 +13,17 @@ use crate::table::fold;
 /// What a missing label is numbered as.
 pub(crate) const NO_NUMBER: i64 = i64::MIN;
 
+pub(crate) const CLASS_ADVICE: &str = "every class must be in train, or else listed in `classes`";
+pub(crate) const CATEGORY_ADVICE: &str = r#"unknown_category = "missing" lets it count as missing"#;
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Vocabulary {
     pub names: Vec<String>,
     /// Whether all are numbers, so that `1.0` is `1`.
-    numeric: bool,
+    pub numeric: bool,
+    /// The labels that keep their own value, for `ignore_index`.
+    #[serde(default)]
+    pub ignored: BTreeSet<i64>,
 }
 
 impl Vocabulary {
@@ -43,15 +51,52 @@ impl Vocabulary {
             let message = format!("{column} has {count} different values; it may have 1 to {most}");
             return Err(DataError::in_file(&origin.path, message));
         }
-        Ok(Self { names, numeric })
+        Ok(Self { names, numeric, ..Self::default() })
     }
 
-    /// The number of each of `labels.distinct`. One in `rows` that training lacks is refused.
-    pub fn number(&self, labels: &Labels, rows: &Rows, origin: &Origin) -> Result<Vec<i64>> {
+    /// From `classes`, in its order.
+    pub fn given(names: &[ClassName]) -> Result<Self> {
+        let labels = names.iter().map(|name| {
+            let text = name.to_string();
+            Label::new(text.trim(), text.trim().parse().ok())
+        });
+        let labels: Vec<_> = labels.collect();
+        let numeric = labels.iter().all(|label| label.number.is_some());
+        let names: Vec<_> = labels.iter().map(|label| label.name(numeric).to_owned()).collect();
+        let mut seen = HashSet::new();
+        match names.iter().find(|name| name.is_empty() || !seen.insert(*name)) {
+            None => Ok(Self { names, numeric, ..Self::default() }),
+            Some(name) if name.is_empty() => Err(DataError::at_key("classes", "has an empty name")),
+            Some(name) => {
+                Err(DataError::at_key("classes", format!("names {} twice", quoted(name))))
+            }
+        }
+    }
+
+    pub fn has_number(&self, number: i64) -> bool {
+        (0..self.names.len() as i64).contains(&number)
+    }
+
+    /// The number of each of `labels.distinct`; [`NO_NUMBER`] for one that training lacks.
+    pub fn lookup(&self, labels: &Labels) -> Vec<i64> {
         let known: HashMap<_, _> = self.names.iter().map(String::as_str).zip(0..).collect();
-        let number = |label| labels.ignored(label).or(known.get(label.name(self.numeric)).copied());
-        let numbers: Vec<_> =
-            labels.distinct.iter().map(|l| number(l).unwrap_or(NO_NUMBER)).collect();
+        let number = |label: &Label| {
+            let ignored = self.ignored.iter().copied().find(|value| label.is(*value));
+            ignored.or(labels.ignored(label)).or(known.get(label.name(self.numeric)).copied())
+        };
+        labels.distinct.iter().map(|label| number(label).unwrap_or(NO_NUMBER)).collect()
+    }
+
+    /// As [`lookup`](Self::lookup), but a label in `rows` that training lacks is refused, with that
+    /// `advice`.
+    pub fn number(
+        &self,
+        labels: &Labels,
+        rows: &Rows,
+        origin: &Origin,
+        advice: &str,
+    ) -> Result<Vec<i64>> {
+        let numbers = self.lookup(labels);
         let is_unseen =
             |code: usize| numbers[code] == NO_NUMBER && !labels.distinct[code].is_missing();
         if (0..numbers.len()).any(is_unseen) {
@@ -64,7 +109,7 @@ impl Vocabulary {
                 let twin =
                     self.names.iter().find(|name| value.is_some() && plain_number(name) == value);
                 let known = twin.map_or_else(
-                    || quoted_list(&self.names),
+                    || format!("{}; {advice}", quoted_list(&self.names)),
                     |twin| format!("{}; spell them alike if they are the same", quoted(twin)),
                 );
                 let label = quoted(&label.text);

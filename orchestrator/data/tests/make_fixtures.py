@@ -48,6 +48,25 @@ pq.write_table(pa.table({"name": names, "x": list(x), "y": y}), OUT / "lists.par
 times = pd.DataFrame({"x": [1.0, None], "y": [0, 1]})
 times["when"] = pd.to_datetime(["2024-01-02", "2024-01-03"]).astype("datetime64[ns]")
 times.to_parquet(OUT / "times.parquet")
+nulls = {"x": [None, [], [1, 2]], "s": [None, {"a": None}, {"a": [3]}], "y": [0, 1, 1]}
+pq.write_table(pa.table(nulls), OUT / "nulls.parquet")
+event = pa.struct([("when", pa.timestamp("ns")), ("size", pa.int64())])
+nested = {
+    "uuid": pa.array([b"\xff" * 16, b"\xfe" * 16], pa.uuid()),
+    "bytes": [b"\0\t", b"\0\n"],
+    "text": [b"p", b"q"],
+    "event": pa.array([(1, 5)] * 2, event),
+    "events": pa.array([[(1, 5)]] * 2, pa.list_(event)),
+    "times": pa.array([[1]] * 2, pa.list_(pa.timestamp("ns"))),
+    "y": [0, 1],
+}
+pq.write_table(pa.table(nested), OUT / "nested.parquet", store_schema=False)
+# 750 million rows of zeros.
+zeros = pa.table({name: np.zeros(50_000_000, "i1") for name in "xy"})
+options = {"compression": "zstd", "max_rows_per_page": 50_000_000, "write_statistics": False}
+with pq.ParquetWriter(OUT / "vast.parquet", zeros.schema, **options) as writer:
+    for _ in range(15):
+        writer.write_table(zeros, row_group_size=len(zeros))
 np.savez(OUT / "table.npz", x=x, y=y, name=names)
 np.savez_compressed(OUT / "compressed.npz", x=x.astype("f4"), y=y.astype("f8"), name=names)
 np.savez(OUT / "columns.npz", name=names, c=x[:, 0], a=x[:, 1], b=x[:, 2], y=y)
@@ -71,6 +90,8 @@ numbers = holes[["a", "b", "same"]]
 filled = SimpleImputer().fit(numbers[:8]).transform(numbers)
 scaled = StandardScaler().fit(filled[:8]).transform(filled)
 expected["holes"] = flat(np.hstack([scaled, pd.get_dummies(holes["colour"])]))
+filled = SimpleImputer(strategy="median").fit(numbers[:8]).transform(numbers)
+expected["holes_median"] = flat(StandardScaler().fit(filled[:8]).transform(filled))
 scaler = StandardScaler().fit(holes[["y"]][:8])
 expected["holes_target"] = flat(scaler.transform(holes[["y"]]))
 expected["holes_target_scale"] = flat([scaler.mean_, scaler.scale_])
@@ -81,6 +102,8 @@ images = [Image.fromarray(image) for image in pixels]
 for image, name in zip(images, ["cat/a", "cat/b", "dog/c", "dog/d"], strict=True):
     (OUT / "images" / name).parent.mkdir(parents=True, exist_ok=True)
     image.save(OUT / "images" / f"{name}.png")
+for extension in ("bmp", "gif", "ppm", "tiff", "webp"):
+    images[0].save(OUT / f"other.{extension}", lossless=True)
 np.save(OUT / "images_last.npy", pixels)
 np.save(OUT / "masks.npy", np.where(pixels[..., 0] > 200, -100, pixels[..., 0] // 101).astype("i1"))
 chw = pixels.transpose(0, 3, 1, 2)

@@ -17,7 +17,7 @@ use tch::Tensor;
 
 use crate::process::Worker;
 use crate::reduce::Reducer;
-use crate::state::{Named, Weights, names_of};
+use crate::state::{Collector, Named, Weights, names_of};
 use crate::stop::{Result, Stop};
 
 #[derive(Default)]
@@ -217,6 +217,11 @@ impl Member {
         let schedule =
             scheduler.map(|each| Schedule::new(each, options.rule.lr(), length)).transpose();
         let schedule = schedule.map_err(|invalid| invalid.within("scheduler").within(&key))?;
+        // A trial run is short on purpose.
+        let doubt = schedule.as_ref().and_then(|schedule| schedule.doubt(length.total_steps));
+        if let Some(doubt) = doubt.filter(|_| worker.rank == 0 && training.max_batches.is_none()) {
+            worker.warn(format!("{key}.scheduler: {doubt}"));
+        }
         let (rule, state) = match &options.rule {
             UpdateRule::BuiltIn(kind) => {
                 let optimizer = match scheduler.is_some_and(|each| each.sets_momentum()) {
@@ -234,13 +239,10 @@ impl Member {
                     &worker.assignment,
                     surroundings,
                 );
-                let mut shared = Weights {
-                    parameters: matching(&options.patterns, weights)?,
-                    ..Weights::default()
-                };
+                let mut shared = Collector::showing(&parameters);
                 let (instance, _) = recipe.construct(recipe.load(Some(LIBTORCH))?, &mut shared)?;
                 let seed = seed::derive(worker.experiment.seed, &key, &[]);
-                (Rule::Plugin { instance: Some(instance), seed }, shared.buffers)
+                (Rule::Plugin { instance: Some(instance), seed }, shared.into_weights().buffers)
             }
         };
         let state =

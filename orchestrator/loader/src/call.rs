@@ -1,6 +1,8 @@
 //! One call into a plugin: the host functions that it calls back, and what they reach.
 
+use std::any::Any;
 use std::ffi::c_void;
+use std::panic::{self, AssertUnwindSafe};
 use std::ptr;
 
 use orchestrator_abi::{self as abi, Growing, RawValue, Str, Value};
@@ -74,6 +76,16 @@ pub(crate) fn with_call<R>(
     (hook(&call), context.fault)
 }
 
+/// A panic can't unwind through the plugin, and would abort. tch panics when libtorch fails.
+fn unless_it_panics<R>(fault: &mut Option<Fault>, work: impl FnOnce() -> R) -> Option<R> {
+    let keep = |payload: Box<dyn Any + Send>| {
+        let message =
+            format!("the orchestrator couldn't serve it: {}", Fault::panic_message(&*payload));
+        fault.get_or_insert(Fault { message, ..Fault::default() });
+    };
+    panic::catch_unwind(AssertUnwindSafe(work)).map_err(keep).ok()
+}
+
 unsafe extern "C" fn get(
     context: *mut c_void,
     topic: u32,
@@ -82,8 +94,9 @@ unsafe extern "C" fn get(
 ) -> *const RawValue {
     // SAFETY: the plugin passes back our context, on the calling thread, with a live name.
     let (context, name) = unsafe { (&mut *context.cast::<Context>(), name.as_str()) };
+    let Context { exchange, texts, fault, .. } = context;
     context.value =
-        context.exchange.get(topic, name, index).map(|value| value.to_raw(&mut context.texts));
+        unless_it_panics(fault, || Some(exchange.get(topic, name, index)?.to_raw(texts))).flatten();
     context.value.as_ref().map_or(ptr::null(), ptr::from_ref)
 }
 
@@ -94,7 +107,10 @@ unsafe extern "C" fn put(context: *mut c_void, topic: u32, name: Str, value: *co
         (&mut *context.cast::<Context>(), name.as_str(), given)
     };
     let taken = match given.or_else(|| value.is_null().then(Value::default)) {
-        Some(given) => context.exchange.put(topic, name, given),
+        Some(given) => {
+            let put = || context.exchange.put(topic, name, given);
+            unless_it_panics(&mut context.fault, put).unwrap_or(Ok(()))
+        }
         None => Err(format!("it put a value, `{name}`, without setting its `size`")),
     };
     if let Err(message) = taken {
@@ -120,4 +136,35 @@ unsafe extern "C" fn fail(context: *mut c_void, fault: *const abi::Fault) {
         backtrace: backtrace.to_owned(),
         ..Fault::default()
     });
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    struct Panicking;
+
+    impl Exchange for Panicking {
+        fn get(&mut self, _: u32, _: &str, _: u64) -> Option<Value<'_>> {
+            panic!("in get")
+        }
+
+        fn put(&mut self, _: u32, _: &str, _: Value) -> Result<(), String> {
+            panic!("in put")
+        }
+    }
+
+    #[test]
+    fn a_panic_in_a_callback_is_a_fault() {
+        let (value, fault) = with_call(&Moment::default(), &mut Panicking, |call| {
+            // SAFETY: the call is live, and is used as a plugin would.
+            unsafe { ((*call).get)((*call).context, 0, Str::new(""), 0) }
+        });
+        assert!(value.is_null() && fault.unwrap().message.ends_with("in get"));
+        let ((), fault) = with_call(&Moment::default(), &mut Panicking, |call| {
+            // SAFETY: as above.
+            unsafe { ((*call).put)((*call).context, 0, Str::new(""), ptr::null()) }
+        });
+        assert!(fault.unwrap().message.ends_with("in put"));
+    }
 }

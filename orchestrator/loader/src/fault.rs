@@ -1,3 +1,4 @@
+use std::any::Any;
 use std::fmt;
 
 use orchestrator_core::message::Cause;
@@ -17,6 +18,20 @@ pub struct Fault {
 }
 
 impl Fault {
+    pub fn panic_message(payload: &(dyn Any + Send)) -> String {
+        let text = payload.downcast_ref::<String>().map(String::as_str);
+        Self::without_cpp_stack(
+            text.or(payload.downcast_ref::<&str>().copied()).unwrap_or("a panic"),
+        )
+    }
+
+    /// What libtorch said of a tensor that it couldn't allocate, if that is the fault.
+    pub(crate) fn shortage(&self) -> Option<&str> {
+        let starts = ["you tried to allocate", "CUDA out of memory", "Storage size calculation"];
+        let said = &self.message[starts.iter().find_map(|start| self.message.find(start))?..];
+        said.split(" (at ").next()?.split(". Error code").next()
+    }
+
     /// Cuts libtorch's C++ stack, which tch quotes whole, out of a message.
     pub fn without_cpp_stack(message: &str) -> String {
         let starts = ["Exception raised from ", "frame #0: "];

@@ -11,6 +11,7 @@ use libloading::os::unix::{self, RTLD_LOCAL, RTLD_NOW};
 use orchestrator_abi::{self as abi, Growing, kind};
 use orchestrator_vocabulary::{listing, unknown_name};
 
+use crate::libtorch::{check_libtorch, dotted};
 use crate::services::{self, InUse};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -168,12 +169,12 @@ fn open(path: &Path, libtorch: Option<[u32; 3]>) -> Result<abi::Library, String>
         ));
     }
     if let Some(ours) = libtorch.filter(|ours| built_for != [0; 3] && built_for != *ours) {
-        let [theirs, ours] =
-            [built_for, ours].map(|[major, minor, patch]| format!("{major}.{minor}.{patch}"));
+        let [theirs, ours] = [built_for, ours].map(dotted);
         return Err(format!(
             "was built for libtorch {theirs}, and this orchestrator uses {ours}; rebuild it"
         ));
     }
+    libtorch.map(check_libtorch).transpose().map_err(|why| format!("can't be used: {why}"))?;
     // SAFETY: its version is checked, and the library is never unloaded.
     unsafe { abi::Library::read(raw) }
         .ok_or_else(|| format!("has a descriptor of only {size} bytes"))

@@ -31,8 +31,12 @@ impl Recipe {
     ) -> Self {
         let options = experiment.plugins()[key];
         let table = key.split_once('.').map_or(key, |(_, name)| name);
+        let mut parameters = options.parameters.clone();
+        if let Some(file) = assignment.model_file.as_ref().filter(|_| kind == Kind::Model) {
+            parameters.insert("path".into(), file.display().to_string().into());
+        }
         let arguments = Arguments {
-            parameters: serde_json::to_string(&options.parameters).unwrap_or_default(),
+            parameters: serde_json::to_string(&parameters).unwrap_or_default(),
             variables: serde_json::to_string(&experiment.variables).unwrap_or_default(),
             surroundings: Surroundings {
                 name: table.to_owned(),
@@ -63,9 +67,15 @@ impl Recipe {
         plugin: Plugin,
         tensors: &mut dyn Exchange,
     ) -> Result<(Instance, Declaration), Cause> {
-        Instance::create(plugin, &self.arguments, tensors).map_err(|fault| match &fault.key {
-            Some(key) => Invalid::new(key, &fault.message).within(&self.key).into(),
-            None => Cause { key: Some(self.key.clone()), ..fault.into() },
+        Instance::create(plugin, &self.arguments, tensors).map_err(|fault| {
+            match (&fault.key, fault.shortage()) {
+                (Some(key), _) => Invalid::new(key, &fault.message).within(&self.key).into(),
+                (None, Some(shortage)) => {
+                    Invalid::new(&self.key, format!("it is too large for the memory: {shortage}"))
+                        .into()
+                }
+                (None, None) => Cause { key: Some(self.key.clone()), ..fault.into() },
+            }
         })
     }
 }

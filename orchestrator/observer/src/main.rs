@@ -48,7 +48,7 @@ fn main() -> ExitCode {
 fn observe() -> Result<std::convert::Infallible, Box<dyn Error>> {
     let channel = orchestrator_os::take_channel()?;
     let mut inbox = message::receive(channel.try_clone()?);
-    let Some(ToChild::Assign(assignment)) = inbox.next() else {
+    let Some(Ok(ToChild::Assign(assignment))) = inbox.next() else {
         return Err("it got no assignment".into());
     };
     let Job::Observe { key, surroundings } = &assignment.job else {
@@ -78,7 +78,9 @@ fn observe() -> Result<std::convert::Infallible, Box<dyn Error>> {
     });
 
     let mut last: Option<Arc<Notice>> = None;
-    for message in inbox {
+    for message in
+        inbox.filter_map(|message| message.map_err(|cause| outbox.warn(cause.message)).ok())
+    {
         let ToChild::Notice(notice) = message else {
             last = None;
             break;

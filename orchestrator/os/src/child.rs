@@ -13,8 +13,7 @@ use crate::STOP_SIGNALS;
 
 /// The child leads a process group, inherits `fds`, and starts with the stop signals blocked: one
 /// that comes while libtorch is still loading waits until
-/// [`on_stop_signal`](crate::on_stop_signal). A file that outgrows its size limit is an error that
-/// names the file, and not the child's death.
+/// [`on_stop_signal`](crate::on_stop_signal).
 pub fn prepare_child(command: &mut Command, fds: Vec<RawFd>) {
     let blocked: SigSet = STOP_SIGNALS.into_iter().collect();
     let before_exec = move || {
@@ -22,8 +21,7 @@ pub fn prepare_child(command: &mut Command, fds: Vec<RawFd>) {
             // SAFETY: this only clears a flag of a descriptor.
             Errno::result(unsafe { libc::fcntl(*fd, libc::F_SETFD, 0) })?;
         }
-        // SAFETY: ignoring a signal installs no handler.
-        unsafe { libc::signal(libc::SIGXFSZ, libc::SIG_IGN) };
+        crate::survive_file_size_limit();
         Ok(blocked.thread_block()?)
     };
     // SAFETY: the closure neither allocates nor locks, so it may run between fork and exec.

@@ -7,7 +7,7 @@ use std::os::unix::net::UnixStream;
 use std::thread;
 
 use nix::errno::Errno;
-use nix::sys::signal::{SigSet, Signal, kill};
+use nix::sys::signal::{SigSet, Signal, kill, killpg, raise};
 use nix::unistd::{Pid, dup2_stdin};
 use signal_hook::iterator::{Handle, Signals};
 
@@ -29,6 +29,36 @@ pub fn on_stop_signal(mut react: impl FnMut(i32) + Send + 'static) -> io::Result
     Ok(handle)
 }
 
+/// Makes Ctrl-Z suspend this process's children too. The terminal doesn't reach them, since each
+/// leads a process group.
+pub fn suspend_with_children() -> io::Result<()> {
+    let signal_children = |signal| {
+        let own = std::process::id() as i32;
+        for (child, _) in processes().into_iter().filter(|(_, parent)| *parent == own) {
+            let _ = killpg(Pid::from_raw(child), signal);
+        }
+    };
+    let wanted = [Signal::SIGTSTP].into_iter().filter(|signal| !is_ignored(*signal));
+    let mut signals = Signals::new(wanted.map(|signal| signal as i32))?;
+    let suspend = move |_| {
+        // Not SIGSTOP: a sweep's trials have children of their own to pass it on to.
+        signal_children(Signal::SIGTSTP);
+        let _ = raise(Signal::SIGSTOP);
+        signal_children(Signal::SIGCONT);
+    };
+    thread::Builder::new()
+        .name("suspend".into())
+        .spawn(move || signals.forever().for_each(suspend))
+        .map(drop)
+}
+
+/// A file that outgrows `ulimit -f` is then an error that names the file, and not the death of
+/// this process or of its children.
+pub fn survive_file_size_limit() {
+    // SAFETY: ignoring a signal installs no handler.
+    unsafe { libc::signal(libc::SIGXFSZ, libc::SIG_IGN) };
+}
+
 fn is_ignored(signal: Signal) -> bool {
     // SAFETY: zeros are a valid `sigaction`, and with no new action the call only reads.
     unsafe {
@@ -48,9 +78,16 @@ pub fn take_channel() -> io::Result<UnixStream> {
     Ok(channel)
 }
 
-/// Takes a descriptor that the supervisor left open for this process. Call it once for each.
-pub fn adopt_fd(fd: RawFd) -> io::Result<OwnedFd> {
-    // SAFETY: the first call fails unless the descriptor is open; nothing else here owns it.
+/// Takes a descriptor that the supervisor left open for this process.
+///
+/// # Safety
+/// Nothing else may own `fd`, so it can be adopted only once.
+///
+/// ```compile_fail,E0133
+/// let _ = orchestrator_os::adopt_fd(3);
+/// ```
+pub unsafe fn adopt_fd(fd: RawFd) -> io::Result<OwnedFd> {
+    // SAFETY: the first call fails unless the descriptor is open, and it has no other owner.
     unsafe {
         Errno::result(libc::fcntl(fd, libc::F_SETFD, libc::FD_CLOEXEC))?;
         Ok(OwnedFd::from_raw_fd(fd))
@@ -73,21 +110,18 @@ pub fn exit_with_children(code: i32) -> ! {
     unsafe { libc::_exit(code) }
 }
 
+/// Each with its parent.
+fn processes() -> Vec<(i32, i32)> {
+    let read = |entry: fs::DirEntry| {
+        let pid = entry.file_name().to_str()?.parse().ok()?;
+        let stat = fs::read_to_string(entry.path().join("stat")).ok()?;
+        Some((pid, stat.rsplit_once(") ")?.1.split(' ').nth(1)?.parse().ok()?))
+    };
+    fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(read).collect()
+}
+
 fn kill_children_of(parent: i32) {
-    let mut family = vec![parent];
-    let mut others: Vec<(i32, i32)> = Vec::new();
-    for entry in fs::read_dir("/proc").into_iter().flatten().flatten() {
-        let parent_of = |stat: String| stat.rsplit_once(") ")?.1.split(' ').nth(1)?.parse().ok();
-        let Some(pid) = entry.file_name().to_str().and_then(|name| name.parse().ok()) else {
-            continue;
-        };
-        others.extend(
-            fs::read_to_string(entry.path().join("stat"))
-                .ok()
-                .and_then(parent_of)
-                .map(|parent| (pid, parent)),
-        );
-    }
+    let (mut family, others) = (vec![parent], processes());
     while let Some(parent) = family.pop() {
         for (child, _) in others.iter().filter(|(_, its_parent)| *its_parent == parent) {
             let _ = kill(Pid::from_raw(*child), Signal::SIGKILL);

@@ -11,13 +11,36 @@ use std::io;
 use std::path::PathBuf;
 
 use maud::{DOCTYPE, Markup, PreEscaped, html};
+use orchestrator_core::run_dir::RunDir;
 use run::Run;
 
 /// Whatever found its way into the page, it can fetch nothing.
 const POLICY: &str =
     "default-src 'none'; img-src data:; style-src 'unsafe-inline'; script-src 'unsafe-inline'";
 
-pub fn page(folders: &[PathBuf]) -> io::Result<String> {
+/// A folder that is no run's or sweep's stands for those within it. `note` hears of what is left out.
+pub fn page(folders: &[PathBuf], note: impl Fn(String)) -> io::Result<String> {
+    let mut found = Vec::new();
+    for folder in folders {
+        let given = RunDir::at(folder)?;
+        let mut within = given.runs_within();
+        if within.len() > 1 && within.iter().any(|each| !each.holds_sweep()) {
+            for sweep in within.extract_if(.., |each| each.holds_sweep()) {
+                note(format!(
+                    "{} is left out: a sweep is reported by itself",
+                    sweep.path().display()
+                ));
+            }
+        }
+        if within.is_empty() {
+            within.push(given);
+        }
+        found.extend(within.iter().map(|each| each.path().to_owned()));
+    }
+    page_of(&found)
+}
+
+fn page_of(folders: &[PathBuf]) -> io::Result<String> {
     if let [folder] = folders
         && let Some(sweep) = views::sweep::read(folder)
     {

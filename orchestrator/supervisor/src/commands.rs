@@ -3,26 +3,18 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use orchestrator_core::checkpoint::{Checkpoint, STATE_FILE};
+use orchestrator_core::checkpoint::STATE_FILE;
 use orchestrator_core::experiment::{Experiment, Refusal, Source};
+use orchestrator_core::json;
 use orchestrator_core::message::Job;
-use orchestrator_core::options::parts::Weights;
-use orchestrator_core::options::training::TestWith;
+
 use orchestrator_core::result::Status;
 use orchestrator_core::run_dir::{Lock, RunDir, replace_file};
 use orchestrator_vocabulary::media::MEDIA_FILE;
 use orchestrator_vocabulary::{Invalid, unknown_name};
 
 use crate::session::{Session, Work};
-use crate::{Outcome, Supervisor, Update};
-
-/// Which of a run's checkpoints to use.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Which {
-    Best,
-    Last,
-    Path(PathBuf),
-}
+use crate::{Outcome, Supervisor, Update, Which};
 
 impl Supervisor<'_> {
     /// Trains in `run_dir`, or in a new folder under `runs/`. With `resume`, a run that the folder
@@ -48,12 +40,19 @@ impl Supervisor<'_> {
     pub fn source_of_run(folder: &Path) -> Result<Source, Refusal> {
         let run_dir = RunDir::at(folder).map_err(Refusal::because)?;
         match run_dir.holds_run() {
-            true => Source::open(&run_dir.experiment()),
+            true => Ok(Source::open(&run_dir.experiment())?.stored_in(run_dir)),
             false if folder.join(STATE_FILE).exists() => Err(Refusal::new(format!(
                 "{} is a checkpoint: name its run's folder, and pick it with --checkpoint",
                 folder.display()
             ))),
-            false => Err(Refusal::new(format!("{} holds no run", folder.display()))),
+            false => Err(Refusal::new(match run_dir.runs_within().last() {
+                Some(run) => format!(
+                    "{} is no run's folder; name one within it, such as {}",
+                    folder.display(),
+                    run.path().display()
+                ),
+                None => format!("{} holds no run", folder.display()),
+            })),
         }
     }
 
@@ -104,6 +103,15 @@ impl Supervisor<'_> {
 
     /// Loads everything and tries a few samples, leaving nothing behind.
     pub fn check(&mut self, source: &Source) -> Result<Outcome, Refusal> {
+        self.check_reading(source, false)
+    }
+
+    /// With `as_first_release`, files are read without the readers' later corrections.
+    pub fn check_reading(
+        &mut self,
+        source: &Source,
+        as_first_release: bool,
+    ) -> Result<Outcome, Refusal> {
         if self.is_follower() {
             return self.follow(source, None);
         }
@@ -116,67 +124,11 @@ impl Supervisor<'_> {
             experiment,
             run_dir,
             lock: None,
-            work: Work::Once { job: Job::Check, origin: None },
+            work: Work::Once { job: Job::Check { as_first_release }, origin: None },
         };
         let mut outcome = self.supervise(&session)?;
         outcome.result.run_dir = None;
         Ok(outcome)
-    }
-
-    /// A file of weights is no checkpoint, and goes into `experiment` instead.
-    pub(crate) fn choose(
-        &mut self,
-        experiment: &mut Experiment,
-        of_run: Option<&Path>,
-        which: Option<Which>,
-    ) -> Result<Option<Checkpoint>, Refusal> {
-        let open = |path: &Path| {
-            Checkpoint::open(&std::path::absolute(path).map_err(Refusal::because)?)
-                .map(Some)
-                .map_err(Refusal::because)
-        };
-        let run = match (&which, of_run) {
-            (Some(Which::Path(file)), _) if file.is_file() => {
-                let path = std::path::absolute(file).map_err(Refusal::because)?;
-                experiment.model.weights =
-                    Some(Weights { path, skip: Vec::new(), allow_missing: false });
-                return Ok(None);
-            }
-            (Some(Which::Path(path)), _) => return open(path),
-            (Some(_), None) => {
-                return Err(Refusal::new(
-                    "`best` and `last` are a run folder's; with an experiment file, give a \
-                     checkpoint's path",
-                ));
-            }
-            (None, None) => {
-                if experiment.model.weights.is_none() {
-                    self.tell(Update::Warning(
-                        "with neither --checkpoint nor `model.weights`, the model is untrained"
-                            .into(),
-                    ));
-                }
-                return Ok(None);
-            }
-            (_, Some(run)) => run,
-        };
-        let store = RunDir::at(run).map_err(Refusal::because)?.checkpoints();
-        let (last, damaged) = store.newest_sound().map_err(Refusal::because)?;
-        damaged.iter().for_each(|(_, fault)| {
-            self.tell(Update::Warning(format!("{fault}; an earlier checkpoint is used")))
-        });
-        let last =
-            last.ok_or_else(|| Refusal::new(format!("{} has no sound checkpoint", run.display())))?;
-        let wants_best = which
-            .as_ref()
-            .map_or(experiment.test_with() == TestWith::Best, |which| *which == Which::Best);
-        match last.manifest.progress.best.as_ref().filter(|_| wants_best) {
-            Some(best) => open(&store.path_of(best.step)),
-            None if which == Some(Which::Best) => {
-                Err(Refusal::new(format!("{} has no best checkpoint", run.display())))
-            }
-            None => Ok(Some(last)),
-        }
     }
 
     /// Locks the given folder, or a new one in `parent`.
@@ -209,7 +161,7 @@ impl Supervisor<'_> {
         if is_new {
             // From here on `resume` works, however early this command is killed.
             fs::write(run_dir.metrics(), "").map_err(Refusal::because)?;
-            replace_file(&run_dir.experiment(), &experiment.to_toml()).map_err(Refusal::because)?;
+            run_dir.store_experiment(&experiment.to_toml()).map_err(Refusal::because)?;
         }
         Ok(Claim { run_dir, lock, is_new, existing })
     }
@@ -225,12 +177,12 @@ impl Supervisor<'_> {
             Session { source, experiment, run_dir: claim.run_dir, lock: Some(claim.lock), work };
         let outcome = self.supervise(&session).unwrap_or_else(Outcome::from);
         if outcome.result.status != Status::Invalid {
-            let json = serde_json::to_string_pretty(&outcome.result).unwrap_or_default() + "\n";
-            if let Err(error) = replace_file(&session.run_dir.result(), &json) {
+            let json = json::to_indented(&outcome.result).unwrap_or_default() + "\n";
+            if let Err(error) = replace_file(&session.folder().result(), &json) {
                 self.tell(Update::Warning(format!("can't save the result: {error}")));
             }
         } else if claim.is_new {
-            session.run_dir.remove_unused(&claim.existing);
+            session.folder().remove_unused(&claim.existing);
         }
         Ok(outcome)
     }
@@ -260,6 +212,7 @@ pub(crate) fn refuse_foreign(run_dir: &RunDir) -> Result<(), Refusal> {
         run_dir.metrics(),
         run_dir.result(),
         run_dir.splits(),
+        run_dir.kept_model(),
         run_dir.logs().join("rank-0.log"),
         run_dir.path().join(MEDIA_FILE),
     ]

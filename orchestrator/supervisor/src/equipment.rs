@@ -3,19 +3,22 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use orchestrator_core::experiment::{Experiment, Source};
+use orchestrator_core::experiment::{Experiment, Refusal, Source};
 use orchestrator_core::message::Placement;
 
 use crate::cluster::Setback;
 use crate::devices::{self, LocalRanks};
 use crate::installation::Installation;
 
-use crate::{Supervisor, Update};
+use crate::model_file::ModelFile;
+use crate::{Supervisor, Update, digests};
 
 pub struct Equipment {
     pub installation: Installation,
     /// By the dotted key of each plugin's table.
     pub libraries: BTreeMap<String, PathBuf>,
+    pub model_file: Option<ModelFile>,
+    pub digests: BTreeMap<String, String>,
     pub ranks: LocalRanks,
     /// One for each of its ranks.
     pub placements: Vec<Placement>,
@@ -47,10 +50,15 @@ impl Supervisor<'_> {
             )));
         }
         let (installation, libraries) = self.provide(source, experiment, &placements)??;
+        let model_file =
+            ModelFile::find(source, experiment, |text| self.tell(Update::Warning(text)));
+        let digests = digests::of_plugins(experiment, model_file.as_ref().map(|file| file.digest));
         let usable = std::thread::available_parallelism().map_or(1, |cores| cores.get() as u32);
         Ok(Equipment {
             installation,
             libraries,
+            model_file,
+            digests: digests.map_err(Refusal::because)?,
             ranks,
             placements,
             cores: self.layout.cores(usable),

@@ -4,11 +4,14 @@
 //! Programs outside this workspace use `orchestrator-runner`, which keeps a part of this stable.
 
 mod attempt;
+mod choose;
 pub mod cluster;
 mod commands;
 pub mod devices;
+mod digests;
 mod equipment;
 pub mod installation;
+mod model_file;
 mod plugins;
 mod predict;
 mod restart;
@@ -22,8 +25,8 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::mpsc::{self, Receiver, Sender};
 
 use attempt::Input;
+pub use choose::Which;
 use cluster::{Layout, Role};
-pub use commands::Which;
 use orchestrator_core::experiment::Refusal;
 use orchestrator_core::message::Plan;
 use orchestrator_core::result::RunResult;

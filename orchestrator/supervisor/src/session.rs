@@ -14,7 +14,7 @@ use crate::attempt::{self, Brief, Ending, Input, Posting, interrupt_failure};
 use crate::cluster::Setback;
 use crate::equipment::Equipment;
 use crate::restart::{self, Decision};
-use crate::{Outcome, Report, Supervisor, Update};
+use crate::{Outcome, Report, Supervisor, Update, digests};
 
 pub struct Session<'a> {
     pub source: &'a Source,
@@ -35,7 +35,7 @@ impl Supervisor<'_> {
     pub(crate) fn supervise(&mut self, session: &Session) -> Result<Outcome, Refusal> {
         let (start, experiment) = (Instant::now(), &session.experiment);
         let mut result = RunResult::new(Status::Completed);
-        result.run_dir = Some(session.run_dir.path().to_owned());
+
         let mut plan = None;
         let ending = match self.equip(session.source, experiment) {
             Ok(equipment) => {
@@ -48,6 +48,7 @@ impl Supervisor<'_> {
             Ok(summary) => complete(&mut result, session, summary, plan.as_ref()),
             Err(failure) => fail(&mut result, session, failure, plan.as_ref()),
         }
+        result.run_dir = Some(session.folder().path().to_owned());
         result.timing.total_s = start.elapsed().as_secs_f64();
         Ok(Outcome { result, refusal: None, plan })
     }
@@ -60,7 +61,6 @@ impl Supervisor<'_> {
         plan: &mut Option<Plan>,
     ) -> Result<Result<Summary, Failure>, Refusal> {
         let (start, mut earlier) = (Instant::now(), Vec::<Failure>::new());
-        let budget = session.restarts();
         loop {
             let failure = match self.attempt(session, equipment, start, result, plan) {
                 Ok(Ending::Finished(summary)) => return Ok(Ok(*summary)),
@@ -82,6 +82,7 @@ impl Supervisor<'_> {
                     return Ok(Err(earlier.swap_remove(earlier.len() - 1)));
                 }
             };
+            let budget = session.restarts();
             if let Decision::GiveUp(reason) = restart::decide(&failure, &earlier, budget) {
                 reason.into_iter().for_each(|reason| self.tell(Update::Warning(reason)));
                 return Ok(Err(failure));
@@ -110,6 +111,15 @@ impl Supervisor<'_> {
         let crew = self.convene(session, equipment, is_restart)?;
         result.world_size = crew.world_size();
         let (job, origin, journal) = self.brief(session, is_restart, start)?;
+        for (key, then) in origin.iter().filter(|_| !is_restart).flat_map(|origin| &origin.digests)
+        {
+            if equipment.digests.get(key).is_some_and(|now| now != then) {
+                let subject = digests::subject(experiment, key);
+                self.tell(Update::Warning(format!(
+                    "{subject} has changed since the checkpoint was saved"
+                )));
+            }
+        }
         // The same bits need the same threads, so a run keeps those it had.
         let before = origin.filter(|origin| origin.world_size == result.world_size);
         let threads =
@@ -166,7 +176,13 @@ impl Supervisor<'_> {
 
 impl Session<'_> {
     fn restarts(&self) -> u32 {
-        if matches!(self.work, Work::Train { .. }) { self.experiment.launch.restarts } else { 0 }
+        let may_restart = matches!(self.work, Work::Train { .. }) && self.folder() == self.run_dir;
+        if may_restart { self.experiment.launch.restarts } else { 0 }
+    }
+
+    /// Where the run's files go now: `run_dir`, unless that was moved or deleted.
+    pub fn folder(&self) -> RunDir {
+        self.run_dir.held_with(self.lock.as_ref().map(|lock| &lock.workers))
     }
 }
 
@@ -185,7 +201,7 @@ fn objective(
 }
 
 fn complete(result: &mut RunResult, session: &Session, summary: Summary, plan: Option<&Plan>) {
-    let store = session.run_dir.checkpoints();
+    let store = session.folder().checkpoints();
     if matches!(session.work, Work::Train { .. }) {
         result.checkpoints.last = Some(store.path_of(summary.steps));
         result.checkpoints.best = summary.best.map(|(step, _)| store.path_of(step));
@@ -199,7 +215,7 @@ fn complete(result: &mut RunResult, session: &Session, summary: Summary, plan: O
 fn fail(result: &mut RunResult, session: &Session, mut failure: Failure, plan: Option<&Plan>) {
     result.status = status_after(&failure);
     result.objective = objective(session, plan, None);
-    let store = session.run_dir.checkpoints();
+    let store = session.folder().checkpoints();
     if let Some(progress) = store.newest_manifest().map(|manifest| manifest.progress) {
         (result.epochs, result.steps) = (progress.position.epoch, progress.position.step);
         result.metrics = progress

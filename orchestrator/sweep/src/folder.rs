@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use orchestrator_core::experiment::Refusal;
-use orchestrator_core::run_dir::{Lock, RunDir, naming, replace_file};
+use orchestrator_core::run_dir::{Lock, RunDir, SWEEP_FILE as STATE, naming, replace_file};
 use serde::{Deserialize, Serialize};
 
 use crate::state::{FORMAT, State};
@@ -16,7 +16,6 @@ pub const EXPERIMENT: &str = "experiment.toml";
 pub const BEST: &str = "best.toml";
 pub const RESULT: &str = "result.json";
 pub const TABLE: &str = "trials.csv";
-const STATE: &str = "sweep.json";
 
 pub struct Folder {
     dir: RunDir,
@@ -49,8 +48,28 @@ impl Folder {
         self.lock.workers.as_raw_fd()
     }
 
-    pub fn path(&self) -> &Path {
-        self.dir.path()
+    /// Where its files go now: another folder, if its own was moved or deleted.
+    fn current(&self) -> RunDir {
+        self.dir.held_with(Some(&self.lock.workers))
+    }
+
+    pub fn path(&self) -> PathBuf {
+        self.current().path().to_owned()
+    }
+
+    pub fn check_in_place(&self) -> io::Result<()> {
+        let (shown, now) = (self.dir.path().display(), self.current());
+        if now == self.dir {
+            return Ok(());
+        }
+        Err(io::Error::other(format!(
+            "the sweep's folder, {shown}, is gone or has become another's; its state is saved in {}",
+            now.path().display()
+        )))
+    }
+
+    pub fn store_experiment(&self, text: &str) -> io::Result<()> {
+        self.current().store_experiment(text)
     }
 
     pub fn state_file(&self) -> PathBuf {
@@ -81,7 +100,7 @@ impl Folder {
     }
 
     pub fn write_json(&self, name: &str, json: &impl Serialize) -> io::Result<()> {
-        self.write(name, &(serde_json::to_string_pretty(json)? + "\n"))
+        self.write(name, &(orchestrator_core::json::to_indented(json)? + "\n"))
     }
 
     pub fn write(&self, name: &str, contents: &str) -> io::Result<()> {

@@ -24,6 +24,7 @@ use std::sync::mpsc::{self, Receiver, Sender};
 
 use folder::Folder;
 use orchestrator_core::experiment::{Refusal, Source};
+use orchestrator_core::run_dir::RunDir;
 use orchestrator_supervisor::Supervisor;
 use prepare::Unready;
 pub use result::{Objective, SweepResult, SweepStatus, TrialResult, TrialStatus};
@@ -78,10 +79,11 @@ impl<'a> Sweeper<'a> {
     /// The experiment of the sweep in `folder`.
     pub fn source_of_sweep(folder: &Path) -> Result<Source, Refusal> {
         let path = folder.join(folder::EXPERIMENT);
-        match (!path.exists()).then(|| Folder::stored_experiment(folder)).flatten() {
+        let source = match (!path.exists()).then(|| Folder::stored_experiment(folder)).flatten() {
             Some(text) => Source::from_text(&path, text),
             None => Source::open(&path),
-        }
+        };
+        Ok(source?.stored_in(RunDir::at(folder).map_err(Refusal::because)?))
     }
 
     /// Searches in `folder`, or in a new one under `runs/`. With `resume`, a sweep that the folder

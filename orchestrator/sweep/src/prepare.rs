@@ -11,7 +11,7 @@ use orchestrator_core::run_dir::RunDir;
 use orchestrator_vocabulary::Failure;
 
 use crate::definition::Definition;
-use crate::folder::{EXPERIMENT, Folder};
+use crate::folder::Folder;
 use crate::probe::Probe;
 use crate::shares::{Machine, Share};
 use crate::state::{FORMAT, State};
@@ -64,10 +64,10 @@ impl Sweeper<'_> {
             experiment: source.table().to_string(),
             objective: Objective { metric: example.objective.metric, goal },
             integers: definition.integers.clone(),
-            data: first_data.or(Some(data)),
+            data: Some(data),
             trials,
         };
-        let saved = folder.save(&state).and_then(|()| folder.write(EXPERIMENT, &state.experiment));
+        let saved = folder.save(&state).and_then(|()| folder.store_experiment(&state.experiment));
         saved.map_err(Refusal::because)?;
 
         // Not the trials' own seed, which the space may hold.
@@ -161,5 +161,5 @@ fn claim(given: Option<&Path>, experiment: &Experiment) -> Result<Folder, Refusa
     let folder =
         dir.and_then(|dir| Folder::lock(dir, Duration::ZERO, || {})).map_err(Refusal::because)?;
     // Another command may have used it during the check.
-    Folder::check_vacant(folder.path()).map(|()| folder)
+    Folder::check_vacant(&folder.path()).map(|()| folder)
 }

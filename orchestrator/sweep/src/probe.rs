@@ -84,7 +84,20 @@ impl Sweeper<'_> {
         definition: &Definition,
         earlier: &ProbedData,
     ) -> Result<Probe, Unready> {
-        let probe = self.check(definition, &earlier.point)?;
+        let mut probe = self.check(definition, &earlier.point)?;
+        if probe.data.fingerprints != earlier.fingerprints && earlier.digests.is_none() {
+            let as_then =
+                self.checker.check_reading(&definition.source_at(&earlier.point)?, true)?;
+            if as_then.plan.is_some_and(|plan| plan.fingerprints == earlier.fingerprints) {
+                self.tell(Update::Warning(
+                    "the earlier trials misread these files, as the first release did, so new \
+                     trials can't be compared with them"
+                        .into(),
+                ));
+                return Ok(probe);
+            }
+        }
+
         let differs = |split: &&str| probe.data.differs(earlier, split);
         if let Some(split) = ["train", "valid"].into_iter().find(differs) {
             let message = "its samples aren't those that the sweep began with, so old and new \
@@ -99,6 +112,7 @@ impl Sweeper<'_> {
                     .into(),
             ));
         }
+        probe.data = earlier.clone();
         Ok(probe)
     }
 
@@ -109,7 +123,11 @@ impl Sweeper<'_> {
             (Some(plan), None) => Ok(Probe {
                 example: source.experiment()?,
                 goal: plan.goal,
-                data: ProbedData { point: point.clone(), fingerprints: plan.fingerprints },
+                data: ProbedData {
+                    point: point.clone(),
+                    fingerprints: plan.fingerprints,
+                    digests: Some(plan.digests),
+                },
             }),
             (_, Some(failure)) if outcome.result.status == Status::Interrupted => {
                 Err(Unready::Interrupted(Box::new(failure)))

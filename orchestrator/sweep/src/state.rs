@@ -4,12 +4,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 use orchestrator_core::number::Metrics;
+use orchestrator_core::packed::{Pack, PackedReading};
 use orchestrator_core::result::{RunResult, Status};
 use orchestrator_vocabulary::{Failure, FailureKind, Goal};
 use serde::{Deserialize, Serialize};
 
 use crate::sampler::History;
 use crate::{Objective, Point, Space, TrialResult, TrialStatus};
+
+type BySplit = BTreeMap<String, Metrics>;
 
 /// Raised when an older program would misread the file. A new field needs a default instead.
 pub const FORMAT: u32 = 1;
@@ -34,6 +37,9 @@ pub struct ProbedData {
     pub point: Point,
     /// By split.
     pub fingerprints: BTreeMap<String, String>,
+    /// Of the user's code, by the key of each plugin's table. The first release kept none.
+    #[serde(default)]
+    pub digests: Option<BTreeMap<String, String>>,
 }
 
 impl ProbedData {
@@ -52,7 +58,7 @@ pub struct Trial {
     pub objective: Option<f64>,
     /// Its best value so far at each rung that it has reached.
     pub rungs: Vec<Option<f64>>,
-    pub metrics: BTreeMap<String, Metrics>,
+    pub metrics: <BySplit as Pack>::Packed,
     pub failure: Option<Failure>,
 }
 
@@ -92,13 +98,22 @@ impl Trial {
     }
 
     pub fn conclude(&mut self, result: RunResult, metric: &str) {
-        (self.metrics, self.failure) = (result.metrics, result.failure);
+        (self.metrics, self.failure) = (result.metrics.pack(), result.failure);
         let value = result.objective.and_then(|objective| objective.value);
         match result.status {
             Status::Completed => self.score(TrialStatus::Completed, metric, value),
             Status::Interrupted => self.status = TrialStatus::Interrupted,
             _ => self.status = TrialStatus::Failed,
         }
+    }
+
+    /// Without its large matrices, for what is written again after every trial.
+    pub fn brief_result(&self, space: &Space) -> TrialResult {
+        let mut brief = self.clone();
+        for metrics in brief.metrics.values_mut() {
+            metrics.retain(|_, reading| matches!(reading, PackedReading::Plain(_)));
+        }
+        brief.result(space)
     }
 
     pub fn result(&self, space: &Space) -> TrialResult {
@@ -109,7 +124,7 @@ impl Trial {
             status: self.status,
             objective: self.objective,
             run_dir: self.run_dir(),
-            metrics: self.metrics.clone(),
+            metrics: BySplit::unpack(&self.metrics).unwrap_or_default(),
             failure: self.failure.clone(),
         }
     }

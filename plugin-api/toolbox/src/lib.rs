@@ -8,4 +8,6 @@ mod pair;
 mod window;
 
 pub use error::ShapeError;
+#[doc(hidden)]
+pub use pair::NO_CLASS;
 pub use window::{WindowOptions, sliding_window};

@@ -9,6 +9,10 @@ use crate::error::{Fit, Misfit, require};
 /// Stands for `ignore_index` among class numbers that were read.
 pub(crate) const IGNORED: i64 = -1;
 
+/// A class number that every loss and metric passes over, whatever its own `ignore_index`.
+#[doc(hidden)]
+pub const NO_CLASS: i64 = i64::MIN;
+
 pub(crate) struct Pair<'a> {
     /// `f32` or `f64`, with at least two dimensions.
     pub output: Tensor,
@@ -127,7 +131,7 @@ impl<'a> Pair<'a> {
         );
         let mut numbers = whole_numbers(self.target, "class numbers")?;
         for number in &mut numbers {
-            if Some(*number) == ignore_index {
+            if Some(*number) == ignore_index || *number == NO_CLASS {
                 *number = IGNORED;
                 continue;
             }

@@ -21,7 +21,7 @@ mod tests;
 
 pub use autograd::{gradients, gradients_of_sum};
 pub use buckets::Buckets;
-pub use bytes::{with_bytes, with_bytes_mut};
+pub use bytes::{to_bytes, with_bytes, with_bytes_mut};
 pub use error::{Error, Result};
 pub use group::{Aborter, Collectives, ProcessGroup};
 pub use modes::{Autocast, set_flush_denormal};

@@ -7,8 +7,9 @@ use crate::boundary::{lend, tensor, tensor_from, tensors};
 use crate::sealed::Sealed;
 use crate::{Block, Context, Event, Result};
 
-/// The tensors are the engine's own. A handler may change gradients in place, alike on all ranks,
-/// and nothing else. They are on the model's devices; only gathered ones are always on the CPU.
+/// A handler gets copies of the parameters and buffers. It may change gradients in place, alike on
+/// all ranks, and nothing else. Tensors are on the model's devices; only gathered ones are always
+/// on the CPU.
 pub trait EventTensors: Sealed {
     /// Sorted by name.
     fn parameters(&self) -> Vec<(String, Tensor)>;

@@ -140,7 +140,7 @@ impl Failure {
     pub fn new(kind: FailureKind, message: impl Into<String>) -> Self {
         Self {
             kind,
-            message: message.into(),
+            message: crate::abridged(&message.into()),
             rank: None,
             signal: None,
             step: None,

@@ -29,6 +29,21 @@ pub fn unknown_name<S: AsRef<str>>(what: &str, word: &str, choices: &[S]) -> Str
     }
 }
 
+/// `text` with the middle cut out of each line that is too long to read.
+#[doc(hidden)]
+pub fn abridged(text: &str) -> String {
+    const KEPT_AT_EACH_END: usize = 1000;
+    let shorten = |line: &str| match line.chars().count().saturating_sub(2 * KEPT_AT_EACH_END) {
+        0..100 => line.to_owned(),
+        cut => {
+            let start: String = line.chars().take(KEPT_AT_EACH_END).collect();
+            let end: String = line.chars().skip(KEPT_AT_EACH_END + cut).collect();
+            format!("{start}… ({cut} more characters) …{end}")
+        }
+    };
+    text.split_inclusive('\n').map(shorten).collect()
+}
+
 /// One of serde's messages, in the words of someone who writes TOML and not Rust.
 pub fn in_plain_words(message: &str) -> String {
     const WORDS: [(&str, &str); 14] = [
@@ -47,9 +62,14 @@ pub fn in_plain_words(message: &str) -> String {
         ("invalid type: unit variant", "invalid type"),
         ("missing field", "missing key"),
     ];
-    let plain = WORDS
-        .iter()
-        .fold(message.to_owned(), |message, (serde, ours)| message.replace(serde, ours));
+    const BOUNDED: [&str; 2] = ["expected u32", "expected a nonzero u32"];
+    let number =
+        message.strip_prefix("invalid value: integer `").and_then(|rest| rest.split_once('`'));
+    let is_large = number.is_some_and(|(number, _)| number.parse::<u64>().is_ok_and(|n| n > 0));
+    let message = BOUNDED.iter().filter(|_| is_large).fold(message.to_owned(), |message, serde| {
+        message.replace(serde, &format!("expected a whole number of at most {}", u32::MAX))
+    });
+    let plain = WORDS.iter().fold(message, |message, (serde, ours)| message.replace(serde, ours));
     match plain.split_once("expected struct ") {
         Some((found, _)) => format!("{found}expected a table"),
         None => plain,

@@ -8,7 +8,7 @@ use std::path::PathBuf;
 
 use orchestrator_plugin::prelude::*;
 use orchestrator_plugin::{listing, unknown_name};
-use orchestrator_torch_script::{Contents, Script};
+use orchestrator_torch_script::{Contents, Returned, Script};
 
 use signature::Names;
 
@@ -58,13 +58,17 @@ impl Model for TorchScript {
 
     fn step(&mut self, step: &mut Step) -> Result<()> {
         let is_training = step.is_training();
-        if self.is_training != Some(is_training) {
-            self.script.set_training(|name| is_training && !self.always_in_eval.contains(name))?;
-            self.is_training = Some(is_training);
-        }
         let tensor = |field: &Option<String>| field.as_ref().map(|f| step.tensor(f)).transpose();
         let arguments = self.fields.iter().map(tensor).collect::<Result<Vec<_>>>()?;
-        let outputs = signature::named(self.script.call(&arguments)?, self.outputs.as_ref())?;
+        let returned = self.forward_in(is_training, &arguments)?;
+        // Only the trial before the run may call it twice, since what that changes is put back.
+        if step.batch() == 0
+            && let Err(unknown) = signature::check_outputs(&[&returned], self.outputs.as_ref())
+        {
+            let other = self.forward_in(!is_training, &arguments).map_err(|_| unknown)?;
+            signature::check_outputs(&[&returned, &other], self.outputs.as_ref())?;
+        }
+        let outputs = signature::named(&returned, self.outputs.as_ref())?;
         if is_training {
             let names: Vec<_> = outputs.iter().map(|(name, _)| name).collect();
             if let Some(loss) = self.losses.iter().find(|loss| !names.contains(loss)) {
@@ -78,6 +82,20 @@ impl Model for TorchScript {
             }
         }
         Ok(())
+    }
+}
+
+impl TorchScript {
+    fn forward_in(
+        &mut self,
+        is_training: bool,
+        arguments: &[Option<Tensor>],
+    ) -> Result<Vec<Returned>> {
+        if self.is_training != Some(is_training) {
+            self.script.set_training(|name| is_training && !self.always_in_eval.contains(name))?;
+            self.is_training = Some(is_training);
+        }
+        Ok(self.script.call(arguments)?)
     }
 }
 

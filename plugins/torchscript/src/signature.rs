@@ -1,6 +1,6 @@
 //! Which fields become `forward`'s arguments, and what its results are called.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use orchestrator_plugin::tch::Tensor;
 use orchestrator_plugin::{DType, DataDescription, INPUT, Invalid, OUTPUT, listing, unknown_name};
@@ -74,37 +74,55 @@ pub fn fields(
     arguments.iter().enumerate().map(choose).collect()
 }
 
-/// The tensors that `forward` returned, under the names that losses and metrics know them by.
-pub fn named(
-    returned: Vec<Returned>,
-    outputs: Option<&Names>,
-) -> Result<Vec<(String, Tensor)>, Invalid> {
-    let refuse = |message| Invalid::new("outputs", message);
+fn own_names(returned: &[Returned]) -> Vec<String> {
     let own_name = |(position, each): (usize, &Returned)| match (&each.key, position) {
         (Some(key), _) => key.clone(),
         (None, 0) => OUTPUT.to_owned(),
         (None, _) => format!("{OUTPUT}_{position}"),
     };
-    let own: Vec<_> = returned.iter().enumerate().map(own_name).collect();
-    let find = |key: &String| {
-        let position = own.iter().position(|each| each == key);
-        position.ok_or_else(|| refuse(unknown_name("result of `forward`", key, &own)))
+    returned.iter().enumerate().map(own_name).collect()
+}
+
+/// Refuses `outputs` if it names a result that `forward` returns in none of these `modes`.
+pub fn check_outputs(modes: &[&[Returned]], outputs: Option<&Names>) -> Result<(), Invalid> {
+    let own = Vec::from_iter(BTreeSet::from_iter(modes.iter().flat_map(|mode| own_names(mode))));
+    let is_keyed = modes.iter().copied().flatten().any(|each| each.key.is_some());
+    let keys: Vec<_> = match outputs {
+        Some(Names::Table(names)) => names.values().collect(),
+        Some(Names::InOrder(keys)) if is_keyed => keys.iter().collect(),
+        Some(Names::InOrder(names)) if names.len() > own.len() => {
+            let (count, given) = (names.len(), own.len());
+            let message = format!("lists {count} names, and `forward` returns {given}");
+            return Err(Invalid::new("outputs", message));
+        }
+        _ => Vec::new(),
     };
+    match keys.into_iter().find(|key| !own.contains(key)) {
+        Some(key) => Err(Invalid::new("outputs", unknown_name("result of `forward`", key, &own))),
+        None => Ok(()),
+    }
+}
+
+/// The tensors that `forward` returned, under the names that losses and metrics know them by. A
+/// result may come in one mode only.
+pub fn named(
+    returned: &[Returned],
+    outputs: Option<&Names>,
+) -> Result<Vec<(String, Tensor)>, Invalid> {
+    let refuse = |message| Invalid::new("outputs", message);
+    let own = own_names(returned);
+    let find = |key: &String| own.iter().position(|each| each == key);
     let is_keyed = returned.iter().any(|each| each.key.is_some());
     let chosen: Vec<(&String, usize)> = match outputs {
         None => own.iter().zip(0..).collect(),
         Some(Names::Table(names)) => {
-            names.iter().map(|(name, key)| Ok((name, find(key)?))).collect::<Result<_, _>>()?
+            names.iter().filter_map(|(name, key)| Some((name, find(key)?))).collect()
         }
         Some(Names::InOrder(keys)) if is_keyed => {
-            keys.iter().map(|key| Ok((key, find(key)?))).collect::<Result<_, _>>()?
-        }
-        Some(Names::InOrder(names)) if names.len() > returned.len() => {
-            let (count, given) = (names.len(), returned.len());
-            return Err(refuse(format!("lists {count} names, and `forward` returns {given}")));
+            keys.iter().filter_map(|key| Some((key, find(key)?))).collect()
         }
         Some(Names::InOrder(names)) => {
-            names.iter().zip(0..).filter(|(name, _)| *name != UNUSED).collect()
+            names.iter().zip(0..returned.len()).filter(|(name, _)| *name != UNUSED).collect()
         }
     };
     let mut named: Vec<(String, Tensor)> = Vec::new();

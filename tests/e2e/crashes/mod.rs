@@ -3,7 +3,9 @@
 mod changes;
 mod chaos;
 mod deaths;
+mod folder;
 mod handlers;
+mod midway;
 mod places;
 mod report;
 mod restarts;

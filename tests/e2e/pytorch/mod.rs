@@ -9,7 +9,7 @@ use std::fs;
 
 use orchestrator_tests::{Finished, Lab, largest_difference, read_tensors, repository};
 
-fn fixture(name: &str) -> String {
+pub fn fixture(name: &str) -> String {
     repository().join("tests/e2e/pytorch/fixtures").join(name).display().to_string()
 }
 

@@ -110,6 +110,34 @@ def seeded(network):
     return network()
 
 
+class Identity(nn.Module):
+    """Its input is its logits, so that tests can work out their numbers by hand."""
+
+    def __init__(self):
+        super().__init__()
+        self.scale = nn.Parameter(torch.ones(1))
+
+    def forward(self, x):
+        return x * self.scale
+
+
+class Negation(Identity):
+    def forward(self, x):
+        return -x * self.scale
+
+
+class Squeezing(Identity):
+    def forward(self, x):
+        return (x * self.scale).squeeze()
+
+
+class Auxiliary(Identity):
+    def forward(self, x) -> dict[str, Tensor]:
+        if self.training:
+            return {"side": -x * self.scale, "logits": x * self.scale}
+        return {"logits": x * self.scale}
+
+
 def write_archive(name, save):
     """An archive names the folders of its Python sources. This blanks them, keeping lengths."""
     saved = io.BytesIO()
@@ -173,7 +201,7 @@ losses["tied-half"] = tied_loss(model.float(), *TEST).item()
 (FIXTURES / "test-losses.json").write_text(json.dumps(losses, indent=2) + "\n")
 
 # In eval mode, as modules often are when they are exported.
-for network in (Net, Tied, Dropping, Counting):
+for network in (Net, Tied, Dropping, Counting, Identity, Negation, Squeezing, Auxiliary):
     write_module(f"{network.__name__.lower()}.pt", torch.jit.script(seeded(network).eval()))
 linear, sample = nn.Linear(64, 10), (TEST[0][:2].clone(),)
 write_module("traced.pt", torch.jit.trace(linear, sample))

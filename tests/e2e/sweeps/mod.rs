@@ -2,6 +2,7 @@
 
 mod failures;
 mod idle;
+mod machine;
 mod refusals;
 mod resuming;
 mod searching;

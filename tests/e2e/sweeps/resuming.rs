@@ -178,5 +178,7 @@ fn a_sweep_over_the_data_itself_is_resumed() {
     lab.run(&with(SWEEP, &["sweep.trials=1"])).completed();
     let resumed = lab.run(&["resume", "sweep", "--set", "sweep.trials=2"]).completed();
     assert_eq!(column(&resumed.json, "/status"), ["completed"; 2]);
-    assert!(!resumed.stderr.contains("warning"), "{}", resumed.stderr);
+    // All three splits are one file here.
+    let mut lines = resumed.stderr.lines().filter(|line| !line.contains("the same file as train"));
+    assert!(!lines.any(|line| line.contains("warning")), "{}", resumed.stderr);
 }

@@ -12,7 +12,7 @@ use orchestrator_core::experiment::Refusal;
 use orchestrator_core::journal::{Record, Scope};
 use orchestrator_core::result::Status;
 use orchestrator_supervisor::{Outcome, Start, Update};
-use orchestrator_vocabulary::Phase;
+use orchestrator_vocabulary::{Phase, abridged};
 use progress::Progress;
 
 /// A log that has had no line for this long gets one of progress.
@@ -123,7 +123,8 @@ impl Console {
     fn say(&mut self, text: &str) {
         let held = self.training.take().map(|record| text::records(&[&record]));
         let lines = held.as_deref().into_iter().chain([text]).filter(|line| !line.is_empty());
-        let lines: String = lines.map(|line| text::without_controls(line) + "\n").collect();
+        let lines: String =
+            lines.map(|line| text::without_controls(&abridged(line)) + "\n").collect();
         if lines.is_empty() {
             return;
         }

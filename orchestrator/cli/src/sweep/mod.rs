@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use orchestrator_core::experiment::{Refusal, Source};
 use orchestrator_supervisor::Update as Line;
+use orchestrator_supervisor::cluster::{Flags, Layout};
 use orchestrator_sweep::{SweepResult, SweepStatus, Sweeper, Update};
 use orchestrator_vocabulary::Failure;
 
@@ -23,29 +24,46 @@ pub struct Arguments {
     /// Continue the sweep in --run-dir, or start one if there is none
     #[arg(long, requires = "run_dir")]
     resume: bool,
+    /// A sweep runs on one machine; 1 also ignores a launcher's variables
+    #[arg(long, value_name = "N")]
+    nodes: Option<u32>,
     #[command(flatten)]
     overrides: Overrides,
 }
 
 pub fn execute(arguments: &Arguments, quiet: bool) -> Answer {
-    let Arguments { experiment, run_dir, resume, overrides } = arguments;
+    let Arguments { experiment, run_dir, resume, nodes, overrides } = arguments;
     let source = Source::open(experiment).and_then(|source| overrides.apply(source));
-    sweep(source, run_dir.as_deref(), *resume, quiet)
+    sweep(source, run_dir.as_deref(), *resume, *nodes, quiet)
 }
 
 pub fn holds_sweep(folder: &Path) -> bool {
     Sweeper::holds_sweep(folder)
 }
 
-pub fn resume(folder: &Path, overrides: &Overrides, quiet: bool) -> Answer {
+pub fn resume(folder: &Path, overrides: &Overrides, nodes: Option<u32>, quiet: bool) -> Answer {
     let source = Sweeper::source_of_sweep(folder).and_then(|source| overrides.apply(source));
-    sweep(source, Some(folder), true, quiet)
+    sweep(source, Some(folder), true, nodes, quiet)
+}
+
+/// Of a launcher's tasks only the first sweeps, and the others end here. Gives how many there are.
+fn leave_unless_first(nodes: Option<u32>) -> Result<u32, Refusal> {
+    if nodes.is_some_and(|nodes| nodes > 1) {
+        return Err(Refusal::new("a sweep runs on one machine; leave --nodes out"));
+    }
+    let flags = Flags { nodes, ..Flags::default() };
+    let layout = Layout::find(&flags, &|name| std::env::var(name).ok()).unwrap_or_default();
+    if layout.node > 0 {
+        std::process::exit(0);
+    }
+    Ok(layout.nodes)
 }
 
 fn sweep(
     source: Result<Source, Refusal>,
     folder: Option<&Path>,
     resume: bool,
+    nodes: Option<u32>,
     quiet: bool,
 ) -> Answer {
     let console = RefCell::new(Console::new(quiet, false));
@@ -58,19 +76,29 @@ fn sweep(
     };
     let mut sweeper = Sweeper::new(&listener);
     let listening = orchestrator_os::on_stop_signal(sweeper.signaller()).map_err(Refusal::because);
-    let result =
-        match listening.and(source).and_then(|source| sweeper.sweep(&source, folder, resume)) {
-            Ok(result) => {
-                text::ending(&result).into_iter().for_each(show);
-                result
-            }
-            Err(refusal) => {
-                crate::console::refuse(&refusal);
-                SweepResult::unstarted(
-                    SweepStatus::Invalid,
-                    Failure::new(refusal.kind, refusal.message),
-                )
-            }
-        };
+    let tasks = leave_unless_first(nodes);
+    if let Ok(tasks @ 2..) = tasks {
+        show(Line::Warning(format!(
+            "the launcher has started {tasks} tasks, and a sweep runs in the first alone; start \
+             one task with all the cores and GPUs, and set `sweep.parallel`"
+        )));
+    }
+    let result = match tasks
+        .and(listening)
+        .and(source)
+        .and_then(|source| sweeper.sweep(&source, folder, resume))
+    {
+        Ok(result) => {
+            text::ending(&result).into_iter().for_each(show);
+            result
+        }
+        Err(refusal) => {
+            crate::console::refuse(&refusal);
+            SweepResult::unstarted(
+                SweepStatus::Invalid,
+                Failure::new(refusal.kind, refusal.message),
+            )
+        }
+    };
     Answer::new(&result, result.exit_code())
 }

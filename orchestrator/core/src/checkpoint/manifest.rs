@@ -35,6 +35,8 @@ pub struct Origin {
     pub threads: u32,
     /// Of each split's samples.
     pub fingerprints: BTreeMap<String, String>,
+    /// Of the model's file and of the user's plugins, by the dotted key of each one's table.
+    pub digests: BTreeMap<String, String>,
     pub data: DataDescription,
     /// What the readers learnt from train: columns, classes and statistics.
     pub fitted: serde_json::Value,

@@ -9,7 +9,7 @@ use std::io::{self, Write};
 pub use manifest::{Checkpoint, FORMAT, Manifest, OpenError, Origin};
 pub use snapshot::{Snapshot, Snapshots};
 pub(crate) use store::SAVING_LOCK;
-pub use store::Store;
+pub use store::{Occasion, Store};
 
 pub const MODEL_FILE: &str = "model.safetensors";
 pub const OPTIMIZER_FILE: &str = "optimizer.safetensors";

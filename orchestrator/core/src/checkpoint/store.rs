@@ -22,12 +22,24 @@ pub(crate) const SAVING_LOCK: &str = ".saving.lock";
 /// Checkpoints' steps, each with its fault.
 type Damaged = Vec<(u64, OpenError)>;
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Occasion {
+    /// The loop's own save. Nothing is newer, so a folder of many checkpoints needn't be listed.
+    Planned,
+    /// After a failure, when another process may have saved already.
+    Rescue,
+}
+
 #[derive(Clone, Debug)]
 pub struct Store(PathBuf);
 
 impl Store {
     pub fn new(folder: PathBuf) -> Self {
         Self(folder)
+    }
+
+    pub fn folder(&self) -> &Path {
+        &self.0
     }
 
     pub fn path_of(&self, step: u64) -> PathBuf {
@@ -86,26 +98,45 @@ impl Store {
             let name = entry.file_name();
             let replaced =
                 name.to_str().and_then(|name| name.strip_prefix(".replaced-")?.parse().ok());
-            match replaced.map(|step| self.path_of(step)) {
-                Some(original) if !original.exists() => drop(fs::rename(entry.path(), original)),
-                Some(_) => drop(fs::remove_dir_all(entry.path())),
-                None => {}
-            }
+            replaced.into_iter().for_each(|step| self.clear_up_after(step));
         }
+        let _ = fs::remove_dir_all(self.0.join(SCRATCH));
+    }
+
+    /// What a save of that step may have left.
+    fn clear_up_after(&self, step: u64) {
+        let (replaced, original) = (self.0.join(format!(".replaced-{step}")), self.path_of(step));
+        let _ = if original.exists() {
+            fs::remove_dir_all(replaced)
+        } else {
+            fs::rename(replaced, original)
+        };
         let _ = fs::remove_dir_all(self.0.join(SCRATCH));
     }
 
     /// Gives the newest checkpoint's step, which is a later one if `contents` were already
     /// outdated. `advance` is called as bytes are written.
-    pub fn save(&self, contents: &dyn Contents, keep: Keep, advance: &dyn Fn()) -> io::Result<u64> {
+    pub fn save(
+        &self,
+        contents: &dyn Contents,
+        occasion: Occasion,
+        keep: Keep,
+        advance: &dyn Fn(),
+    ) -> io::Result<u64> {
         let (_turn, has_waited) = self.take_turn(advance);
-        self.clear_up();
         let manifest = contents.manifest();
+        let newest = if occasion == Occasion::Planned && !has_waited {
+            self.clear_up_after(manifest.progress.position.step);
+            None
+        } else {
+            self.clear_up();
+            self.newest_manifest()
+        };
         // Nodes that have lost each other all save, and one of them is enough.
         let is_enough = |newest: &Manifest| {
             newest.progress.commit + u64::from(has_waited) > manifest.progress.commit
         };
-        if let Some(newest) = self.newest_manifest().filter(is_enough) {
+        if let Some(newest) = newest.filter(is_enough) {
             return Ok(newest.progress.position.step);
         }
         self.write(manifest.clone(), contents, advance)?;
@@ -122,6 +153,9 @@ impl Store {
 
     /// Deletes all but the newest `keep`, and the best as `newest` knows it.
     pub fn prune(&self, newest: &Manifest, keep: Keep) {
+        if keep.0.is_none() {
+            return;
+        }
         let best = Vec::from_iter(newest.progress.best.iter().flat_map(|best| best.steps()));
         let scratch = self.0.join(SCRATCH);
         for step in prunable(&self.steps(), keep, &best) {
@@ -139,7 +173,7 @@ impl Store {
         let (step, scratch) = (manifest.progress.position.step, self.0.join(SCRATCH));
         let written = write_folder(&scratch, manifest, contents, advance)
             .and_then(|()| self.publish(&scratch, step));
-        self.clear_up();
+        self.clear_up_after(step);
         written.map_err(|error| {
             io::Error::new(
                 error.kind(),
@@ -191,7 +225,8 @@ fn write_folder(
     contents: &dyn Contents,
     advance: &dyn Fn(),
 ) -> io::Result<()> {
-    fs::create_dir_all(folder)?;
+    // Not its parents: a run folder that was deleted must stay so.
+    fs::create_dir(folder)?;
     for name in contents.file_names() {
         let mut out =
             BufWriter::new(Hashed::new(Paced { file: File::create(folder.join(&name))?, advance }));

@@ -2,6 +2,7 @@
 
 mod changes;
 mod checks;
+mod paths;
 mod read;
 mod schema;
 mod section;
@@ -63,6 +64,12 @@ impl Experiment {
     pub fn test_with(&self) -> TestWith {
         let default = if self.has_split(Phase::Valid) { TestWith::Best } else { TestWith::Last };
         self.training.test_with.unwrap_or(default)
+    }
+
+    /// The file that a first-party model is loaded from.
+    pub fn model_file(&self) -> Option<PathBuf> {
+        let PluginOptions { path: None, parameters, .. } = &self.model.plugin else { return None };
+        parameters.get("path")?.as_str().map(PathBuf::from)
     }
 
     /// Every plugin, by the dotted key of its table.

@@ -7,15 +7,18 @@ use std::path::{self, Path, PathBuf};
 use std::sync::Arc;
 
 use miette::{Diagnostic, NamedSource, SourceSpan};
-use orchestrator_vocabulary::{FailureKind, Invalid};
+use orchestrator_vocabulary::{FailureKind, Invalid, abridged};
 use toml::de::{DeTable, DeValue};
 use toml::{Table, Value};
 
 use super::Experiment;
+use super::paths::{self, text_of};
 use super::read::{expand, whole_floats_to_integers};
-use crate::options::data::SplitOptions;
+use crate::run_dir::RunDir;
 
 const MOST_BYTES: u64 = 4 << 20;
+/// A refusal shows no line that is longer.
+const MOST_BYTES_SHOWN: usize = 500;
 
 /// Why a command was refused before any training, with the line at fault where there is one.
 #[derive(Debug, thiserror::Error, Diagnostic)]
@@ -36,7 +39,7 @@ pub struct Refusal {
 impl Refusal {
     pub fn new(message: impl Into<String>) -> Self {
         Self {
-            message: message.into(),
+            message: abridged(&message.into()),
             kind: FailureKind::Error,
             backtrace: String::new(),
             log_tail: String::new(),
@@ -57,6 +60,8 @@ pub struct Source {
     tree: Table,
     /// Each override's dotted key, and how it was given.
     overrides: Vec<(String, String)>,
+    /// The folder that it was stored in, if it is a run's or a sweep's.
+    stored_in: Option<RunDir>,
 }
 
 impl Source {
@@ -82,8 +87,13 @@ impl Source {
 
     /// `path` is where the text counts as lying.
     pub fn from_text(path: &Path, text: String) -> Result<Self, Refusal> {
-        let mut source =
-            Self { path: path.to_owned(), text, tree: Table::new(), overrides: Vec::new() };
+        let mut source = Self {
+            path: path.to_owned(),
+            text,
+            tree: Table::new(),
+            overrides: Vec::new(),
+            stored_in: None,
+        };
         source.tree = match source.text.parse() {
             Ok(tree) => tree,
             Err(error) => {
@@ -103,13 +113,30 @@ impl Source {
                 base_dir.display()
             )));
         }
-        anchor_paths(&mut source.tree, &base_dir);
+        paths::anchor(&mut source.tree, &base_dir);
         source.tree.insert("base_dir".into(), text_of(&base_dir));
         source
             .tree
             .entry("name")
             .or_insert_with(|| text_of(Path::new(path.file_stem().unwrap_or_default())));
         Ok(source)
+    }
+
+    /// Takes it for the experiment that `folder` stores. Files that have moved with that folder are
+    /// found at their new place.
+    #[must_use]
+    pub fn stored_in(mut self, folder: RunDir) -> Self {
+        if let Some(earlier) = folder.earlier_location() {
+            paths::follow_move(&mut self.tree, &earlier, folder.path());
+        }
+        Self { stored_in: Some(folder), ..self }
+    }
+
+    /// The run's own copy of its model's file, unless an override names another file.
+    pub fn kept_model(&self) -> Option<PathBuf> {
+        let is_replaced =
+            self.overrides.iter().any(|(key, _)| key == "model" || key == "model.path");
+        Some(self.stored_in.as_ref()?.kept_model()).filter(|kept| !is_replaced && kept.exists())
     }
 
     /// Applies `KEY=VALUE`: a dotted key and a TOML value, a bare word being a string.
@@ -176,7 +203,7 @@ impl Source {
                 inner.as_table_mut().ok_or_else(|| refuse(format!("`{part}` is not a table")))?;
         }
         table.insert(last.clone(), value);
-        anchor_paths(&mut self.tree, base);
+        paths::anchor(&mut self.tree, base);
         self.overrides.push((parts.join("."), origin));
         Ok(())
     }
@@ -228,6 +255,11 @@ impl Source {
         let Some(span) = span else { return Refusal::new(format!("{path}: {message}")) };
         let line = self.text.bytes().take(span.start).filter(|byte| *byte == b'\n').count() + 1;
         let refusal = Refusal::new(format!("{path}:{line}: {message}"));
+        let lines_spanned = self.text.get(span.clone()).map_or(0, |text| text.lines().count());
+        let mut shown = self.text.lines().skip(line.saturating_sub(2)).take(lines_spanned + 3);
+        if shown.any(|line| line.len() > MOST_BYTES_SHOWN) {
+            return refusal;
+        }
         Refusal {
             text: Some(Arc::new(NamedSource::new(path, self.text.clone()))),
             place: Some(span.into()),
@@ -274,40 +306,4 @@ fn key_parts(key: &str) -> Option<Vec<String>> {
         value = inner;
     }
     Some(parts)
-}
-
-fn text_of(path: &Path) -> Value {
-    Value::String(path.to_string_lossy().into_owned())
-}
-
-/// Makes the orchestrator's own paths absolute. Those that already are stay as they are.
-fn anchor_paths(tree: &mut Table, base: &Path) {
-    let anchor = |value: &mut Value| {
-        if let Some(text) = value.as_str() {
-            let home = text.strip_prefix("~/").zip(std::env::home_dir());
-            let path = home.map_or_else(|| base.join(text), |(rest, home)| home.join(rest));
-            *value = text_of(&path.components().collect::<PathBuf>());
-        }
-    };
-    let anchor_keys = |table: &mut Value, keys: &[&str]| {
-        keys.iter().for_each(|key| table.get_mut(key).into_iter().for_each(anchor));
-    };
-    for (name, table) in tree.iter_mut() {
-        let keys = match name.as_str() {
-            // In a plugin of the user's, `path` may mean anything.
-            "model" if table.get("plugin").is_none() => vec!["path", "weights"],
-            "model" => vec!["plugin", "weights"],
-            "data" => [SplitOptions::PATH_KEYS, &["plugin"]].concat(),
-            "handlers" | "optimizers" => vec!["plugin"],
-            _ => continue,
-        };
-        anchor_keys(table, &keys);
-        for (key, inner) in table.as_table_mut().into_iter().flatten() {
-            match (name.as_str(), key.as_str()) {
-                ("model", "weights") => anchor_keys(inner, &["path"]),
-                ("model", _) => {}
-                _ => anchor_keys(inner, &keys),
-            }
-        }
-    }
 }

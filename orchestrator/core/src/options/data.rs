@@ -1,5 +1,6 @@
 //! `[data]`: one split's settings, after the table's defaults are merged in.
 
+use std::fmt;
 use std::path::PathBuf;
 
 use orchestrator_vocabulary::{Invalid, Task};
@@ -21,12 +22,15 @@ pub struct SplitOptions {
     pub target: Option<Names>,
     /// Default: what the loss implies.
     pub task: Option<Task>,
+    /// In the order of the model's outputs. Default: those in train, sorted.
+    pub classes: Option<Vec<ClassName>>,
     /// The column that names each sample. Default: its row number from 0.
     pub id: Option<String>,
     /// The columns that the model sees. Default: all others.
     pub features: Option<Names>,
     /// The columns to one-hot encode.
     pub categorical: Option<Names>,
+    pub unknown_category: UnknownCategory,
     pub missing: Missing,
     /// What stands for a missing value, beside an empty cell.
     pub missing_values: Option<Vec<String>>,
@@ -90,6 +94,32 @@ impl Names {
     }
 }
 
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(untagged, expecting = "expected a class's name in quotes, or a whole number")]
+pub enum ClassName {
+    Text(String),
+    Number(i64),
+}
+
+impl fmt::Display for ClassName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Text(text) => text.fmt(f),
+            Self::Number(number) => number.fmt(f),
+        }
+    }
+}
+
+/// What to do with a category that training lacks.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum UnknownCategory {
+    #[default]
+    Error,
+    /// Counts it as a missing value.
+    Missing,
+}
+
 /// What to do with a sample that lacks a value.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
@@ -98,7 +128,15 @@ pub enum Missing {
     Error,
     /// Fills a feature with its mean in training.
     Mean,
+    /// Fills a feature with its median in training.
+    Median,
     Drop,
+}
+
+impl Missing {
+    pub fn fills(self) -> bool {
+        matches!(self, Self::Mean | Self::Median)
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -151,6 +189,11 @@ impl SplitOptions {
                 Invalid::unless(!leaks, key, format!("`{name}` is a target, so not a feature"))?;
             }
         }
+        let is_listed = self.classes.as_ref().is_none_or(|classes| !classes.is_empty());
+        Invalid::unless(is_listed, "classes", "names no class")?;
+        let has_classes = self.task.is_none_or(|task| task == Task::Classification);
+        let message = "is for classification only";
+        Invalid::unless(has_classes || self.classes.is_none(), "classes", message)?;
         let scales_classes =
             self.normalize_target && self.task.is_some_and(|t| t != Task::Regression);
         Invalid::unless(!scales_classes, "normalize_target", "is for regression only")

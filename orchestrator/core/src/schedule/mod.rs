@@ -6,7 +6,9 @@ mod plateau;
 use orchestrator_vocabulary::{Goal, Invalid};
 pub use plateau::Plateau;
 
-use crate::options::scheduler::{Interval, ReduceOnPlateau, SchedulerKind, SchedulerOptions};
+use crate::options::scheduler::{
+    Interval, Linear, ReduceOnPlateau, SchedulerKind, SchedulerOptions,
+};
 
 /// The steps of a run that only `max_time` ends.
 pub const ENDLESS: u64 = 1 << 62;
@@ -68,6 +70,28 @@ impl Schedule {
             span = stated;
         }
         Ok(Self { kind: options.kind.clone(), base_lr, warmup, steps_per_tick, span })
+    }
+
+    /// What is probably not meant, in a run of that many steps.
+    pub fn doubt(&self, total_steps: u64) -> Option<String> {
+        match &self.kind {
+            _ if self.warmup > 0 && self.warmup >= total_steps => Some(format!(
+                "the `warmup` of {} steps outlasts the run's {total_steps}, so the rate only rises",
+                self.warmup
+            )),
+            Some(SchedulerKind::Linear(line))
+                if line.total_iters.is_none()
+                    && line.start_factor < line.end_factor
+                    && (self.warmup > 0 || *line == Linear::default()) =>
+            {
+                Some(
+                    "`linear` is PyTorch's LinearLR, and here the rate rises until the last step; \
+                     for a decay to zero, set `start_factor = 1` and `end_factor = 0`"
+                        .into(),
+                )
+            }
+            _ => None,
+        }
     }
 
     /// The setting for the step that follows `completed_steps`.

@@ -66,10 +66,10 @@ pub(super) fn read_npz(bytes: &Arc<Bytes>, reading: &Reading) -> Result<Source> 
                 "only deflated arrays of up to {most} GiB are unpacked; save it with `numpy.savez`"
             ));
         }
-        let mut stream =
-            CrcReader::new(std::io::Read::take(DeflateDecoder::new(packed), entry.size));
-        let unpacked =
-            Bytes::unpack(&mut stream, reading.progress).map_err(|e| format!("is damaged: {e}"))?;
+        let stream =
+            || CrcReader::new(std::io::Read::take(DeflateDecoder::new(packed), entry.size));
+        let (unpacked, stream) = Bytes::unpack(stream, reading.progress)
+            .map_err(|error| format!("is damaged, or can't be unpacked: {error}"))?;
         if stream.crc().sum() != entry.checksum {
             return Err("is damaged: its checksum is wrong".into());
         }

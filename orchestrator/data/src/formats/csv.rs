@@ -55,6 +55,9 @@ pub(super) fn read(text: &str, reading: &Reading) -> Result<Source> {
         Ok(builder)
     };
     let mut whole = new_builder();
+    // Blank lines are no rows, and a row takes at least a byte for each cell.
+    let rows = lines_above[blocks - 1] - lines_above[0];
+    whole.check_room(rows.min(text.len() / header.names.len().max(1)))?;
     in_order(blocks, read_block, |later| whole.append(later))?;
     whole.finish()
 }

@@ -5,11 +5,8 @@ use std::path::{Path, PathBuf};
 
 use super::Reading;
 use crate::error::{DataError, Result, quoted, quoted_list};
-use crate::source::{ImageFiles, Inputs, Interner, Origin, Source, Targets, Texts};
+use crate::source::{ImageFiles, Inputs, Interner, Origin, Source, Targets, Texts, images};
 
-const READ: &[&str] = &["png", "jpg", "jpeg", "jpe", "jfif"];
-/// Passing over these would lose samples.
-const OTHER_IMAGES: &[&str] = &["avif", "bmp", "gif", "heic", "pgm", "ppm", "tif", "tiff", "webp"];
 const SYSTEM_FILES: &[&str] = &["thumbs.db", "desktop.ini", "__macosx", "@eadir"];
 
 #[derive(Default)]
@@ -34,7 +31,7 @@ pub(super) fn read(reading: &Reading) -> Result<Source> {
     listing.walk(reading.path, "", reading)?;
     let Listing { images, bytes, others, .. } = listing;
     if images.is_empty() {
-        return Err(reading.fault("is a folder without PNG or JPEG files"));
+        return Err(reading.fault("is a folder without images"));
     }
     if !others.is_empty() {
         reading.note(format!("passed over what holds no image: {}", quoted_list(&others)));
@@ -67,6 +64,22 @@ pub(super) fn read(reading: &Reading) -> Result<Source> {
     })
 }
 
+/// One image file, without a target.
+pub(super) fn read_single(bytes: u64, reading: &Reading) -> Result<Source> {
+    reading.without_columns("an image")?;
+    let name = reading.path.file_name().unwrap_or_default().to_string_lossy();
+    let (root, names) = (reading.path.with_file_name(""), Texts::from_iter([name]));
+    Ok(Source {
+        origin: Origin { path: reading.path.into(), lines: Vec::new() },
+        len: 1,
+        ids: Some(names.clone()),
+        inputs: Inputs::Images(ImageFiles { root, names, bytes }),
+        categorical: Vec::new(),
+        targets: Targets::None,
+        groups: None,
+    })
+}
+
 impl Listing {
     fn walk(&mut self, folder: &Path, prefix: &str, reading: &Reading) -> Result<()> {
         let unreadable =
@@ -90,18 +103,16 @@ impl Listing {
                 continue;
             }
             let metadata = fs::metadata(&path).map_err(|error| unreadable(&path, error))?;
-            let extension = lower.rsplit_once('.').map_or("", |parts| parts.1);
+            let is_image = || match path.extension() {
+                Some(_) => images::has_image_extension(&path),
+                None => reading.revision > 0 && images::is_image(&path),
+            };
             let (name, before) = (format!("{prefix}{name}"), self.images.len());
             if metadata.is_dir() {
                 self.walk(&path, &format!("{name}/"), reading)?;
-            } else if metadata.is_file() && READ.contains(&extension) {
+            } else if metadata.is_file() && is_image() {
                 self.bytes += metadata.len();
                 self.images.push(name.clone());
-            } else if OTHER_IMAGES.contains(&extension) {
-                return Err(DataError::in_file(
-                    &path,
-                    "only PNG and JPEG images are read; convert or move it",
-                ));
             }
             if self.images.len() == before {
                 self.others.push(name);

@@ -25,7 +25,8 @@ pub(super) fn open_first(
     name: &str,
     progress: &dyn Fn(),
 ) -> Option<Numbers> {
-    let unpack = |length| Bytes::unpack(GzDecoder::new(packed).take(length), progress).ok();
+    let unpack =
+        |length| Some(Bytes::unpack(|| GzDecoder::new(packed).take(length), progress).ok()?.0);
     let (mut stored, start) = header(&unpack(LONGEST_HEADER)?)?.ok()?;
     let length = |stored: &Stored| {
         let values = stored.shape.iter().try_fold(1_u64, |all, size| all.checked_mul(*size))?;

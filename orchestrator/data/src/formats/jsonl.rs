@@ -17,8 +17,12 @@ pub(super) fn is_json(text: &str) -> bool {
 }
 
 pub(super) fn read(text: &str, reading: &Reading) -> Result<Source> {
+    read_records(reading, None, || Ok(records(text, reading)))
+}
+
+fn records(text: &str, reading: &Reading) -> impl FnMut(&mut Record) -> Result<bool> {
     let mut lines = text.lines().map(str::trim).zip(1..).filter(|(line, _)| !line.is_empty());
-    read_records(reading, &mut |record| {
+    move |record| {
         let Some((line, number)) = lines.next() else { return Ok(false) };
         record.line = Some(number);
         let fault = |message: &str| {
@@ -37,7 +41,7 @@ pub(super) fn read(text: &str, reading: &Reading) -> Result<Source> {
             fault(&format!("is not valid JSON at character {} ({cause})", error.column()))
         })?;
         Ok(true)
-    })
+    }
 }
 
 /// Python writes `NaN` and `Infinity` bare, which JSON forbids; as strings they are read as in CSV.
@@ -120,6 +124,9 @@ impl<'de> Visitor<'de> for Flatten<'_> {
         let mut index = 0;
         while self.0.in_item(index, |record| items.next_element_seed(Flatten(record)))?.is_some() {
             index += 1;
+        }
+        if index == 0 {
+            self.0.push_empty_list();
         }
         Ok(())
     }

@@ -21,7 +21,7 @@ use orchestrator_vocabulary::Task;
 
 use crate::Fitted;
 use crate::error::{DataError, Result};
-use crate::source::{Bytes, Inputs, Source, Targets};
+use crate::source::{Bytes, Inputs, Source, Targets, images};
 
 /// What a reader is asked for.
 pub(crate) struct Reading<'a> {
@@ -31,6 +31,8 @@ pub(crate) struct Reading<'a> {
     pub fitted: Option<&'a Fitted>,
     /// Absent if the targets themselves have to tell.
     pub task: Option<Task>,
+    /// See [`REVISION`](crate::fitted::REVISION).
+    pub revision: u32,
     pub group: Option<&'a str>,
     pub targets_optional: bool,
     /// If no input after that many will be asked for.
@@ -166,6 +168,9 @@ pub(crate) fn read(reading: &Reading) -> Result<Source> {
 /// The content tells the format; only safetensors, which has no signature, needs its extension.
 fn read_file(reading: &Reading) -> Result<Source> {
     let stored = Bytes::as_stored(reading.path)?;
+    if images::is_image(reading.path) {
+        return folder::read_single(stored.len() as u64, reading);
+    }
     let first = |rows| idx::open_first(&stored, rows, "data", reading.progress);
     if let Some(numbers) = reading.first_rows.and_then(first) {
         return arrays::read_single(arrays::Array::Numbers(numbers), reading);

@@ -1,11 +1,13 @@
 //! Parquet.
 
+use std::borrow::Cow;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use parquet::basic::LogicalType;
 use parquet::file::reader::{FileReader, SerializedFileReader};
 use parquet::record::Field;
+use parquet::schema::types::Type;
 
 use super::Reading;
 use crate::error::Result;
@@ -45,27 +47,51 @@ fn read_rows(bytes: &Arc<Bytes>, reading: &Reading) -> Result<Source> {
             reading.fault(format!("claims {claimed} rows; the limit is {}", limits::SAMPLES))
         );
     }
-    // Nanosecond times, which pandas writes, come as bare integers and would pass for features.
     let columns = file.metadata().file_metadata().schema().get_fields().iter();
-    let is_time: Vec<_> = columns
-        .map(|column| column.get_basic_info().logical_type_ref())
-        .map(|kind| matches!(kind, Some(LogicalType::Timestamp { .. } | LogicalType::Time { .. })))
-        .collect();
-    let mut rows = file.get_row_iter(None).map_err(damaged)?;
-    read_records(reading, &mut |record| {
-        let Some(row) = rows.next().transpose().map_err(damaged)? else { return Ok(false) };
-        for ((name, field), is_time) in row.get_column_iter().zip(&is_time) {
-            record.in_key(name, |record| match field {
-                Field::Long(time) if *is_time => record.push(Cell::Text(&format!("{time} ns"))),
-                _ => flatten(field, record),
-            });
-        }
-        Ok(true)
+    let timed: Vec<_> =
+        columns.map(|column| Some(&**column).filter(|kind| has_time(kind))).collect();
+    read_records(reading, Some(claimed as usize), || {
+        let (mut rows, timed) = (file.get_row_iter(None).map_err(damaged)?, &timed);
+        Ok(move |record: &mut Record| {
+            let Some(row) = rows.next().transpose().map_err(damaged)? else { return Ok(false) };
+            for ((name, field), kind) in row.get_column_iter().zip(timed) {
+                let kind = kind.filter(|kind| reading.revision > 0 || kind.is_primitive());
+                record.in_key(name, |record| flatten(field, kind, reading.revision, record));
+            }
+            Ok(true)
+        })
     })
 }
 
-fn flatten(field: &Field, record: &mut Record) {
+/// Nanosecond times, which pandas writes, come as bare integers and would pass for features.
+fn has_time(kind: &Type) -> bool {
+    match kind.get_basic_info().logical_type_ref() {
+        Some(LogicalType::Timestamp { .. } | LogicalType::Time { .. }) => true,
+        _ => kind.is_group() && kind.get_fields().iter().any(|inner| has_time(inner)),
+    }
+}
+
+/// The type of a struct's field. Lists wrap their items in groups that rows don't show.
+fn field_type<'a>(kind: &'a Type, name: &str) -> Option<&'a Type> {
+    match kind.is_group().then(|| kind.get_fields())? {
+        [only] => field_type(only, name).or((only.name() == name).then_some(only)),
+        fields => fields.iter().map(|field| &**field).find(|field| field.name() == name),
+    }
+}
+
+/// In hexadecimal, unless they are plainly text.
+fn spell(bytes: &[u8], revision: u32) -> Cow<'_, str> {
+    match (str::from_utf8(bytes), revision) {
+        (text, 0) => text.unwrap_or("(binary data)").into(),
+        (Ok(text), _) if !text.contains(char::is_control) => text.into(),
+        _ => hex::encode(bytes).into(),
+    }
+}
+
+/// `timed` is the field's type, if it has a time anywhere in it.
+fn flatten(field: &Field, timed: Option<&Type>, revision: u32, record: &mut Record) {
     match field {
+        Field::Long(time) if timed.is_some() => record.push(Cell::Text(&format!("{time} ns"))),
         Field::Null => record.push(Cell::Empty),
         Field::Bool(value) => record.push(Cell::truth(*value)),
         Field::Byte(value) => record.push(Cell::Integer((*value).into())),
@@ -80,15 +106,18 @@ fn flatten(field: &Field, record: &mut Record) {
         Field::Float(value) => record.push(Cell::Float((*value).into())),
         Field::Double(value) => record.push(Cell::Float(*value)),
         Field::Str(text) => record.push(Cell::Text(text)),
-        Field::Bytes(bytes) => record.push(Cell::Text(bytes.as_utf8().unwrap_or("(binary data)"))),
+        Field::Bytes(bytes) => record.push(Cell::Text(&spell(bytes.data(), revision))),
         Field::Group(row) => {
             for (name, field) in row.get_column_iter() {
-                record.in_key(name, |record| flatten(field, record));
+                let timed =
+                    timed.and_then(|kind| field_type(kind, name)).filter(|kind| has_time(kind));
+                record.in_key(name, |record| flatten(field, timed, revision, record));
             }
         }
+        Field::ListInternal(list) if list.elements().is_empty() => record.push_empty_list(),
         Field::ListInternal(list) => {
             for (index, item) in list.elements().iter().enumerate() {
-                record.in_item(index, |record| flatten(item, record));
+                record.in_item(index, |record| flatten(item, timed, revision, record));
             }
         }
         // Decimals, dates and times are read as a CSV file would spell them.

@@ -49,7 +49,8 @@ impl Bytes {
         if !self.starts_with(&[0x1f, 0x8b]) {
             return Ok(self);
         }
-        Self::unpack(MultiGzDecoder::new(&self[..]), progress)
+        Self::unpack(|| MultiGzDecoder::new(&self[..]), progress)
+            .map(|(bytes, _)| bytes)
             .map_err(|error| DataError::in_file(path, format!("can't be unpacked: {error}")))
     }
 
@@ -65,20 +66,39 @@ impl Bytes {
         Ok(Self::Mapped(unsafe { Mmap::map(&file)? }))
     }
 
-    /// Memory grows with what the stream really holds, not with what a header claims.
-    pub fn unpack(mut stream: impl Read, progress: &dyn Fn()) -> io::Result<Self> {
+    /// Memory follows what the stream really holds, not what a header claims. A long one is measured
+    /// before it is kept, so one past the limit is refused in little memory. Also gives the stream,
+    /// read to its end.
+    pub fn unpack<R: Read>(open: impl Fn() -> R, progress: &dyn Fn()) -> io::Result<(Self, R)> {
         const PIECE: u64 = 16 << 20;
-        let mut bytes = Vec::new();
-        while stream.by_ref().take(PIECE).read_to_end(&mut bytes)? > 0 {
-            if bytes.len() as u64 > limits::BYTES_IN_MEMORY {
+        const KEPT_UNMEASURED: u64 = 256 << 20;
+        let (mut stream, mut bytes, mut length) = (open(), Vec::new(), 0);
+        while let read @ 1.. = stream.by_ref().take(PIECE).read_to_end(&mut bytes)? {
+            length += read as u64;
+            if length > limits::BYTES_IN_MEMORY {
                 let most = limits::BYTES_IN_MEMORY >> 30;
                 return Err(io::Error::other(format!(
                     "it holds more than {most} GiB; store it uncompressed"
                 )));
             }
+            if length > KEPT_UNMEASURED {
+                bytes.clear();
+            }
             progress();
         }
+        if length > KEPT_UNMEASURED {
+            (stream, bytes) = (open(), Vec::new());
+            bytes.try_reserve_exact(length as usize).map_err(|_| {
+                let size = length >> 20;
+                io::Error::other(format!(
+                    "its {size} MiB don't fit in memory; store it uncompressed"
+                ))
+            })?;
+            while stream.by_ref().take(PIECE).read_to_end(&mut bytes)? > 0 {
+                progress();
+            }
+        }
         bytes.shrink_to_fit();
-        Ok(Self::Owned(bytes))
+        Ok((Self::Owned(bytes), stream))
     }
 }

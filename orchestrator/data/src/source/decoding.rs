@@ -15,6 +15,8 @@ pub(crate) struct Decoding {
     pub resize: Option<[u32; 2]>,
     /// Whether one channel was chosen because training looked grey. Colour is then refused.
     pub assumes_grey: bool,
+    /// Whether 16-bit colour turns grey as 8-bit colour does. In the first release it didn't.
+    pub has_one_grey: bool,
 }
 
 impl Decoding {
@@ -23,13 +25,13 @@ impl Decoding {
         let files = match &source.inputs {
             Inputs::Images(files) => files,
             Inputs::Numbers(_) if channels.is_some() => {
-                return Err(DataError::at_key("channels", "`channels` is for PNG and JPEG files"));
+                return Err(DataError::at_key("channels", "`channels` is for image files"));
             }
             Inputs::Numbers(numbers) => {
                 return Ok(Self {
                     shape: resized_shape(numbers, resize)?,
                     resize,
-                    assumes_grey: false,
+                    ..Self::default()
                 });
             }
         };
@@ -38,7 +40,8 @@ impl Decoding {
         let size = resize.or(survey.first().map(|image| image.size)).unwrap_or_default();
         let shape = [channels.unwrap_or(if is_grey { 1 } else { 3 }).into(), size[0], size[1]];
         let shape = shape.map(|size| size as usize).to_vec();
-        let decoding = Self { shape, resize, assumes_grey: channels.is_none() && is_grey };
+        let (assumes_grey, has_one_grey) = (channels.is_none() && is_grey, reading.revision > 0);
+        let decoding = Self { shape, resize, assumes_grey, has_one_grey };
         survey.iter().try_for_each(|image| files.check(image, &decoding))?;
         Ok(decoding)
     }

@@ -1,11 +1,14 @@
-//! PNG and JPEG files, decoded on demand.
+//! Image files, decoded on demand.
 
-use std::fs;
-use std::io::Cursor;
+use std::fs::{self, File};
+use std::io::{BufReader, Cursor};
 use std::path::{Path, PathBuf};
 
 use image::imageops::FilterType;
-use image::{DynamicImage, ImageDecoder, ImageFormat, ImageReader, Limits};
+use image::{
+    ColorType, DynamicImage, ImageBuffer, ImageDecoder, ImageFormat, ImageReader, Limits, Luma,
+    Pixel, Primitive,
+};
 use orchestrator_core::options::data::MAX_IMAGE_SIDE;
 
 use super::{Decoding, Rows, Texts};
@@ -18,6 +21,24 @@ use crate::threads::on_threads;
 const MOST_BYTES_SURVEYED: u64 = 64 << 20;
 /// Past it, this many are.
 const IMAGES_SURVEYED: usize = 256;
+
+/// Some can't be decoded, but passing over them would lose samples.
+const EXTENSIONS: &[&str] = &[
+    "avif", "bmp", "gif", "heic", "jfif", "jpe", "jpeg", "jpg", "pgm", "png", "ppm", "tif", "tiff",
+    "webp",
+];
+
+pub(crate) fn has_image_extension(path: &Path) -> bool {
+    let extension = path.extension().unwrap_or_default();
+    EXTENSIONS.iter().any(|known| extension.eq_ignore_ascii_case(known))
+}
+
+/// By its header: a table may well start with `BM` or `P1`, as some formats do.
+pub(crate) fn is_image(path: &Path) -> bool {
+    let reader = File::open(path).map(BufReader::new).map(ImageReader::new);
+    let reader = reader.and_then(ImageReader::with_guessed_format);
+    reader.is_ok_and(|reader| reader.into_dimensions().is_ok())
+}
 
 pub(crate) struct ImageFiles {
     pub root: PathBuf,
@@ -40,7 +61,7 @@ impl Seen {
 }
 
 impl ImageFiles {
-    fn path(&self, row: usize) -> PathBuf {
+    pub fn path(&self, row: usize) -> PathBuf {
         self.root.join(self.names.get(row))
     }
 
@@ -102,7 +123,12 @@ impl ImageFiles {
         self.check(&Seen::of(row, &image), decoding)?;
         let is_deep = image.color().bytes_per_pixel() > image.color().channel_count();
         let mut image: DynamicImage = match (decoding.shape[0], is_deep) {
-            (1, false) if image.color().has_color() => to_grey(&image.into_rgb8()).into(),
+            (1, false) if image.color().has_color() => {
+                to_grey(&image.into_rgb8(), |v| v as u8).into()
+            }
+            (1, true) if image.color().has_color() && decoding.has_one_grey => {
+                to_grey(&image.into_rgb16(), |value| value as u16).into()
+            }
             (1, false) => image.into_luma8().into(),
             (1, true) => image.into_luma16().into(),
             (_, false) => image.into_rgb8().into(),
@@ -118,10 +144,13 @@ impl ImageFiles {
 }
 
 /// With the ITU-R 601 weights that Pillow uses; the image crate's own are Rec. 709.
-fn to_grey(image: &image::RgbImage) -> image::GrayImage {
-    image::GrayImage::from_fn(image.width(), image.height(), |x, y| {
-        let [red, green, blue] = image.get_pixel(x, y).0.map(u32::from);
-        [((red * 299 + green * 587 + blue * 114 + 500) / 1000) as u8].into()
+fn to_grey<T: Primitive + Into<u32>, P: Pixel<Subpixel = T>>(
+    image: &ImageBuffer<P, Vec<T>>,
+    narrow: impl Fn(u32) -> T,
+) -> ImageBuffer<Luma<T>, Vec<T>> {
+    ImageBuffer::from_fn(image.width(), image.height(), |x, y| {
+        let [red, green, blue]: [u32; 3] = image.get_pixel(x, y).to_rgb().0.map(Into::into);
+        Luma([narrow((red * 299 + green * 587 + blue * 114 + 500) / 1000)])
     })
 }
 
@@ -157,8 +186,8 @@ fn decode(path: &Path) -> Result<DynamicImage> {
         let bytes = fs::read(path)?;
         let format = match image::guess_format(&bytes) {
             Ok(ImageFormat::Jpeg) if !jpeg_is_whole(&bytes) => return Err("it is truncated".into()),
-            Ok(format @ (ImageFormat::Png | ImageFormat::Jpeg)) => format,
-            _ => return Err("it is neither PNG nor JPEG".into()),
+            Ok(format) if format.reading_enabled() => format,
+            _ => return Err("it is none of PNG, JPEG, BMP, GIF, TIFF, WebP and PNM".into()),
         };
         let mut reader = ImageReader::with_format(Cursor::new(bytes), format);
         reader.limits(Limits::default());
@@ -171,6 +200,9 @@ fn decode(path: &Path) -> Result<DynamicImage> {
                  {most} MiB"
             )
             .into());
+        }
+        if matches!(decoder.color_type(), ColorType::Rgb32F | ColorType::Rgba32F) {
+            return Err("its pixels are floats, whose range is unknown; store them as NPY".into());
         }
         let orientation = decoder.orientation()?;
         let mut image = DynamicImage::from_decoder(decoder)?;

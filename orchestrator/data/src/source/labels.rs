@@ -29,6 +29,10 @@ impl Label {
         self.text.is_empty()
     }
 
+    pub fn is(&self, value: i64) -> bool {
+        self.number.as_ref().is_some_and(|number| number.0 == value as f64)
+    }
+
     pub fn name(&self, as_number: bool) -> &str {
         self.number.as_ref().filter(|_| as_number).map_or(&self.text, |number| &number.1)
     }

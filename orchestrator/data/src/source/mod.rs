@@ -2,7 +2,7 @@
 
 mod bytes;
 mod decoding;
-mod images;
+pub(crate) mod images;
 mod labels;
 mod numbers;
 mod rows;

@@ -32,7 +32,7 @@ impl Split {
         let read = |row, values: &mut Vec<f32>| {
             self.source.inputs.read(row, &self.fitted.decoding, values)?;
             if let Inputs::Numbers(numbers) = &self.source.inputs {
-                self.make_finite(numbers, row, values, self.fills_missing)?;
+                self.make_finite(numbers, row, values, self.fitted.fill(self.missing))?;
             }
             early.inspect(|scale| scale.standardize(values));
             self.append_one_hot(row, values);
@@ -61,7 +61,7 @@ impl Split {
             Targets::Numbers(numbers) => {
                 let read = |row, values: &mut Vec<f32>| {
                     numbers.read(row, values);
-                    self.make_finite(numbers, row, values, false)
+                    self.make_finite(numbers, row, values, None)
                 };
                 batch.gather(DType::F32, target_shape, read, |values| {
                     target_statistics.as_ref().inspect(|scale| scale.standardize(values));
@@ -76,7 +76,7 @@ impl Split {
         numbers: &Numbers,
         row: usize,
         values: &mut [f32],
-        fills: bool,
+        fill: Option<&[f64]>,
     ) -> Result<()> {
         // Without an early exit, this loop is vectorised.
         if !numbers.is_float() || values.iter().fold(true, |all, value| all & value.is_finite()) {
@@ -85,10 +85,8 @@ impl Split {
         let width = values.len();
         for (index, value) in values.iter_mut().enumerate().filter(|(_, value)| !value.is_finite())
         {
-            match self.fitted.statistics.as_ref().filter(|_| fills && value.is_nan()) {
-                Some(statistics) => {
-                    *value = statistics.mean[index / (width / statistics.mean.len())] as f32
-                }
+            match fill.filter(|fill| value.is_nan() && !fill.is_empty()) {
+                Some(fill) => *value = fill[index / (width / fill.len())] as f32,
                 None => return Err(missing::not_finite(&self.source, numbers, row, index, *value)),
             }
         }

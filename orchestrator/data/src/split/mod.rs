@@ -10,6 +10,7 @@ use orchestrator_vocabulary::{SampleId, Task};
 
 use crate::error::{DataError, Result};
 use crate::source::{Inputs, Rows, Source, Targets};
+use crate::vocabulary::{CATEGORY_ADVICE, CLASS_ADVICE};
 use crate::window::{Augment, Framing};
 use crate::{Fitted, fingerprint, limits};
 
@@ -22,7 +23,7 @@ pub struct Split {
     classes: Vec<i64>,
     categories: Vec<Vec<i64>>,
     framing: Option<Framing>,
-    fills_missing: bool,
+    missing: Missing,
     fingerprint: OnceLock<u64>,
 }
 
@@ -38,7 +39,7 @@ impl Split {
         let (classes, target_shape) = match &source.targets {
             Targets::None => (Vec::new(), &fitted.target_shape),
             Targets::Labels(labels) => {
-                (fitted.classes.number(labels, &rows, origin)?, &labels.shape)
+                (fitted.classes.number(labels, &rows, origin, CLASS_ADVICE)?, &labels.shape)
             }
             Targets::Numbers(numbers) => (Vec::new(), &numbers.shape),
         };
@@ -56,14 +57,19 @@ impl Split {
             ));
         }
         let categories = fitted.categories.iter().zip(&source.categorical);
-        let categories =
-            categories.map(|(category, labels)| category.values.number(labels, &rows, origin));
+        let categories = categories.map(|(category, labels)| {
+            category.values.number(labels, &rows, origin, CATEGORY_ADVICE)
+        });
+        if options.missing == Missing::Median && fitted.medians.is_none() {
+            let message = r#"the run was trained without medians; set missing = "mean""#;
+            return Err(DataError::at_key("missing", message));
+        }
         let split = Self {
             name: name.to_owned(),
             classes,
             categories: categories.collect::<Result<_>>()?,
             framing: framing(&options, &fitted)?,
-            fills_missing: options.missing == Missing::Mean,
+            missing: options.missing,
             fingerprint: OnceLock::new(),
             source,
             rows,
@@ -122,6 +128,22 @@ impl Split {
             }
             _ => None,
         }
+    }
+
+    /// The highest class number that any sample has. It may read every target.
+    pub fn highest_class(&self) -> Option<i64> {
+        let Targets::Labels(labels) = &self.source.targets else { return None };
+        let used = labels.first_rows(&self.rows).into_iter().zip(&self.classes);
+        let numbers = used.filter_map(|(row, number)| row.and(Some(*number)));
+        let classes = &self.fitted.classes;
+        numbers.filter(|n| classes.has_number(*n) && !classes.ignored.contains(n)).max()
+    }
+
+    /// The values among its targets that `ignore_index` names, and that no output stands for.
+    pub fn ignored_labels(&self) -> impl Iterator<Item = i64> {
+        let classes = &self.fitted.classes;
+        let ignored = classes.ignored.iter().copied();
+        ignored.filter(|value| !classes.has_number(*value) && self.classes.contains(value))
     }
 
     /// Whether batches have a `target` field.

@@ -1,10 +1,8 @@
 //! Collecting a table's rows into a source.
 
-use std::fs;
-use std::path::Path;
-
 use orchestrator_vocabulary::Task;
 
+use super::image_names::ImageFinder;
 use super::number::{self, Marks};
 use super::{Cell, Header, Plan};
 use crate::error::{DataError, Result, quoted};
@@ -78,7 +76,7 @@ impl<'a> Builder<'a> {
     ) -> Result<()> {
         let plan = self.plan;
         self.reading.tick(self.len);
-        self.check_size()?;
+        self.check_room(self.len)?;
         self.origin.lines.extend(line.map(|line| u32::try_from(line).unwrap_or(u32::MAX)));
         // Most rows are numbers throughout, which one tight loop takes.
         let (start, mut is_plain) = (self.features.len(), self.missing_numbers.is_empty());
@@ -120,9 +118,10 @@ impl<'a> Builder<'a> {
         Ok(())
     }
 
-    fn check_size(&self) -> Result<()> {
+    /// Refuses a table of so many rows if it would be past the limit.
+    pub fn check_room(&self, rows: usize) -> Result<()> {
         let values =
-            self.len * (self.plan.numbers.len() + self.plan.targets.len() + self.labels.len() + 1);
+            rows * (self.plan.numbers.len() + self.plan.targets.len() + self.labels.len() + 1);
         if values as u64 * 4 <= limits::BYTES_IN_MEMORY {
             return Ok(());
         }
@@ -194,7 +193,11 @@ impl<'a> Builder<'a> {
         {
             return Ok(value as f64);
         }
-        let advice = if self.plan.targets.contains(&column) {
+        let is_target = self.plan.targets.contains(&column);
+        if is_target && self.reading.targets_optional {
+            return Ok(f64::NAN);
+        }
+        let advice = if is_target {
             r#"if the targets are classes, the task must be "classification""#
         } else {
             "if the column holds text, name it in `categorical` or as `id`, or leave it out of \
@@ -220,7 +223,7 @@ impl<'a> Builder<'a> {
             .for_each(|(labels, later)| labels.1.append(&later.1));
         self.ids.append(&later.ids);
         self.images.append(&later.images);
-        self.check_size()
+        self.check_room(self.len)
     }
 
     pub fn finish(mut self) -> Result<Source> {
@@ -256,7 +259,7 @@ impl<'a> Builder<'a> {
         let Some(last) = self.len.checked_sub(1) else {
             return Err(self.reading.fault("has no rows of data"));
         };
-        self.check_size()?;
+        self.check_room(self.len)?;
         if let (None, Some((seen, why))) =
             (self.reading.options.decimal, self.marks.doubt(self.delimiter))
         {
@@ -316,25 +319,16 @@ impl<'a> Builder<'a> {
     }
 
     fn image_files(&self, column: usize) -> Result<ImageFiles> {
-        let beside = self.reading.path.parent().unwrap_or(Path::new(""));
-        let root = self.reading.options.image_root.as_deref().unwrap_or(beside);
-        let mut files = ImageFiles { root: root.into(), names: Texts::default(), bytes: 0 };
+        let mut finder = ImageFinder::new(self.images.get(0), self.reading);
+        let (mut names, mut bytes) = (Texts::default(), 0);
         for row in 0..self.len {
             self.reading.tick(row);
-            // A table made on Windows has backslashes between folders.
-            let name = self.images.get(row).replace('\\', "/");
-            let Some(file) = fs::metadata(root.join(&name)).ok().filter(fs::Metadata::is_file)
-            else {
-                let message = format!(
-                    "there is no file {} in {}; `image_root` names the images' folder",
-                    quoted(&name),
-                    root.display()
-                );
-                return Err(self.fault(row, column, message).with_key("image"));
-            };
-            files.bytes += file.len();
-            files.names.push(&name);
+            let found = finder.find(self.images.get(row));
+            let (name, size) =
+                found.map_err(|why| self.fault(row, column, why).with_key("image"))?;
+            names.push(&name);
+            bytes += size;
         }
-        Ok(files)
+        Ok(ImageFiles { root: finder.root, names, bytes })
     }
 }

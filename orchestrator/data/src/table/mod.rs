@@ -1,6 +1,7 @@
 //! What all tables share, whichever format held them: choosing columns and reading cells.
 
 mod builder;
+mod image_names;
 mod names;
 mod number;
 mod plan;

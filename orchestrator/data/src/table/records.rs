@@ -12,6 +12,7 @@ use crate::source::Source;
 
 enum Value {
     Text(Range<usize>),
+    EmptyList,
     Other(Cell<'static>),
 }
 
@@ -57,6 +58,18 @@ impl Record {
         self.leaves.push((name, value));
     }
 
+    pub fn push_empty_list(&mut self) {
+        self.push(Cell::Empty);
+        if let Some((_, value)) = self.leaves.last_mut() {
+            *value = Value::EmptyList;
+        }
+    }
+
+    fn clear(&mut self) {
+        self.text.clear();
+        self.leaves.clear();
+    }
+
     fn names(&self) -> impl Iterator<Item = &str> {
         self.leaves.iter().map(|leaf| &self.text[leaf.0.clone()])
     }
@@ -64,24 +77,89 @@ impl Record {
     fn cell(&self, leaf: usize) -> Cell<'_> {
         match &self.leaves[leaf].1 {
             Value::Text(range) => Cell::Text(&self.text[range.clone()]),
+            Value::EmptyList => Cell::Empty,
             Value::Other(cell) => *cell,
         }
     }
 }
 
-/// `next` fills an empty record with the next row, or says that there is none. The first row
-/// fixes the columns; a later one that lacks some has missing values there.
-pub(crate) fn read_records(
+/// A column of the first row. A null or an empty list there doesn't yet say what is inside it.
+enum Column {
+    Known(String),
+    Null(String),
+    EmptyList(String),
+}
+
+impl Column {
+    /// The leaves of `record` that are `name`, or are inside it. Every leaf is inside "".
+    fn within(record: &Record, name: &str) -> Vec<Self> {
+        let is_inside =
+            |rest: &str| name.is_empty() || rest.is_empty() || rest.starts_with(['.', '[']);
+        let leaves = record.names().zip(&record.leaves);
+        let inside = leaves.filter(|(leaf, _)| leaf.strip_prefix(name).is_some_and(is_inside));
+        let column = |(leaf, (_, value)): (&str, &(_, Value))| match value {
+            Value::Other(Cell::Empty) => Self::Null(leaf.into()),
+            Value::EmptyList => Self::EmptyList(leaf.into()),
+            _ => Self::Known(leaf.into()),
+        };
+        inside.map(column).collect()
+    }
+}
+
+/// The first row's leaves, with each null among them replaced by what a later row has there.
+fn column_names(
+    mut next: impl FnMut(&mut Record) -> Result<bool>,
     reading: &Reading,
-    next: &mut dyn FnMut(&mut Record) -> Result<bool>,
-) -> Result<Source> {
+) -> Result<Vec<String>> {
     let mut record = Record::default();
     if !next(&mut record)? {
         return Err(reading.fault("has no rows of data"));
     }
-    let header = Header::new(record.names().map(str::to_owned).collect(), "column");
+    let mut columns = Column::within(&record, "");
+    for row in 1.. {
+        reading.tick(row);
+        record.clear();
+        if columns.iter().all(|column| matches!(column, Column::Known(_))) || !next(&mut record)? {
+            break;
+        }
+        let mut resolved = Vec::with_capacity(columns.len());
+        for column in columns {
+            let later = match &column {
+                Column::Null(name) | Column::EmptyList(name) if !name.is_empty() => {
+                    Column::within(&record, name)
+                }
+                _ => Vec::new(),
+            };
+            match (&later[..], &column) {
+                ([], _) => resolved.push(column),
+                ([Column::Null(same)], Column::EmptyList(name)) if same == name => {
+                    resolved.push(column)
+                }
+                _ => resolved.extend(later),
+            }
+        }
+        columns = resolved;
+    }
+    let name = |column| match column {
+        Column::Known(name) | Column::Null(name) => Some(name),
+        Column::EmptyList(_) => None,
+    };
+    Ok(columns.into_iter().filter_map(name).collect())
+}
+
+/// What `open` gives fills an empty record with the next row, or says that there is none. The first
+/// row fixes the columns; a later one that lacks some has missing values there. `rows` is their
+/// number, where the file states it.
+pub(crate) fn read_records<Next: FnMut(&mut Record) -> Result<bool>>(
+    reading: &Reading,
+    rows: Option<usize>,
+    open: impl Fn() -> Result<Next>,
+) -> Result<Source> {
+    let header = Header::new(column_names(open()?, reading)?, "column");
     let plan = Plan::new(&header, reading)?;
     let mut builder = Builder::new(&header, &plan, None, reading);
+    builder.check_room(rows.unwrap_or(0))?;
+    let (mut record, mut next) = (Record::default(), open()?);
     let used: Vec<_> = plan.used().map(|column| &header.names[column][..]).collect();
     let used: HashSet<_> = used.iter().map(|name| fold(list_of(name).unwrap_or(name))).collect();
     let is_late_target = |name: &str| {
@@ -92,6 +170,10 @@ pub(crate) fn read_records(
     let mut columns: HashMap<String, Option<usize>> = HashMap::new();
     let mut leaves = vec![None; header.names.len()];
     for row in 0.. {
+        record.clear();
+        if !next(&mut record)? {
+            break;
+        }
         leaves.fill(None);
         for (leaf, name) in record.names().enumerate() {
             let fault = |message| {
@@ -130,11 +212,6 @@ pub(crate) fn read_records(
         builder.push(record.line, |column| {
             leaves[column].map_or(Cell::Empty, |leaf| record.cell(leaf))
         })?;
-        record.text.clear();
-        record.leaves.clear();
-        if !next(&mut record)? {
-            break;
-        }
     }
     builder.finish()
 }

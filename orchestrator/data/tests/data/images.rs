@@ -87,9 +87,10 @@ fn bad_images_are_refused_by_name_before_training() {
         ("b/bad.png", &png()[..100], "can't be read as an image"),
         ("b/bad.jpg", &jpeg[..jpeg.len() - 40], "truncated"),
         ("b/bad.jpg", &huge, "claims 60000×60000"),
-        ("b/bad.png", b"", "neither PNG nor JPEG"),
+        ("b/bad.png", b"", "none of PNG, JPEG"),
         ("b/bad.jpg", &jpeg, "set `resize`"),
-        ("b/bad.gif", b"GIF89a", "only PNG and JPEG"),
+        ("b/bad.gif", b"GIF89a", "can't be read as an image"),
+        ("b/bad.heic", b"\0\0\0\x18ftypheic", "none of PNG, JPEG"),
         ("loose.png", &png(), "outside the classes' folders"),
     ] {
         Case::new()

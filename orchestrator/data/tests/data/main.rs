@@ -2,6 +2,7 @@
 //! that come from Python's libraries, and the numbers expected of them.
 
 mod arrays;
+mod classes;
 mod formats;
 mod fractions;
 mod images;
@@ -9,4 +10,5 @@ mod keys;
 mod messy;
 mod numbers;
 mod order;
+mod published;
 mod support;

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use orchestrator_core::array::{Array, Column};
 use orchestrator_core::options::data::SplitOptions;
-use orchestrator_data::{Augment, Data, DataError, Fitted, Request, Split};
+use orchestrator_data::{Augment, Data, DataError, Fitted, Ignored, Request, Split};
 use orchestrator_vocabulary::{DType, Task};
 use tempfile::TempDir;
 
@@ -27,6 +27,8 @@ pub struct Case {
     folder: TempDir,
     pub task: Option<Task>,
     pub fitted: Option<Fitted>,
+    pub resumed: Option<Fitted>,
+    pub ignored: Ignored,
     pub wanted: Option<&'static str>,
     pub targets_optional: bool,
 }
@@ -34,7 +36,15 @@ pub struct Case {
 impl Case {
     pub fn new() -> Self {
         let (folder, task) = (TempDir::new().unwrap(), Some(Task::Classification));
-        Self { folder, task, fitted: None, wanted: None, targets_optional: false }
+        Self {
+            folder,
+            task,
+            fitted: None,
+            resumed: None,
+            ignored: Ignored::default(),
+            wanted: None,
+            targets_optional: false,
+        }
     }
 
     pub fn without_task() -> Self {
@@ -78,6 +88,8 @@ impl Case {
             wanted: &wanted,
             implied_task: self.task,
             fitted: self.fitted.as_ref(),
+            resumed: self.resumed.as_ref(),
+            ignored: &self.ignored,
             targets_optional: self.targets_optional,
             progress: &|| {},
         })

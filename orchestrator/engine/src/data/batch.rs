@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use orchestrator_abi::{ArrayRef, Value, topic};
 use orchestrator_core::array::{Array, Column};
 use orchestrator_plugin::boundary::{adopt, dtype_of, lend, tensor_from};
-use orchestrator_torch_ext::{cuda, with_bytes};
+use orchestrator_torch_ext::{cuda, to_bytes};
 use orchestrator_vocabulary::SampleId;
 use tch::Tensor;
 
@@ -61,7 +61,7 @@ impl Field {
             Self::Tensor(tensor) => {
                 let dtype = dtype_of(tensor.kind())
                     .ok_or_else(|| Stop::error(format!("{:?} can't be gathered", tensor.kind())))?;
-                let bytes = with_bytes(&tensor.detach(), <[u8]>::to_vec)?;
+                let bytes = to_bytes(tensor)?;
                 Ok(Column::Array(Array { dtype, shape: tensor.size(), bytes }))
             }
         }

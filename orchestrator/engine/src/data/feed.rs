@@ -1,6 +1,6 @@
 //! Every split that a job needs, behind one way of fetching a batch.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use orchestrator_core::array::Column;
@@ -13,7 +13,7 @@ use orchestrator_vocabulary::{DataDescription, Phase, SampleId, Surroundings, TA
 use tch::Kind;
 
 use super::dataset::{self, PluginSplit};
-use super::{Batch, Field};
+use super::{Batch, Field, targets};
 use crate::gpus;
 use crate::process::Worker;
 use crate::stop::Result;
@@ -50,36 +50,42 @@ impl Feed {
     /// How many batches ahead costly samples are decoded, each on a thread.
     pub const AHEAD: u64 = 2;
 
-    /// With `learnt`, files are read as the run that made that checkpoint read them.
+    /// `origin` is that of the checkpoint that the job starts from. A resumed run learns from its
+    /// data afresh, which shows whether it is the same data; other jobs take what was learnt.
     pub fn open(
         worker: &'static Worker,
         wanted: &[String],
-        learnt: Option<&Origin>,
+        origin: Option<&Origin>,
         surroundings: &Surroundings,
     ) -> Result<Self> {
+        let job = &worker.assignment.job;
+        let is_evaluation = matches!(job, Job::Evaluate { .. } | Job::Predict { .. });
         let files = worker.experiment.data.iter().filter_map(|(name, source)| match source {
             SplitSource::Files(options) => Some((name.clone(), (**options).clone())),
             _ => None,
         });
         let files: BTreeMap<_, _> = files.collect();
         if files.is_empty() {
-            return Self::of_plugins(worker, wanted, learnt, surroundings);
+            return Self::of_plugins(
+                worker,
+                wanted,
+                origin.filter(|_| is_evaluation),
+                surroundings,
+            );
         }
-        let fitted = learnt
-            .map(|origin| serde_json::from_value(origin.fitted.clone()))
-            .transpose()?
-            .flatten();
-        let mut losses = worker
-            .experiment
-            .losses
-            .values()
-            .filter(|loss| loss.binding.target == orchestrator_vocabulary::TARGET);
+        let stored: Option<Fitted> = match (origin, job) {
+            (Some(origin), _) => serde_json::from_value(origin.fitted.clone())?,
+            (None, Job::Check { as_first_release: true }) => Some(Fitted::default()),
+            (None, _) => None,
+        };
         let request = Request {
             splits: &files,
             wanted,
-            implied_task: losses.find_map(|loss| loss.kind.as_ref()?.implied_task()),
-            fitted: fitted.as_ref(),
-            targets_optional: matches!(worker.assignment.job, Job::Predict { .. }),
+            implied_task: targets::implied_task(&worker.experiment),
+            ignored: &targets::ignored(&worker.experiment),
+            fitted: stored.as_ref().filter(|_| is_evaluation),
+            resumed: stored.as_ref().filter(|_| !is_evaluation),
+            targets_optional: matches!(job, Job::Predict { .. }),
             progress: &|| worker.slot().beat(),
         };
         let Data { splits, description, fitted, held_out, notes, warnings } =
@@ -135,6 +141,25 @@ impl Feed {
             Some(Split::Plugin(split)) => split.len,
             None => 0,
         }
+    }
+
+    /// `None` where only reading every sample would tell.
+    pub fn highest_class(&self, split: &str) -> Option<i64> {
+        match self.splits.get(split)? {
+            Split::Files(split, _) => {
+                self.worker.slot().during(Activity::Loading, || split.highest_class())
+            }
+            Split::Plugin(_) => None,
+        }
+    }
+
+    /// The labels among the targets that are no class.
+    pub fn ignored_labels(&self) -> BTreeSet<i64> {
+        let of = |split: &Split| match split {
+            Split::Files(split, _) => split.ignored_labels().collect(),
+            Split::Plugin(_) => Vec::new(),
+        };
+        self.splits.values().flat_map(of).collect()
     }
 
     pub fn fingerprints(&self) -> BTreeMap<String, String> {

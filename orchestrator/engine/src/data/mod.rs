@@ -3,6 +3,7 @@
 mod batch;
 mod dataset;
 mod feed;
+mod targets;
 
 pub use batch::{Batch, Field, Fields, shared_field};
 pub use feed::{Draw, Feed};

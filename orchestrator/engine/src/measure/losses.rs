@@ -7,7 +7,7 @@ use orchestrator_toolbox::loss::{self, Terms};
 use orchestrator_torch_ext::foreach;
 use tch::Tensor;
 
-use super::{Measured, Measurer, Pass, bound, coupled};
+use super::{Measured, Measurer, Pass, coupled};
 use crate::data::Batch;
 use crate::plugins::Outputs;
 use crate::reduce::Group;
@@ -73,9 +73,10 @@ impl Measurer {
             let Some(kind) = options.kind.as_ref().filter(|_| in_stage) else { continue };
             // A table named after a loss of the model's only sets its scale.
             let is_models = outputs.losses.iter().any(|own| own.name == *name);
-            let pair = bound(&options.binding, &outputs.fields, batch).filter(|_| !is_models);
+            let pair = self.bound(&options.binding, &outputs.fields, batch).filter(|_| !is_models);
             let compute = |output: &Tensor, target: &Tensor| {
-                let terms = loss::compute(kind, output, target, options.binding.class_dim);
+                let target = self.without_ignored(&options.binding, target);
+                let terms = loss::compute(kind, output, &target, options.binding.class_dim);
                 terms.map_err(|error| Stop::invalid(format!("losses.{name}"), error.to_string()))
             };
             if kind.is_batch_coupled() {

@@ -12,6 +12,7 @@ use orchestrator_core::experiment::Experiment;
 use orchestrator_core::options::parts::{Binding, LossOptions};
 use orchestrator_core::rows::{Block, PREDICTION};
 use orchestrator_core::tally::Tallies;
+use orchestrator_toolbox::NO_CLASS;
 use orchestrator_toolbox::metric::{self, Tally};
 use orchestrator_vocabulary::{DataDescription, LOSS, OUTPUT, Phase, TARGET};
 use tch::{Device, Kind, Tensor};
@@ -33,6 +34,10 @@ pub struct Measurer {
     pub gather: BTreeMap<Phase, BTreeSet<String>>,
     /// Whether every output is wanted too, the main one as `output`.
     keeps_outputs: bool,
+    /// Where a model has one output in one mode and more in the other, that one is the main output.
+    pub sole_output: Option<String>,
+    /// Labels that one `ignore_index` names, and that all losses and metrics pass over.
+    pub ignored_labels: BTreeSet<i64>,
     data: DataDescription,
     /// The mean and deviation that turn normalised targets back into the user's units.
     target_scale: Option<(Tensor, Tensor)>,
@@ -87,6 +92,8 @@ impl Measurer {
             losses: experiment.losses.clone(),
             gather: BTreeMap::new(),
             keeps_outputs: false,
+            sole_output: None,
+            ignored_labels: BTreeSet::new(),
             data,
             target_scale,
         }
@@ -114,7 +121,7 @@ impl Measurer {
         self.apply_metrics(pass.phase, batch, &outputs.fields, rows, &mut measured.tallies)?;
         if let Some(wanted) = self.gather.get(&pass.phase).filter(|_| !batch.ids.is_empty()) {
             let sample_losses = wanted.contains(LOSS).then(|| self.per_sample(&losses)).flatten();
-            self.fill_block(wanted, (batch, &outputs.fields), sample_losses, &mut rows.block)?;
+            self.fill_block(wanted, (batch, outputs), sample_losses, &mut rows.block)?;
         }
         Ok(measured)
     }
@@ -131,10 +138,11 @@ impl Measurer {
         for (name, options) in &self.experiment.metrics {
             let in_phase = options.phases.as_ref().is_none_or(|phases| phases.contains(&phase));
             let Some((output, target)) =
-                bound(&options.binding, outputs, batch).filter(|_| in_phase)
+                self.bound(&options.binding, outputs, batch).filter(|_| in_phase)
             else {
                 continue;
             };
+            let target = &self.without_ignored(&options.binding, target);
             if !rows.counted.insert(name) {
                 continue;
             }
@@ -172,30 +180,47 @@ impl Measurer {
         };
         self.target_scale.as_ref().and_then(unscale).unwrap_or_else(|| values.shallow_clone())
     }
+    /// The one called `output`, or else the only tensor.
+    pub fn main_output<'a>(&self, outputs: &'a Fields) -> Option<&'a Field> {
+        let only = || only_tensor(outputs).map(|(_, field)| field);
+        outputs.get(OUTPUT).or_else(only).or_else(|| outputs.get(self.sole_output.as_ref()?))
+    }
+
+    pub fn bound_output<'a>(&self, binding: &Binding, outputs: &'a Fields) -> Option<&'a Tensor> {
+        binding
+            .output
+            .as_ref()
+            .map_or_else(|| self.main_output(outputs), |name| outputs.get(name))?
+            .tensor()
+    }
+
+    /// `None` where this stage or phase doesn't give what the binding reads.
+    fn bound<'a>(
+        &self,
+        binding: &Binding,
+        outputs: &'a Fields,
+        batch: &'a Batch,
+    ) -> Option<(&'a Tensor, &'a Tensor)> {
+        let output = self.bound_output(binding, outputs)?;
+        let tensor = |fields: &'a Fields| fields.get(&binding.target)?.tensor();
+        // An output may be named after the field that it predicts.
+        let given = tensor(outputs).filter(|given| !std::ptr::eq(*given, output));
+        Some((
+            output,
+            given.or_else(|| tensor(&batch.labels_on_host)).or_else(|| tensor(&batch.fields))?,
+        ))
+    }
+
+    fn without_ignored(&self, binding: &Binding, target: &Tensor) -> Tensor {
+        let labels = self.ignored_labels.iter();
+        let labels = labels.filter(|_| binding.target == TARGET && target.kind() == Kind::Int64);
+        labels.fold(target.shallow_clone(), |target, label| {
+            target.masked_fill(&target.eq(*label), NO_CLASS)
+        })
+    }
 }
 
-/// The one called `output`, or else the only tensor.
-fn main_output(outputs: &Fields) -> Option<&Field> {
-    let mut tensors = outputs.values().filter(|field| field.tensor().is_some());
-    outputs.get(OUTPUT).or_else(|| tensors.next().filter(|_| tensors.next().is_none()))
-}
-
-pub fn bound_output<'a>(binding: &Binding, outputs: &'a Fields) -> Option<&'a Tensor> {
-    binding.output.as_ref().map_or_else(|| main_output(outputs), |name| outputs.get(name))?.tensor()
-}
-
-/// `None` where this stage or phase doesn't give what the binding reads.
-fn bound<'a>(
-    binding: &Binding,
-    outputs: &'a Fields,
-    batch: &'a Batch,
-) -> Option<(&'a Tensor, &'a Tensor)> {
-    let output = bound_output(binding, outputs)?;
-    let tensor = |fields: &'a Fields| fields.get(&binding.target)?.tensor();
-    // An output may be named after the field that it predicts.
-    let given = tensor(outputs).filter(|given| !std::ptr::eq(*given, output));
-    Some((
-        output,
-        given.or_else(|| tensor(&batch.labels_on_host)).or_else(|| tensor(&batch.fields))?,
-    ))
+pub fn only_tensor(outputs: &Fields) -> Option<(&String, &Field)> {
+    let mut tensors = outputs.iter().filter(|(_, field)| field.tensor().is_some());
+    tensors.next().filter(|_| tensors.next().is_none())
 }

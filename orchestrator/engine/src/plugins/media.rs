@@ -1,5 +1,4 @@
-//! From a plugin's tensors and bytes to what the sinks show. This runs inside a call from the
-//! plugin, where a panic would abort, so it uses tch's fallible functions only.
+//! From a plugin's tensors and bytes to what the sinks show.
 
 use std::error::Error;
 

@@ -1,5 +1,6 @@
 //! The model and the inline handlers, and what passes between them and the loop.
 
+mod copies;
 mod media;
 mod outputs;
 mod recorder;
@@ -7,6 +8,7 @@ mod reply;
 mod subscribers;
 mod view;
 
+pub use copies::Copies;
 pub use outputs::{Outputs, StepView};
 pub use recorder::Recorder;
 pub use reply::{Replies, Reply};

@@ -4,7 +4,7 @@ use orchestrator_abi::{Value, topic};
 use orchestrator_core::experiment::Experiment;
 use orchestrator_core::tally::Means;
 use orchestrator_loader::Exchange;
-use orchestrator_plugin::boundary::adopt;
+use orchestrator_plugin::boundary::{adopt, lend};
 use orchestrator_toolbox::loss::Terms;
 use tch::{Kind, TchError, Tensor};
 
@@ -15,6 +15,8 @@ use crate::data::{Batch, Field, Fields};
 #[derive(Default)]
 pub struct Outputs {
     pub fields: Fields,
+    /// The fields' names, as the model gave them.
+    pub order: Vec<String>,
     pub losses: Vec<ModelLoss>,
     pub scalars: Means,
 }
@@ -34,12 +36,17 @@ pub struct StepView<'a> {
 }
 
 impl StepView<'_> {
-    /// This runs inside a call from the plugin, where a panic would abort, and on a GPU any
-    /// operation can fail.
+    /// A model that ends in `squeeze()` drops the dimension of a lone sample too.
+    fn by_sample(&self, tensor: Option<Tensor>) -> Option<Tensor> {
+        let tensor = tensor.filter(Tensor::defined)?;
+        let is_squeezed = self.batch.ids.len() == 1 && tensor.size().first() != Some(&1);
+        Some(if is_squeezed { tensor.unsqueeze(0) } else { tensor })
+    }
+
     fn take_loss(&mut self, name: &str, value: &Value) -> Result<(), String> {
         let samples = [self.batch.ids.len() as i64];
         let failed = |error: TchError| format!("the loss `{name}`: {error}");
-        let values = value.tensor.map(adopt).filter(Tensor::defined);
+        let values = self.by_sample(value.tensor.map(adopt));
         let values = values.ok_or_else(|| format!("the loss `{name}` is not a tensor"))?;
         let weights = value.weights.map(|weights| adopt(weights).f_detach());
         let weights = weights.transpose().map_err(failed)?;
@@ -84,9 +91,11 @@ impl Exchange for StepView<'_> {
     fn put(&mut self, topic: u32, name: &str, value: Value) -> Result<(), String> {
         match topic {
             topic::OUTPUT => {
-                self.outputs
-                    .fields
-                    .insert(name.to_owned(), Field::adopt(name, value, self.batch.ids.len())?);
+                let tensor = self.by_sample(value.tensor.map(adopt));
+                let field =
+                    Field::adopt(name, tensor.as_ref().map_or(value, lend), self.batch.ids.len())?;
+                self.outputs.fields.insert(name.to_owned(), field);
+                self.outputs.order.push(name.to_owned());
                 Ok(())
             }
             topic::LOSS => self.take_loss(name, &value),

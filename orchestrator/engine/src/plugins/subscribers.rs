@@ -1,24 +1,27 @@
 //! The plugins that get events. Each has a lock of its own, so that after a failure the guardian
 //! can use all that the loop's thread isn't stuck in.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Mutex, Once, PoisonError};
 use std::time::{Duration, Instant};
 
 use orchestrator_core::message::Cause;
 use orchestrator_loader::{Fault, Instance, Kind, Moment, Nothing, Recipe};
 use orchestrator_plugin::boundary::LIBTORCH;
-use orchestrator_vocabulary::{Declaration, EventKind, Surroundings};
+use orchestrator_vocabulary::{Declaration, EventKind, Phase, Subscription, Surroundings, listing};
 
 use crate::process::Worker;
-use crate::state::{Vault, Weights};
+use crate::state::{Collector, Vault};
 use crate::stop::Result;
 
 pub struct Subscriber {
     pub recipe: Recipe,
     pub declaration: Declaration,
     pub has_state: bool,
+    /// For the warning that it wrote to weights that it may only read.
+    pub has_written: Once,
     instance: Mutex<Option<Instance>>,
     has_ended: AtomicBool,
 }
@@ -36,7 +39,7 @@ impl Subscribers {
     pub fn build(
         worker: &Worker,
         surroundings: &Surroundings,
-        weights: &mut Weights,
+        weights: &mut Collector,
     ) -> Result<Self> {
         let recipe =
             Recipe::new("model", Kind::Model, &worker.experiment, &worker.assignment, surroundings);
@@ -60,6 +63,36 @@ impl Subscribers {
         let handlers = handler_recipes(worker, surroundings)
             .filter_map(|recipe| Subscriber::new(recipe, None).ok());
         Self { model: None, handlers: handlers.collect(), background: Vec::new() }
+    }
+
+    /// What decides which collectives a rank enters, by the key of each plugin's table. The events
+    /// that a rank has alone don't.
+    pub fn demands(&self) -> BTreeMap<String, Vec<String>> {
+        use EventKind::*;
+        let of = |subscriber: &Subscriber| {
+            let Declaration { subscriptions, gather, .. } = &subscriber.declaration;
+            let is_local = |each: &&Subscription| match each.event {
+                PhaseStart => each.phase.is_some_and(|phase| phase != Phase::Train),
+                event => matches!(
+                    event,
+                    BatchStart | BatchEnd | OutputsGathered | Exception | MediaRecorded
+                ),
+            };
+            let events = subscriptions.iter().filter(|each| !is_local(each)).map(|each| {
+                let phase = each.phase.map(|phase| format!(" in {phase}")).unwrap_or_default();
+                let every =
+                    if each.every > 1 { format!(" every {}", each.every) } else { String::new() };
+                format!("subscribes to `{}`{phase}{every}", each.event)
+            });
+            let fields = gather.iter().map(|(phase, fields)| {
+                format!(
+                    "gathers {} in {phase}",
+                    listing(&Vec::from_iter(BTreeSet::from_iter(fields)))
+                )
+            });
+            (subscriber.key().to_owned(), events.chain(fields).collect())
+        };
+        self.all().map(of).collect()
     }
 
     pub fn model(&self) -> &[Subscriber] {
@@ -86,6 +119,7 @@ impl Subscriber {
             recipe,
             declaration: declaration.unwrap_or_default(),
             has_state: state.is_some(),
+            has_written: Once::new(),
             instance: Mutex::new(instance),
             has_ended: AtomicBool::new(false),
         })

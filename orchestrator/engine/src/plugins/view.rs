@@ -16,8 +16,8 @@ use orchestrator_loader::{Exchange, get_matrices, get_metric};
 use orchestrator_vocabulary::{Goal, LOSS, Phase, unknown_name};
 use tch::Tensor;
 
-use super::Reply;
 use super::recorder::MediaView;
+use super::{Copies, Reply};
 use crate::data::{Batch, Fields, shared_field};
 use crate::state::{Weights, shared};
 
@@ -46,6 +46,8 @@ pub struct EventView<'a> {
     pub progress: &'a Progress,
     pub experiment: &'a Experiment,
     pub weights: &'a Weights,
+    /// `None` for the model, whose weights they are.
+    pub copies: Option<Copies>,
     /// Few calls ask for them.
     pub rates: LazyCell<Rates, &'a dyn Fn() -> Rates>,
     pub goals: &'a BTreeMap<String, Goal>,
@@ -113,8 +115,15 @@ impl Exchange for EventView<'_> {
                 .map(|goal| Value::text(if *goal == Goal::Min { "\"min\"" } else { "\"max\"" })),
             topic::LEARNING_RATE if name.is_empty() => Some(Value::texts(self.rates.keys())),
             topic::LEARNING_RATE => self.rates.get(name).copied().map(Value::number),
-            topic::PARAMETER => shared(&self.weights.parameters, self.weights.listed_name(name)),
-            topic::BUFFER => shared(&self.weights.buffers, self.weights.listed_name(name)),
+            topic::PARAMETER | topic::BUFFER => {
+                let Weights { parameters, buffers, .. } = self.weights;
+                let named = if topic == topic::PARAMETER { parameters } else { buffers };
+                let value = shared(named, self.weights.listed_name(name))?;
+                match &mut self.copies {
+                    Some(copies) => copies.lend(name, value),
+                    None => Some(value),
+                }
+            }
             topic::GRADIENT => shared(self.scene.gradients, name),
             topic::FIELD if self.scene.reread.is_some() => {
                 self.block = Some((u64::MAX, self.scene.reread?(index)?));

@@ -24,7 +24,7 @@ pub fn bid(worker: &'static Worker, failure: &Failure, progress: Progress, leade
     let step = failure.step.unwrap_or(progress.position.step);
     let end = Notice {
         failure: Some(failure.clone()),
-        checkpoint: failure.saved_step.map(|step| worker.run_dir.checkpoints().path_of(step)),
+        checkpoint: failure.saved_step.map(|step| worker.run_dir().checkpoints().path_of(step)),
         ..Notice::bare(EventKind::RunEnd, progress.position.epoch, step)
     };
     let exception = Notice { event: EventKind::Exception, phase: failure.phase, ..end.clone() };

@@ -10,7 +10,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use orchestrator_core::board::{Activity, Cell};
-use orchestrator_core::checkpoint::Contents;
+use orchestrator_core::checkpoint::{Contents, Occasion};
 use orchestrator_core::message::{FromChild, Job, ToChild};
 use orchestrator_core::progress::Progress;
 use orchestrator_os::exit_with_children;
@@ -60,10 +60,10 @@ fn save_and_leave(worker: &'static Worker, mut failure: Failure, from_snapshot: 
     let mut progress = Progress::default();
     let mut save = |contents: &dyn Contents| {
         progress = contents.manifest().progress;
-        worker.save(contents).map_err(|error| error.to_string())
+        worker.save(contents, Occasion::Rescue).map_err(|error| error.to_string())
     };
     let saved = match &worker.assignment.job {
-        Job::Check | Job::Evaluate { .. } | Job::Predict { .. } => None,
+        Job::Check { .. } | Job::Evaluate { .. } | Job::Predict { .. } => None,
         _ if !from_snapshot => worker.vault.with_contents(&mut save),
         _ => match worker.snapshots.as_ref().map(|snapshots| snapshots.newest()) {
             Some(Ok(snapshot)) => snapshot.map(|snapshot| save(&snapshot)),
@@ -75,7 +75,7 @@ fn save_and_leave(worker: &'static Worker, mut failure: Failure, from_snapshot: 
     if let Err(error) = &saved {
         worker.log(&format!("error {error}"));
     }
-    let newest = worker.run_dir.checkpoints().newest_manifest().map(|manifest| manifest.progress);
+    let newest = worker.run_dir().checkpoints().newest_manifest().map(|manifest| manifest.progress);
     failure.saved_step = newest.as_ref().map(|newest| newest.position.step);
     worker.send(&FromChild::Saved(saved.map(drop)));
     farewell::bid(

@@ -3,6 +3,7 @@
 use std::error::Error;
 use std::fs::File;
 use std::io::{self, Write};
+use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU64};
@@ -10,7 +11,7 @@ use std::sync::{Mutex, OnceLock, PoisonError};
 
 use orchestrator_abi::level;
 use orchestrator_core::board::{Activity, Board, Cell, Slot};
-use orchestrator_core::checkpoint::{Contents, Snapshots};
+use orchestrator_core::checkpoint::{Contents, Occasion, Snapshots};
 use orchestrator_core::experiment::Experiment;
 use orchestrator_core::message::{self, Assignment, Cause, FromChild};
 use orchestrator_core::run_dir::RunDir;
@@ -22,13 +23,17 @@ use crate::state::Vault;
 pub struct Worker {
     pub assignment: Assignment,
     pub experiment: Experiment,
-    pub run_dir: RunDir,
+    run_dir: RunDir,
     pub rank: u32,
     /// Among its supervisor's ranks, which need not be all of the machine's.
     pub local_rank: u32,
     pub world_size: u32,
     pub board: Board,
     pub snapshots: Option<Snapshots>,
+    /// Where the ranks of one machine reduce.
+    pub exchange: Option<File>,
+    /// For rank 0, until it serves the store there.
+    pub listener: Mutex<Option<OwnedFd>>,
     pub vault: Vault,
     pub subscribers: OnceLock<Subscribers>,
     /// How many records `metrics.jsonl` is known to hold.
@@ -38,7 +43,7 @@ pub struct Worker {
     channel: Mutex<UnixStream>,
     interrupted: AtomicBool,
     signal: AtomicI32,
-    _lock: Option<File>,
+    lock: Option<File>,
 }
 
 impl Worker {
@@ -47,7 +52,9 @@ impl Worker {
             let number = std::env::var(name).ok().and_then(|text| text.parse().ok());
             number.ok_or_else(|| format!("{name} is not set"))
         };
-        let file = |fd| adopt_fd(fd).map(File::from);
+        // SAFETY: a process has one worker, which takes each inherited descriptor once, here.
+        #[allow(unsafe_code)]
+        let file = |fd| unsafe { adopt_fd(fd) }.map(File::from);
         let inherited = &assignment.inherited;
         let snapshots = inherited
             .snapshots
@@ -67,9 +74,16 @@ impl Worker {
             channel: Mutex::new(channel),
             interrupted: AtomicBool::new(false),
             signal: AtomicI32::new(0),
-            _lock: inherited.lock.map(file).transpose()?,
+            lock: inherited.lock.map(file).transpose()?,
+            exchange: inherited.exchange.map(file).transpose()?,
+            listener: Mutex::new(inherited.listener.map(file).transpose()?.map(OwnedFd::from)),
             assignment,
         })
+    }
+
+    /// It may be moved or deleted at any time, so don't keep the answer.
+    pub fn run_dir(&self) -> RunDir {
+        self.run_dir.held_with(self.lock.as_ref())
     }
 
     pub fn slot(&self) -> Slot<'_> {
@@ -115,7 +129,7 @@ impl Worker {
     }
 
     /// Gives the newest checkpoint's step.
-    pub fn save(&self, contents: &dyn Contents) -> io::Result<u64> {
+    pub fn save(&self, contents: &dyn Contents, occasion: Occasion) -> io::Result<u64> {
         let (slot, keep) = (self.slot(), self.experiment.checkpoint.keep);
         // The loop's thread, coming out of a failed collective, may post another activity
         // meanwhile.
@@ -123,6 +137,18 @@ impl Worker {
             slot.set(Cell::Activity, Activity::Saving as u64);
             slot.beat();
         };
-        slot.during(Activity::Saving, || self.run_dir.checkpoints().save(contents, keep, &advance))
+        loop {
+            let folder = self.run_dir();
+            let save = || folder.checkpoints().save(contents, occasion, keep, &advance);
+            let saved = slot.during(Activity::Saving, save);
+            if folder != self.run_dir() {
+                continue;
+            }
+            // The supervisor would see to it, but may be gone.
+            if self.lock.is_some() && !folder.experiment().exists() {
+                folder.store_experiment(&self.assignment.experiment)?;
+            }
+            return saved;
+        }
     }
 }

@@ -12,6 +12,7 @@ use std::thread;
 
 pub use link::Worker;
 use orchestrator_core::message::{self, FromChild, Job, ToChild};
+use orchestrator_loader::Fault;
 
 use crate::stop::Stop;
 use crate::train::Engine;
@@ -30,7 +31,7 @@ fn start() -> Result<std::convert::Infallible, Box<dyn Error>> {
     orchestrator_os::keep_freed_memory();
     let channel = orchestrator_os::take_channel()?;
     let mut inbox = message::receive(channel.try_clone()?);
-    let Some(ToChild::Assign(assignment)) = inbox.next() else {
+    let Some(Ok(ToChild::Assign(assignment))) = inbox.next() else {
         return Err("it got no assignment".into());
     };
     let worker: &'static Worker =
@@ -48,6 +49,7 @@ fn start() -> Result<std::convert::Infallible, Box<dyn Error>> {
         worker.send(&FromChild::Signalled(signal));
         worker.interrupt(Some(signal));
     })?;
+    let inbox = inbox.filter_map(|message| message.map_err(|cause| worker.fail(cause)).ok());
     let (go, wait_for_go) = mpsc::channel();
     thread::Builder::new()
         .name("guardian".into())
@@ -64,8 +66,9 @@ fn start() -> Result<std::convert::Infallible, Box<dyn Error>> {
             worker.send(&FromChild::Ready(Box::new(engine.plan.clone())));
             engine.run(wait_for_go.recv().map_err(|_| Stop::Interrupted)?)
         };
+        // tch turns libtorch's exceptions, running out of memory among them, into panics.
         match panic::catch_unwind(AssertUnwindSafe(run))
-            .unwrap_or_else(|payload| Err(engine_panic(&*payload)))
+            .unwrap_or_else(|payload| Err(Stop::error(Fault::panic_message(&*payload))))
         {
             Ok(summary) => worker.send(&FromChild::Finished(Box::new(summary))),
             Err(Stop::Interrupted) => worker.send(&FromChild::Stopped),
@@ -77,13 +80,4 @@ fn start() -> Result<std::convert::Infallible, Box<dyn Error>> {
     loop {
         thread::park();
     }
-}
-
-/// tch turns libtorch's exceptions, running out of memory among them, into panics.
-fn engine_panic(payload: &(dyn std::any::Any + Send)) -> Stop {
-    let text = payload
-        .downcast_ref::<String>()
-        .map(String::as_str)
-        .or(payload.downcast_ref::<&str>().copied());
-    Stop::error(text.unwrap_or("the engine panicked"))
 }

@@ -56,6 +56,11 @@ impl Gradients {
         }
     }
 
+    pub fn are_finite(&self) -> Result<bool> {
+        let all = self.0.values().flat_map(|each| each.tensors.iter().flatten());
+        Ok(foreach::all_finite(&Vec::from_iter(all))?)
+    }
+
     fn get(&self, weighting: &str, parameter: usize) -> Option<&Tensor> {
         self.0.get(weighting)?.tensors.get(parameter)?.as_ref()
     }
@@ -135,7 +140,7 @@ impl Reducer {
     pub fn reduce<T: Serialize + DeserializeOwned>(
         &mut self,
         group: &Group,
-        own: Gradients,
+        own: &mut Gradients,
         note: T,
         parameters: &[Tensor],
         weights: &Weights,
@@ -145,7 +150,7 @@ impl Reducer {
             weights.restore_non_finite_buffers()?;
         }
         if group.is_alone() && group.overlapping().is_none() {
-            return Ok((own, vec![note]));
+            return Ok((std::mem::take(own), vec![note]));
         }
         let accounts = own.0.iter().map(|(name, each)| (name.clone(), Account::of(each)));
         let note = (accounts.collect::<BTreeMap<_, _>>(), note);

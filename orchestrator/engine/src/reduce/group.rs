@@ -5,7 +5,6 @@
 //! gradients'.
 
 use std::cell::Cell;
-use std::fs::File;
 
 use orchestrator_core::board::Activity;
 use orchestrator_core::message::Cause;
@@ -48,10 +47,9 @@ impl Group {
             gpu: None,
             interrupt_is_agreed: Cell::new(false),
         };
-        if let Some(exchange) = assignment.inherited.exchange {
-            let file = File::from(orchestrator_os::adopt_fd(exchange)?);
+        if let Some(file) = &worker.exchange {
             group.memory =
-                Some(group.meet(|| SharedGroup::join(&file, worker.rank, worker.world_size))?);
+                Some(group.meet(|| SharedGroup::join(file, worker.rank, worker.world_size))?);
         }
         let needs_gloo = has_peers && group.memory.is_none();
         let gpu = gpus::first(worker).filter(|_| has_peers || assignment.placement.nccl);
@@ -214,7 +212,7 @@ impl Group {
 /// Swaps `floats` with the last values of a Float or Double tensor.
 fn swap_tail(flat: &Tensor, floats: &mut [f32]) -> Result<()> {
     let is_double = flat.kind() == Kind::Double;
-    Ok(with_bytes_mut(flat, |bytes| {
+    let swap = |bytes: &mut [u8]| {
         if is_double {
             let tail = bytemuck::cast_slice_mut::<u8, f64>(bytes).iter_mut().rev();
             for (value, float) in tail.zip(floats.iter_mut().rev()) {
@@ -225,5 +223,8 @@ fn swap_tail(flat: &Tensor, floats: &mut [f32]) -> Result<()> {
             let start = values.len() - floats.len();
             values[start..].swap_with_slice(floats);
         }
-    })?)
+    };
+    // SAFETY: swapping uses no tensor, and no collective is at work on this one.
+    #[allow(unsafe_code)]
+    Ok(unsafe { with_bytes_mut(flat, swap) }?)
 }

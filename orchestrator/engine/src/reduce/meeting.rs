@@ -11,11 +11,11 @@ const NEVER: Duration = Duration::from_secs(20 * 24 * 3600);
 
 pub fn open_store(worker: &Worker) -> Result<Store, Box<dyn std::error::Error>> {
     let host = std::env::var("MASTER_ADDR")?;
-    let listener = worker.assignment.inherited.listener.map(orchestrator_os::adopt_fd);
+    let listener = worker.listener.lock().ok().and_then(|mut listener| listener.take());
     Ok(Store::open(Rendezvous {
         host: &host,
         port: std::env::var("MASTER_PORT")?.parse()?,
-        listener: listener.transpose()?,
+        listener,
         prefix: &worker.assignment.seat.prefix,
         rank: worker.rank,
         world_size: worker.world_size,

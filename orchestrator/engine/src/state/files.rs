@@ -49,6 +49,9 @@ pub fn write_tensors<'a>(
     out.write_all(&(header.len() as u64).to_le_bytes())?;
     out.write_all(&header)?;
     tensors.iter().try_for_each(|(_, tensor)| {
-        with_bytes(tensor, |bytes| out.write_all(bytes)).map_err(io::Error::other)?
+        // SAFETY: only the loop's thread changes committed tensors, and it is either this thread, or
+        // kept from them by the frozen vault.
+        #[allow(unsafe_code)]
+        unsafe { with_bytes(tensor, |bytes| out.write_all(bytes)) }.map_err(io::Error::other)?
     })
 }

@@ -1,8 +1,7 @@
 //! The model's parameters and buffers, and their moving average.
 
-use orchestrator_abi::{Value, topic};
-use orchestrator_loader::Exchange;
-use orchestrator_plugin::boundary::{adopt, dtype_of, lend};
+use orchestrator_abi::Value;
+use orchestrator_plugin::boundary::lend;
 use orchestrator_torch_ext::foreach;
 use tch::Tensor;
 
@@ -28,15 +27,16 @@ pub fn shared<'a>(named: &'a [(String, Tensor)], name: &str) -> Option<Value<'a>
 }
 
 /// A further name of a tied tensor, which is listed only under the name that sorts first.
-#[derive(Clone)]
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Alias {
-    name: String,
-    of: String,
+    pub(super) of: String,
+    pub(super) name: String,
 }
 
-/// The name under which a tensor is listed, and then its others.
+/// The name under which a tensor is listed, and then its others. `aliases` are sorted.
 pub fn names_of<'a>(listed: &'a str, aliases: &'a [Alias]) -> impl Iterator<Item = &'a str> {
-    let others = aliases.iter().filter(move |alias| alias.of == listed);
+    let first = aliases.partition_point(|alias| alias.of.as_str() < listed);
+    let others = aliases[first..].iter().take_while(move |alias| alias.of == listed);
     [listed].into_iter().chain(others.map(|alias| alias.name.as_str()))
 }
 
@@ -104,48 +104,4 @@ impl Weights {
         let weight = if step == 1 { 1.0 } else { 1.0 - decay };
         Ok(foreach::lerp(&tensors(&self.averaged), &tensors(&self.parameters), weight)?)
     }
-}
-
-/// Collects what a plugin's constructor hands over.
-impl Exchange for Weights {
-    fn get(&mut self, topic: u32, name: &str, _index: u64) -> Option<Value<'_>> {
-        shared(&self.parameters, name).filter(|_| topic == topic::PARAMETER)
-    }
-
-    fn put(&mut self, topic: u32, name: &str, value: Value) -> Result<(), String> {
-        let Some(tensor) = value.tensor.map(adopt) else { return Ok(()) };
-        if self.all().any(|(each, _)| each == self.listed_name(name)) {
-            return Err(format!("two tensors are named `{name}`"));
-        }
-        if dtype_of(tensor.kind()).is_none() {
-            return Err(format!("`{name}` is {:?}, which a checkpoint can't hold", tensor.kind()));
-        }
-        let named = match topic {
-            topic::PARAMETER => &mut self.parameters,
-            topic::BUFFER => &mut self.buffers,
-            _ => return Ok(()),
-        };
-        self.creation_order.push(name.to_owned());
-        let mut name = name.to_owned();
-        // Names come in any order, and every rank must list a tied tensor under the same one.
-        if let Some(index) = named.iter().position(|(_, other)| are_tied(&tensor, other)) {
-            let (mut other, _) = named.remove(index);
-            if other < name {
-                std::mem::swap(&mut name, &mut other);
-            }
-            for alias in self.aliases.iter_mut().filter(|alias| alias.of == other) {
-                alias.of.clone_from(&name);
-            }
-            self.aliases.push(Alias { name: other, of: name.clone() });
-        }
-        named.insert(named.partition_point(|(each, _)| *each < name), (name, tensor));
-        Ok(())
-    }
-}
-
-fn are_tied(a: &Tensor, b: &Tensor) -> bool {
-    a.data_ptr() == b.data_ptr()
-        && a.numel() > 0
-        && a.is_set_to(b)
-        && (a.kind(), a.requires_grad()) == (b.kind(), b.requires_grad())
 }

@@ -9,6 +9,7 @@ use orchestrator_core::message::{Job, ParameterPlan, Plan};
 use orchestrator_core::progress::Progress;
 use orchestrator_core::rows::RowLog;
 use orchestrator_core::seed;
+use orchestrator_plugin::boundary::LIBTORCH;
 use orchestrator_vocabulary::{EventKind, Goal, Phase, Surroundings};
 use tch::Tensor;
 
@@ -21,7 +22,7 @@ use crate::optimize::Optimizers;
 use crate::plugins::{Recorder, Subscribers};
 use crate::process::Worker;
 use crate::reduce::Group;
-use crate::state::{Committed, Held, Snapshotter, Weights};
+use crate::state::{Collector, Committed, Held, Snapshotter, Weights};
 use crate::stop::{Result, Stop};
 
 impl Engine {
@@ -41,6 +42,7 @@ impl Engine {
         let is_prediction = matches!(worker.assignment.job, Job::Predict { .. });
         let is_evaluation = is_prediction || matches!(worker.assignment.job, Job::Evaluate { .. });
         let manifest = checkpoint.map(Manifest::read).transpose().map_err(Stop::error)?;
+        orchestrator_loader::check_libtorch(LIBTORCH)?;
         gpus::start(worker)?;
         let group = Group::join(worker)?;
         worker.slot().set(Cell::Activity, Activity::Working as u64);
@@ -50,7 +52,7 @@ impl Engine {
             world_size: worker.world_size,
             gpus: worker.assignment.placement.gpus.iter().map(|gpu| *gpu as usize).collect(),
             seed: experiment.seed,
-            run_dir: worker.run_dir.path().to_owned(),
+            run_dir: worker.run_dir().path().to_owned(),
             base_dir: experiment.base_dir.clone(),
             objective: experiment.objective.metric.clone(),
             stages: experiment.training.stage_names(),
@@ -62,9 +64,8 @@ impl Engine {
             ..Surroundings::default()
         };
         tch::manual_seed(seed::derive(experiment.seed, "data", &[]) as i64);
-        // A resumed run learns from its data afresh, which shows whether it is the same data.
-        let learnt = manifest.as_ref().filter(|_| is_evaluation).map(|manifest| &manifest.origin);
-        let feed = Feed::open(worker, &splits, learnt, &surroundings)?;
+        let origin = manifest.as_ref().map(|manifest| &manifest.origin);
+        let feed = Feed::open(worker, &splits, origin, &surroundings)?;
         let course = Course::new(
             &experiment.training,
             if is_evaluation { 0 } else { feed.len("train") },
@@ -75,9 +76,11 @@ impl Engine {
             (course.length.total_steps, course.length.steps_per_epoch);
 
         tch::manual_seed(seed::derive(experiment.seed, "model", &[]) as i64);
-        let mut weights = Weights::default();
-        let subscribers = Subscribers::build(worker, &surroundings, &mut weights)?;
-        let subscribers = worker.subscribers.get_or_init(|| subscribers);
+        let mut collector = Collector::default();
+        let subscribers = Subscribers::build(worker, &surroundings, &mut collector)?;
+        let (subscribers, weights) =
+            (worker.subscribers.get_or_init(|| subscribers), collector.into_weights());
+        compare_demands(&group.exchange(subscribers.demands())?)?;
         let mut measurer = Measurer::new(
             experiment,
             feed.description.clone(),
@@ -88,6 +91,7 @@ impl Engine {
         {
             measurer.gather.entry(*phase).or_default().extend(fields.iter().cloned());
         }
+        measurer.ignored_labels = feed.ignored_labels();
         if is_prediction {
             measurer.keep_outputs();
         }
@@ -95,6 +99,7 @@ impl Engine {
             goal: Goal::Min,
             splits: feed.lengths(),
             fingerprints: feed.fingerprints(),
+            digests: worker.assignment.digests.clone(),
             held_out: if worker.rank == 0 { feed.held_out.clone() } else { BTreeMap::new() },
             parameters: Vec::new(),
             losses: Vec::new(),
@@ -118,7 +123,7 @@ impl Engine {
             goals: BTreeMap::new(),
             watched: Vec::new(),
             progress: Progress::default(),
-            rows: RowLog::new(worker.run_dir.path()),
+            rows: RowLog::new(worker.run_dir().path()),
             sampler: Sampler::default(),
             ahead: None,
             is_sealed: is_evaluation,
@@ -193,6 +198,7 @@ impl Engine {
             world_size: self.worker.world_size,
             threads: self.worker.assignment.threads,
             fingerprints: self.feed.fingerprints(),
+            digests: self.worker.assignment.digests.clone(),
             data: self.feed.description.clone(),
             fitted: serde_json::to_value(&self.feed.fitted)?,
         };
@@ -208,4 +214,21 @@ impl Engine {
         self.snapshotter.start(self.progress.commit);
         Ok(())
     }
+}
+
+/// Ranks that differ in these would enter different collectives.
+fn compare_demands(ranks: &[BTreeMap<String, Vec<String>>]) -> Result<()> {
+    for (rank, other) in (1..ranks.len()).flat_map(|rank| [(0, rank), (rank, 0)]) {
+        for (key, demands) in &ranks[rank] {
+            let is_shared = |demand| ranks[other].get(key).is_some_and(|all| all.contains(demand));
+            if let Some(demand) = demands.iter().find(|demand| !is_shared(demand)) {
+                let message = format!(
+                    "it {demand} on rank {rank}, and not on rank {other}; declare the same on \
+                     every rank, and ask `is_leader()` in the event"
+                );
+                return Err(Stop::invalid(key, message));
+            }
+        }
+    }
+    Ok(())
 }

@@ -87,7 +87,7 @@ impl Engine {
     pub(super) fn predict(&mut self, split: &str, file: &Path) -> Result<Summary> {
         let rows = match self.worker.rank {
             0 => RowLog::open(file)?,
-            _ => RowLog::new(self.worker.run_dir.path()),
+            _ => RowLog::new(self.worker.run_dir().path()),
         };
         self.pass_over(split, rows)?;
         Ok(self.summary(BTreeMap::new()))
@@ -137,7 +137,7 @@ impl Engine {
     fn load_best(&self, step: u64) -> Result<Option<Arc<str>>> {
         let mut state = None;
         if self.worker.rank == 0 {
-            let best = Checkpoint::open(&self.worker.run_dir.checkpoints().path_of(step));
+            let best = Checkpoint::open(&self.worker.run_dir().checkpoints().path_of(step));
             let mut best = best.map_err(|error| {
                 format!(
                     "the best checkpoint can't be tested: {error}; `--set \
@@ -162,7 +162,7 @@ impl Engine {
     }
 
     fn evaluate(&mut self, split: &str) -> Result<Metrics> {
-        let (metrics, rows) = self.pass_over(split, RowLog::new(self.worker.run_dir.path()))?;
+        let (metrics, rows) = self.pass_over(split, RowLog::new(self.worker.run_dir().path()))?;
         Ok(self.derive_from(split, phase_of(split), metrics, &rows)?.0)
     }
 

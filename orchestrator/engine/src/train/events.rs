@@ -13,11 +13,11 @@ use orchestrator_core::progress::Task;
 use orchestrator_core::result::StopReason;
 use orchestrator_core::seed;
 use orchestrator_core::tally::{Means, add_means};
-use orchestrator_loader::Moment;
+use orchestrator_loader::{Kind, Moment};
 use orchestrator_vocabulary::{EventKind, Phase};
 
 use super::Engine;
-use crate::plugins::{EventView, Replies, Reply, Scene, Subscriber};
+use crate::plugins::{Copies, EventView, Replies, Reply, Scene, Subscriber};
 use crate::stop::{Result, Stop};
 
 impl Engine {
@@ -187,7 +187,7 @@ impl Engine {
         let Some(mut metrics) = audience.peek().map(|_| metrics()) else { return Ok(()) };
         for subscriber in audience {
             let records = self.deliver(subscriber, moment, scene, &metrics, replies)?;
-            if subscriber.recipe.kind == orchestrator_loader::Kind::Model {
+            if subscriber.recipe.kind == Kind::Model {
                 metrics.extend(readings(&records));
             }
         }
@@ -218,6 +218,7 @@ impl Engine {
             progress: &self.progress,
             experiment: self.experiment,
             weights: &self.weights,
+            copies: (subscriber.recipe.kind != Kind::Model).then(Copies::default),
             rates: LazyCell::new(&rates),
             goals: &self.goals,
             reply,
@@ -231,6 +232,15 @@ impl Engine {
             }
             instance.on_event(moment, &mut view)
         })?;
+        if let Some(name) = view.copies.as_ref().and_then(Copies::first_changed) {
+            let key = subscriber.key();
+            subscriber.has_written.call_once(|| {
+                self.worker.warn(format!(
+                    "{key} changed `{name}`, which has no effect: handlers get copies of the \
+                     weights. A model's own hook or an optimizer plugin can change them"
+                ));
+            });
+        }
         if reply.failed {
             return Err(Stop::error("the gathered rows can't be read back"));
         }
@@ -317,7 +327,7 @@ impl Engine {
 
     fn checkpoint_of(&self, moment: &Moment) -> Option<std::path::PathBuf> {
         (moment.event == Some(EventKind::CheckpointSaved))
-            .then(|| self.worker.run_dir.checkpoints().path_of(moment.step))
+            .then(|| self.worker.run_dir().checkpoints().path_of(moment.step))
     }
 }
 

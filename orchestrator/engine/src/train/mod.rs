@@ -3,6 +3,7 @@
 
 mod assemble;
 mod batch;
+mod classes;
 mod evaluate;
 mod events;
 mod gather;
@@ -73,6 +74,7 @@ impl Engine {
             Job::Train { .. } => {
                 self.announce_now(EventKind::RunStart)?;
                 self.train()?;
+                self.warn_if_diverged();
                 self.is_sealed = true;
                 self.test()?
             }

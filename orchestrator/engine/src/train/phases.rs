@@ -4,13 +4,14 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Instant;
 
+use orchestrator_core::checkpoint::Occasion;
 use orchestrator_core::journal::{Record, Scope};
 use orchestrator_core::message::FromChild;
 use orchestrator_core::number::Metrics;
 use orchestrator_core::options::units::Period;
 use orchestrator_core::progress::{Best, Task};
 use orchestrator_core::rows::RowLog;
-use orchestrator_vocabulary::{EventKind, Phase};
+use orchestrator_vocabulary::{EventKind, LOSS, Phase};
 
 use super::Engine;
 use crate::stop::Result;
@@ -40,7 +41,7 @@ impl Engine {
         self.progress.current = Arc::new(self.derive(Phase::Train, metrics, &self.rows.clone())?);
         self.progress.position.training = false;
         if self.course.epoch_is_used_up(&self.progress.position) {
-            self.rows = RowLog::new(self.worker.run_dir.path());
+            self.rows = RowLog::new(self.worker.run_dir().path());
             self.progress.save_due |= match self.experiment.checkpoint.every {
                 Period::Auto => true,
                 Period::Epochs(epochs) => self.progress.position.epoch.is_multiple_of(epochs),
@@ -115,6 +116,23 @@ impl Engine {
         }
     }
 
+    /// A loss can stay finite, and so fail no step, while the run learns nothing.
+    pub(super) fn warn_if_diverged(&self) {
+        const FACTOR: f64 = 100.0;
+        let last =
+            self.progress.scores.get(&Phase::Train).and_then(|scores| scores.get(LOSS)?.number());
+        if let Some((first, last)) = self.progress.first_loss.zip(last)
+            && first > 0.0
+            && last > first * FACTOR
+            && self.worker.rank == 0
+        {
+            self.worker.warn(format!(
+                "training has diverged: the loss was {first:.3e} in the first step and {last:.3e} \
+                 in the last epoch; lower the learning rate, or normalize the data"
+            ));
+        }
+    }
+
     pub(super) fn log_step(&mut self) -> Result<()> {
         let numbers =
             self.progress.current.iter().filter(|(_, reading)| reading.number().is_some());
@@ -146,7 +164,9 @@ impl Engine {
         if self.worker.rank == 0 {
             self.worker
                 .vault
-                .with_contents_unless_frozen(|contents| self.worker.save(contents))
+                .with_contents_unless_frozen(|contents| {
+                    self.worker.save(contents, Occasion::Planned)
+                })
                 .transpose()?;
             self.worker.send(&FromChild::Checkpointed);
         }

@@ -183,7 +183,7 @@ impl Engine {
                     || has_changed(&format!("optimizers.{name}.scheduler"))
             });
         }
-        let store = self.worker.run_dir.checkpoints();
+        let store = self.worker.run_dir().checkpoints();
         let is_gone = |best: &u64| *best != step && !store.path_of(*best).exists();
         let gone = self.progress.best.as_ref().and_then(|best| best.steps().find(is_gone));
         // The checkpoints are on rank 0's disk, which the others may not see.

@@ -18,7 +18,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Engine;
 use super::batch::Batches;
-use super::update::Verdict;
+use super::update::{Update, Verdict};
 use crate::data::Batch;
 use crate::measure::Rows;
 use crate::plugins::Replies;
@@ -97,9 +97,14 @@ impl Engine {
             let clocks = self.group.exchange(self.clock())?;
             self.heed(clocks[0]);
         }
+        let mut update = None;
         for stage in &stages {
-            self.train_stage(*stage, Some(stage) == stages.last(), &mut step)?;
+            update.take().map_or(Ok(()), |earlier| self.update(earlier))?;
+            update = self.train_stage(*stage, Some(stage) == stages.last(), &mut step)?;
         }
+        // What can fail goes first: once the update has begun, there is no commit to save.
+        self.record(&mut step)?;
+        update.map_or(Ok(()), |last| self.update(last))?;
         self.conclude(step)?;
         let announcement = Task::Announce { event: EventKind::StepEnd, phase: Some(Phase::Train) };
         self.next(
@@ -110,7 +115,13 @@ impl Engine {
         self.commit(true)
     }
 
-    fn train_stage(&mut self, stage: usize, is_last: bool, step: &mut Step) -> Result<()> {
+    /// Gives the stage's update, unless that is to be skipped.
+    fn train_stage(
+        &mut self,
+        stage: usize,
+        is_last: bool,
+        step: &mut Step,
+    ) -> Result<Option<Update>> {
         let training = &self.experiment.training;
         let batches = Batches {
             split: "train",
@@ -180,12 +191,18 @@ impl Engine {
         note.clock = self.clock();
 
         let plan = &mut self.optimizers.stages[stage];
-        let (reduced, notes) =
-            plan.reducer.reduce(&self.group, gradients, note, &plan.parameters, &self.weights)?;
-        let gradients = reduced.normalised(prescale, plan.parameters.len())?;
+        let (reduced, notes) = plan.reducer.reduce(
+            &self.group,
+            &mut gradients,
+            note,
+            &plan.parameters,
+            &self.weights,
+        )?;
+        let (own, gradients) = (gradients, reduced.normalised(prescale, plan.parameters.len())?);
         self.heed(notes[0].clock);
         let verdict =
-            self.judge(notes.iter().map(|note| &note.tallies), &gradients, stage, step)?;
+            self.judge(notes.iter().map(|note| &note.tallies), (own, &gradients), stage, step)?;
+
         let (mut tallies, mut replies) = (Tallies::default(), Vec::new());
         for note in notes {
             tallies.add(&note.tallies)?;
@@ -196,13 +213,28 @@ impl Engine {
         if verdict != Verdict::BadLoss {
             step.tallies.add(&tallies)?;
         }
-        match verdict {
-            Verdict::Sound => self.update(stage, &gradients, Moment { batch: 0, ..moment }, step),
-            Verdict::BadLoss | Verdict::BadGradient => {
-                step.skipped.extend(&self.optimizers.stages[stage].members);
-                Ok(())
-            }
+        let mut update = None;
+        if verdict == Verdict::Sound {
+            update = self.prepare(
+                Update { stage, gradients, moment: Moment { batch: 0, ..moment } },
+                step,
+            )?;
         }
+        if update.is_none() {
+            step.skipped.extend(&self.optimizers.stages[stage].members);
+        }
+        Ok(update)
+    }
+
+    /// Adds the step to the epoch's rows and sums.
+    fn record(&mut self, step: &mut Step) -> Result<()> {
+        let training = &self.experiment.training;
+        if training.on_non_finite == OnNonFinite::Skip || training.precision == Precision::Fp16 {
+            let skipped = Mean::new(f64::from(!step.skipped.is_empty()), 1.0);
+            add_mean(&mut step.tallies.scalars, "skipped", skipped);
+        }
+        step.blocks.iter().try_for_each(|block| self.rows.append(block))?;
+        Ok(Arc::make_mut(&mut self.progress.running).add(&step.tallies)?)
     }
 
     /// Moves the state past the step. No plugin runs between here and the commit.
@@ -216,13 +248,6 @@ impl Engine {
             step.extras.insert("loss_scale".into(), self.progress.loss_scale.scale.into());
             self.progress.loss_scale = self.progress.loss_scale.after(step.overflowed);
         }
-        if training.on_non_finite == OnNonFinite::Skip || training.precision == Precision::Fp16 {
-            add_mean(
-                &mut step.tallies.scalars,
-                "skipped",
-                Mean::new(f64::from(!step.skipped.is_empty()), 1.0),
-            );
-        }
         for (_, member) in self
             .optimizers
             .members
@@ -232,8 +257,6 @@ impl Engine {
         {
             self.progress.schedules.entry(member.name.to_owned()).or_default().skipped += 1;
         }
-        step.blocks.iter().try_for_each(|block| self.rows.append(block))?;
-        Arc::make_mut(&mut self.progress.running).add(&step.tallies)?;
         if step.is_reported {
             step.extras.extend(self.measurer.scores(&step.tallies));
             self.progress.current = Arc::new(step.extras);
@@ -243,10 +266,12 @@ impl Engine {
         if let Period::Steps(steps) = self.experiment.checkpoint.every {
             self.progress.save_due |= step.number.is_multiple_of(steps);
         }
-        self.measurer
-            .total_loss(&step.tallies)
-            .into_iter()
-            .for_each(|loss| self.worker.slot().set(Cell::Loss, loss.to_bits()));
+        if let Some(loss) = self.measurer.total_loss(&step.tallies) {
+            self.worker.slot().set(Cell::Loss, loss.to_bits());
+            if step.number == 1 && loss.is_finite() {
+                self.progress.first_loss = Some(loss);
+            }
+        }
         Ok(())
     }
 

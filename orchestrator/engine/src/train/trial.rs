@@ -12,22 +12,25 @@ use orchestrator_vocabulary::{LOSS, Phase, Task, listing, unknown_name};
 use super::Engine;
 use super::evaluate::phase_of;
 use crate::data::{Batch, Draw};
-use crate::measure::{METRIC_ROWS, Pass, Rows, bound_output};
+use crate::measure::{METRIC_ROWS, Pass, Rows, only_tensor};
 use crate::plugins::Outputs;
 use crate::stop::{Result, Stop};
 
 const SAMPLES: u64 = 2;
 
-struct Attempt {
-    phase: Phase,
-    stage: Option<&'static str>,
-    batch: Batch,
-    outputs: Outputs,
+pub(super) struct Attempt {
+    pub split: String,
+    pub phase: Phase,
+    pub stage: Option<&'static str>,
+    pub batch: Batch,
+    pub outputs: Outputs,
 }
 
 impl Engine {
     pub(super) fn try_out(&mut self, splits: &[String]) -> Result<()> {
         let attempts = self.attempts(splits)?;
+        let in_training = self.outputs_in_training(&attempts);
+        self.find_sole_output(attempts.iter().map(|attempt| &attempt.outputs).chain(&in_training));
         self.weights.restore_buffers()?;
         self.load_states(self.subscribers.model())?;
         let has_own_loss = attempts.iter().any(|attempt| !attempt.outputs.losses.is_empty());
@@ -35,8 +38,10 @@ impl Engine {
             self.choose_loss(&attempts);
         }
 
+        self.check_classes(&attempts)?;
+
         let mut produced: BTreeMap<Phase, BTreeSet<String>> = BTreeMap::new();
-        for Attempt { phase, stage, batch, outputs } in &attempts {
+        for Attempt { phase, stage, batch, outputs, .. } in &attempts {
             let (pass, mut rows) =
                 (Pass { phase: *phase, stage: *stage, prescale: None, seed: 0 }, Rows::at(0));
             let losses = self.measurer.apply_losses(&self.group, pass, (batch, outputs))?;
@@ -54,7 +59,7 @@ impl Engine {
         }
         self.plan.losses =
             BTreeSet::from_iter(std::mem::take(&mut self.plan.losses)).into_iter().collect();
-        self.check_bindings(&attempts, &produced)?;
+        self.check_bindings(&attempts, &in_training, &produced)?;
         self.check_gathering(&attempts)?;
         self.find_goals();
         if self.is_sealed { Ok(()) } else { self.check_followed(&produced) }
@@ -86,10 +91,41 @@ impl Engine {
             } else {
                 self.model_step(&moment, &batch)
             }?;
-            attempts.push(Attempt { phase, stage, batch, outputs });
+            attempts.push(Attempt { split: split.to_owned(), phase, stage, batch, outputs });
         }
         self.worker.slot().set_ids(&[]);
         Ok(attempts)
+    }
+
+    /// Evaluation tries training's mode only if it misses an output, which may come with that mode.
+    fn outputs_in_training(&self, attempts: &[Attempt]) -> Vec<Outputs> {
+        let Some(Attempt { batch, outputs, .. }) = attempts.first().filter(|_| self.is_sealed)
+        else {
+            return Vec::new();
+        };
+        let main = Binding::default();
+        let mut bindings =
+            self.experiment.metrics.values().map(|metric| &metric.binding).chain([&main]);
+        if bindings.all(|binding| self.measurer.bound_output(binding, &outputs.fields).is_some()) {
+            return Vec::new();
+        }
+        let mut stages =
+            Vec::from_iter(self.experiment.training.stages.iter().map(|stage| Some(&*stage.name)));
+        stages.resize(stages.len().max(1), None);
+        let in_stage = |stage| {
+            let moment = Moment { phase: Some(Phase::Train), stage, ..Moment::default() };
+            tch::with_grad(|| self.model_step(&moment, batch)).ok()
+        };
+        stages.into_iter().filter_map(in_stage).collect()
+    }
+
+    /// Stages differ in their outputs on purpose, so there each is taken by itself.
+    fn find_sole_output<'a>(&mut self, modes: impl Iterator<Item = &'a Outputs>) {
+        let sole = modes.filter_map(|outputs| only_tensor(&outputs.fields));
+        let mut names: BTreeSet<_> = sole.map(|(name, _)| name.clone()).collect();
+        if names.len() == 1 && self.experiment.training.stages.is_empty() {
+            self.measurer.sole_output = names.pop_first();
+        }
     }
 
     fn choose_loss(&mut self, attempts: &[Attempt]) {
@@ -105,10 +141,9 @@ impl Engine {
         };
         let options =
             LossOptions { kind: Some(kind), binding: Binding::default(), scale: 1.0, stage: None };
-        if attempts
-            .iter()
-            .all(|attempt| bound_output(&options.binding, &attempt.outputs.fields).is_some())
-        {
+        if attempts.iter().all(|attempt| {
+            self.measurer.bound_output(&options.binding, &attempt.outputs.fields).is_some()
+        }) {
             self.measurer.losses.insert(name.into(), options);
         }
     }
@@ -117,6 +152,7 @@ impl Engine {
     fn check_bindings(
         &self,
         attempts: &[Attempt],
+        in_training: &[Outputs],
         produced: &BTreeMap<Phase, BTreeSet<String>>,
     ) -> Result<()> {
         let outputs = Vec::from_iter(BTreeSet::from_iter(
@@ -162,10 +198,16 @@ impl Engine {
         }
         for (name, options) in self.experiment.metrics.iter().filter(|(name, _)| !is_produced(name))
         {
-            if options
-                .phases
-                .as_ref()
-                .is_none_or(|phases| phases.iter().any(|phase| produced.contains_key(phase)))
+            let has_it = |outputs: &Outputs| {
+                self.measurer.bound_output(&options.binding, &outputs.fields).is_some()
+            };
+            let is_of_training = in_training.iter().any(has_it)
+                && !attempts.iter().any(|each| has_it(&each.outputs));
+            if !is_of_training
+                && options
+                    .phases
+                    .as_ref()
+                    .is_none_or(|phases| phases.iter().any(|phase| produced.contains_key(phase)))
             {
                 return Err(unbound(format!("metrics.{name}"), &options.binding));
             }
@@ -185,7 +227,7 @@ impl Engine {
                 let in_stage = loss.stage.is_none() || loss.stage.as_deref() == *stage;
                 loss.kind.is_some()
                     && in_stage
-                    && bound_output(&loss.binding, &outputs.fields).is_some()
+                    && self.measurer.bound_output(&loss.binding, &outputs.fields).is_some()
             };
             if outputs.losses.is_empty() && !self.measurer.losses.values().any(applies) {
                 let what = stage.map_or("training".into(), |stage| format!("the stage `{stage}`"));

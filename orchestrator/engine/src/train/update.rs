@@ -11,6 +11,7 @@ use tch::Tensor;
 use super::Engine;
 use super::step::Step;
 use crate::plugins::{Replies, Scene};
+use crate::reduce::Gradients;
 use crate::stop::Result;
 
 /// Below this, an overflow is no longer the loss scale's doing.
@@ -25,12 +26,19 @@ pub(super) enum Verdict {
     BadGradient,
 }
 
+/// A stage's reduced gradients, by parameter.
+pub(super) struct Update {
+    pub stage: usize,
+    pub gradients: Vec<Option<Tensor>>,
+    pub moment: Moment<'static>,
+}
+
 impl Engine {
     /// Every rank judges the same values, and so comes to the same end.
     pub(super) fn judge<'a>(
         &self,
         ranks: impl Iterator<Item = &'a Tallies>,
-        gradients: &[Option<Tensor>],
+        (own, gradients): (Gradients, &[Option<Tensor>]),
         stage: usize,
         step: &mut Step,
     ) -> Result<Verdict> {
@@ -51,36 +59,38 @@ impl Engine {
             step.overflowed = true;
             return Ok(Verdict::BadGradient);
         }
-        let (verdict, rank, message) = match bad_loss {
-            Some((rank, (name, loss))) => (
-                Verdict::BadLoss,
-                rank,
-                format!("the loss `{name}` is {}", loss.sum.0 / loss.weight.0),
-            ),
-            None => {
-                let is_bad = |gradient: &Option<Tensor>| {
-                    gradient
-                        .as_ref()
-                        .is_some_and(|each| !foreach::all_finite(&[each]).unwrap_or(false))
-                };
-                let bad: Vec<_> = self.optimizers.stages[stage]
-                    .names
-                    .iter()
-                    .zip(gradients)
-                    .filter(|(_, gradient)| is_bad(gradient))
-                    .map(|(name, _)| name)
-                    .collect();
-                (
-                    Verdict::BadGradient,
-                    0,
-                    format!("the gradient is not finite for {}", listing(&bad)),
-                )
+        if let Some((rank, (name, loss))) = bad_loss {
+            let message = format!("the loss `{name}` is {}", loss.sum.0 / loss.weight.0);
+            return self.fail_or_skip(rank, message, step).map(|()| Verdict::BadLoss);
+        }
+        // The sum doesn't show whose gradient it was. If it is nobody's, the sum itself overflowed.
+        let are_finite = self.group.exchange(own.are_finite()?)?;
+        let rank = are_finite.iter().position(|is_finite| !is_finite).unwrap_or(0);
+        let names = listing(&self.non_finite(stage, gradients)?);
+        self.fail_or_skip(rank, format!("the gradient is not finite for {names}"), step)?;
+        Ok(Verdict::BadGradient)
+    }
+
+    /// The names of the parameters with such a gradient.
+    fn non_finite(&self, stage: usize, gradients: &[Option<Tensor>]) -> Result<Vec<String>> {
+        let mut names = Vec::new();
+        if !foreach::all_finite(&Vec::from_iter(gradients.iter().flatten()))? {
+            for (name, gradient) in self.optimizers.stages[stage].names.iter().zip(gradients) {
+                if !foreach::all_finite(&Vec::from_iter(gradient))? {
+                    names.push(name.clone());
+                }
             }
-        };
-        if training.on_non_finite == OnNonFinite::Fail {
-            return Err(
-                Cause { rank: Some(rank), ..Cause::new(FailureKind::NonFinite, message) }.into()
-            );
+        }
+        Ok(names)
+    }
+
+    fn fail_or_skip(&self, rank: usize, message: String, step: &Step) -> Result<()> {
+        if self.experiment.training.on_non_finite == OnNonFinite::Fail {
+            return Err(Cause {
+                rank: Some(rank as u32),
+                ..Cause::new(FailureKind::NonFinite, message)
+            }
+            .into());
         }
         if self.worker.rank == 0
             && self.progress.schedules.values().all(|steering| steering.skipped == 0)
@@ -90,16 +100,12 @@ impl Engine {
                 step.number
             ));
         }
-        Ok(verdict)
+        Ok(())
     }
 
-    pub(super) fn update(
-        &mut self,
-        stage: usize,
-        gradients: &[Option<Tensor>],
-        moment: Moment,
-        step: &mut Step,
-    ) -> Result<()> {
+    /// Shows the gradients to plugins, and clips them. `None` if the update is then to be skipped.
+    pub(super) fn prepare(&mut self, update: Update, step: &mut Step) -> Result<Option<Update>> {
+        let Update { stage, ref gradients, moment } = update;
         self.warn_if_out_of_reach(stage, gradients, step);
         let ready = Moment { event: Some(EventKind::GradientsReady), ..moment };
         if self.subscribers.all().any(|subscriber| subscriber.wants(&ready)) {
@@ -116,8 +122,15 @@ impl Engine {
                 || self.measurer.scores(&step.tallies),
                 &mut replies,
             )?;
-            let replies = Replies::merge(self.group.exchange(replies)?);
-            add_means(&mut step.tallies.scalars, &self.apply(replies)?);
+            let notes = self.group.exchange((replies, self.non_finite(stage, gradients)?))?;
+            let (replies, spoilt): (Vec<_>, Vec<_>) = notes.into_iter().unzip();
+            add_means(&mut step.tallies.scalars, &self.apply(Replies::merge(replies))?);
+            if let Some(rank) = spoilt.iter().position(|names| !names.is_empty()) {
+                let names = listing(&spoilt[rank]);
+                let message =
+                    format!("after `gradients_ready`, the gradient is not finite for {names}");
+                return self.fail_or_skip(rank, message, step).map(|()| None);
+            }
         }
         if step.is_reported {
             self.report_update(stage, gradients, step)?;
@@ -135,10 +148,14 @@ impl Engine {
             Some(Clip { value: Some(most), .. }) => foreach::clamp(&present, -most, most)?,
             _ => {}
         }
+        Ok(Some(update))
+    }
+
+    pub(super) fn update(&mut self, Update { stage, gradients, moment }: Update) -> Result<()> {
         if !self.optimizers.can_fail_midway() {
             self.worker.vault.begin_update();
         }
-        self.optimizers.update(stage, gradients, &self.progress, &moment)
+        self.optimizers.update(stage, &gradients, &self.progress, &moment)
     }
 
     /// Not an error, since a model may use some of its parameters only now and then.

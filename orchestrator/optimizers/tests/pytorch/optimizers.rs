@@ -3,7 +3,7 @@ use std::ops::Range;
 
 use orchestrator_core::options::optimizer::OptimizerKind;
 use orchestrator_optimizers::Optimizer;
-use orchestrator_torch_ext::with_bytes;
+use orchestrator_torch_ext::to_bytes;
 use serde::Deserialize;
 use tch::{Device, Kind, Tensor};
 
@@ -99,7 +99,7 @@ impl<'a> Run<'a> {
 }
 
 fn bits(tensors: &[Tensor]) -> Vec<Vec<u8>> {
-    tensors.iter().map(|tensor| with_bytes(tensor, <[u8]>::to_vec).unwrap()).collect()
+    tensors.iter().map(|tensor| to_bytes(tensor).unwrap()).collect()
 }
 
 #[test]

@@ -15,7 +15,8 @@ pub fn show(runs: &[Run]) -> Markup {
     let settings: Vec<_> = runs.iter().map(flat_settings).collect();
     let differs =
         |key: &&String| settings.iter().any(|each| each.get(*key) != settings[0].get(*key));
-    let keys: BTreeSet<_> = settings.iter().flat_map(BTreeMap::keys).filter(differs).collect();
+    let mut keys: BTreeSet<_> = settings.iter().flat_map(BTreeMap::keys).collect();
+    keys.retain(differs);
     html! {
         table.sortable #scores {
             thead { tr {

@@ -15,7 +15,7 @@ use std::sync::mpsc::{self, Sender};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::thread;
 
-use orchestrator_core::message::{self, Assignment, ToChild};
+use orchestrator_core::message::{self, Assignment, FromChild, ToChild};
 use orchestrator_core::run_dir::naming;
 
 use super::{Input, Who};
@@ -80,6 +80,7 @@ impl Child {
         let sender = inputs.clone();
         let reader = thread::spawn(move || {
             message::receive(reading)
+                .map(|message| message.unwrap_or_else(FromChild::Failed))
                 .for_each(|message| drop(sender.send(Input::Message(who, message))))
         });
         let (sender, reaped) = (inputs.clone(), pid.clone());

@@ -72,7 +72,8 @@ pub fn death(who: &str, ending: Ending) -> Failure {
             ": probably out of memory (its peak use was {} MiB)",
             ending.peak_memory_bytes >> 20
         ),
-        Ok(Signal::SIGSEGV | Signal::SIGBUS) => {
+        Ok(Signal::SIGBUS) => ": a file that it had mapped was cut short or became unreadable, or shared memory ran out".into(),
+        Ok(Signal::SIGSEGV) => {
             ": an invalid memory access, probably in a plugin's native code".into()
         }
         Ok(Signal::SIGABRT) => ": it aborted, as an uncaught C++ exception, a stack overflow or a \

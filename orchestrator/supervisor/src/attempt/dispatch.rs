@@ -170,8 +170,12 @@ impl Attempt<'_, '_> {
         let (session, metrics) = (self.brief.session, self.brief.session.run_dir.metrics());
         if self.brief.posting.trains() {
             let held_out = self.plan.as_ref().map(|plan| &plan.held_out);
+            if session.folder() != session.run_dir {
+                return Err(naming(session.run_dir.path())(io::ErrorKind::NotFound.into()));
+            }
+            self.brief.posting.keep_model_in(&session.run_dir)?;
             replace_file(&session.run_dir.splits(), &(serde_json::to_string(&held_out)? + "\n"))?;
-            replace_file(&session.run_dir.experiment(), &session.experiment.to_toml())?;
+            session.run_dir.store_experiment(&session.experiment.to_toml())?;
             let _ = std::fs::remove_file(session.run_dir.result());
             self.media.go_back_to(self.launcher.board.slot(0).get(Cell::Step))?;
         }
@@ -215,7 +219,7 @@ impl Attempt<'_, '_> {
         let step =
             failure.as_ref().and_then(|failure| failure.step).unwrap_or(slot.get(Cell::Step));
         let saved = failure.as_ref().and_then(|failure| failure.saved_step);
-        let checkpoint = saved.map(|step| self.brief.session.run_dir.checkpoints().path_of(step));
+        let checkpoint = saved.map(|step| self.brief.session.folder().checkpoints().path_of(step));
         let end = Notice {
             failure: failure.clone(),
             checkpoint,
@@ -228,7 +232,7 @@ impl Attempt<'_, '_> {
                 ..end.clone()
             }));
         }
-        if !matches!(self.brief.posting.job, Job::Check) {
+        if !matches!(self.brief.posting.job, Job::Check { .. }) {
             self.pass_on(&Arc::new(end));
         }
         self.children().for_each(|child| child.send(ToChild::Leave { failure: failure.clone() }));
@@ -275,6 +279,10 @@ impl Attempt<'_, '_> {
         };
         if self.stage == Stage::Running {
             self.report_progress();
+            if let Some(failure) = self.lost_folder() {
+                self.blame(failure, String::new(), false);
+                return self.halt();
+            }
         }
         if self.waited >= limit {
             self.time_out(&activities);

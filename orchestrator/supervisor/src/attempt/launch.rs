@@ -20,6 +20,7 @@ use super::child::Child;
 use super::{Input, Who};
 use crate::cluster::Berth;
 use crate::equipment::Equipment;
+use crate::model_file::ModelFile;
 use crate::{Supervisor, devices};
 
 /// How long OpenMP's idle threads spin before they sleep. Its own default, 300,000, makes a run
@@ -40,6 +41,16 @@ pub struct Posting<'a> {
 impl Posting<'_> {
     pub fn trains(&self) -> bool {
         matches!(self.job, Job::Train { .. })
+    }
+
+    /// Where the run's files go now.
+    pub fn folder(&self) -> RunDir {
+        self.run_dir.held_with(self.lock)
+    }
+
+    pub fn keep_model_in(&self, folder: &RunDir) -> io::Result<()> {
+        let file = self.equipment.model_file.as_ref().filter(|_| self.trains());
+        file.map_or(Ok(()), |file| file.keep_in(folder))
     }
 }
 
@@ -90,7 +101,8 @@ impl<'a> Launcher<'a> {
     }
 
     pub fn rescuer(&self, surroundings: &Surroundings) -> io::Result<Child> {
-        let job = Job::Rescue(Box::new(surroundings.clone()));
+        let run_dir = self.posting.folder().path().to_owned();
+        let job = Job::Rescue(Box::new(Surroundings { run_dir, ..surroundings.clone() }));
         self.spawn(self.worker_command([0, 1], [0, 1])?, Who::Rescuer, job, self.shared(), "rescue")
     }
 
@@ -173,6 +185,8 @@ impl<'a> Launcher<'a> {
             experiment: experiment.to_toml(),
             run_dir: run_dir.path().to_owned(),
             libraries: equipment.libraries.clone(),
+            model_file: equipment.model_file.as_ref().map(ModelFile::path),
+            digests: equipment.digests.clone(),
             threads: berth.threads,
             placement: slot
                 .map(|slot| equipment.placements[slot as usize].clone())
@@ -188,7 +202,7 @@ impl<'a> Launcher<'a> {
             command,
             who,
             assignment,
-            run_dir.logs().join(format!("{log}.log")),
+            self.posting.folder().logs().join(format!("{log}.log")),
             &self.inputs,
         )
     }

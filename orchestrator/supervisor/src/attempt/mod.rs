@@ -4,6 +4,7 @@
 mod child;
 mod decide;
 mod dispatch;
+mod files;
 mod launch;
 mod media;
 mod nodes;
@@ -31,7 +32,7 @@ use orchestrator_vocabulary::Failure;
 pub use self::relay::relay;
 use crate::cluster::Event;
 use crate::session::Session;
-use crate::{Report, Supervisor};
+use crate::{Report, Supervisor, Update};
 
 const TICK: Duration = Duration::from_millis(100);
 
@@ -118,6 +119,7 @@ struct Attempt<'a, 'b> {
     journal: Option<JournalFile>,
     acknowledged: u64,
     media: media::MediaFile,
+    mapped: files::Mapped,
     summary: Option<Box<Summary>>,
     trouble: Option<Trouble>,
     refusal: Option<Refusal>,
@@ -163,6 +165,7 @@ pub fn run(
         journal: None,
         acknowledged: 0,
         media: media::MediaFile::of(&brief.session.run_dir),
+        mapped: files::Mapped::of(&brief.posting),
         summary: None,
         trouble: None,
         refusal: None,
@@ -205,17 +208,34 @@ impl Attempt<'_, '_> {
         (self.stage, self.waited) = (stage, Duration::ZERO);
     }
 
-    fn conclude(self) -> Result<Ending, Refusal> {
+    fn conclude(mut self) -> Result<Ending, Refusal> {
         if let Some(signal) = self.late_signal {
             let _ = self.supervisor.sender.send(Input::Signal(signal));
         }
-        if let Some(refusal) = self.refusal {
+        if let Some(refusal) = self.refusal.take() {
             return Err(refusal);
+        }
+        for file in self.mapped.rewritten() {
+            self.supervisor.tell(Update::Warning(format!(
+                "{} was rewritten during the run; if it is an array or a library, which are read \
+                 in place, the results can't be trusted",
+                file.display()
+            )));
+        }
+        // Whatever else went wrong probably followed from this, and nothing else says where to look.
+        if let Some(lost) = self.lost_folder() {
+            self.restore_folder();
+            let trouble =
+                Trouble { failure: lost.clone(), backtrace: String::new(), is_echo: false };
+            let failure = &mut self.trouble.get_or_insert(trouble).failure;
+            if failure.message != lost.message {
+                failure.message = format!("{} ({})", lost.message, failure.message);
+            }
         }
         let Some(Trouble { mut failure, backtrace, .. }) = self.trouble else {
             return Ok(Ending::Finished(self.summary.unwrap_or_default()));
         };
-        let run_dir = &self.brief.session.run_dir;
+        let run_dir = self.brief.session.folder();
         run_dir.checkpoints().tidy();
         failure.saved_step =
             run_dir.checkpoints().newest_manifest().map(|manifest| manifest.progress.position.step);

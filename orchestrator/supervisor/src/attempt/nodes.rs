@@ -100,7 +100,7 @@ impl Attempt<'_, '_> {
             &mut *self.supervisor.listener,
         );
         let Some(link) = link.filter(|_| self.brief.posting.trains()) else { return Ok(()) };
-        let store = self.brief.session.run_dir.checkpoints();
+        let store = self.brief.session.folder().checkpoints();
         cluster::take_newest(link, &store, tell).map(drop).map_err(|setback| {
             format!("it stays on node {}, where `resume` finds it: {setback}", link.node)
         })

@@ -56,7 +56,7 @@ pub fn relay(
     }
     let Some((mut failure, _)) = relay.loss else { return Ok(()) };
     if posting.trains() {
-        let newest = posting.run_dir.checkpoints().newest_manifest();
+        let newest = posting.folder().checkpoints().newest_manifest();
         failure.saved_step = newest.map(|manifest| manifest.progress.position.step);
     }
     Err(failure.into())
@@ -151,7 +151,7 @@ impl Relay<'_> {
         let is_saving = self.post();
         // Once the last rank's exit is reported, what comes may belong to the next attempt.
         if self.has_ranks() && matches!(self.link.try_receive(), Some(Message::Give)) {
-            let _ = cluster::give(self.link, &self.posting.run_dir.checkpoints());
+            let _ = cluster::give(self.link, &self.posting.folder().checkpoints());
         }
         match &mut self.loss {
             None if self.link.is_lost() => self.abandon(),

@@ -144,6 +144,14 @@ impl Attempt<'_, '_> {
             (Stage::Saving(_) | Stage::Leaving, _) => {}
             (_, Who::Rank(rank)) => {
                 let mut failure = decide::death(&format!("rank {rank}"), ending);
+                let is_bus_error = ending.signal == Some(Signal::SIGBUS as i32);
+                if let Some(file) = self.mapped.rewritten().next().filter(|_| is_bus_error) {
+                    failure.message = format!(
+                        "rank {rank} was killed by SIGBUS: {} is read in place, and was cut short \
+                         or rewritten during the run",
+                        file.display()
+                    );
+                }
                 failure.rank = Some(rank);
                 if !self.has_started() {
                     return self.give_up(failure);
@@ -266,7 +274,7 @@ impl Attempt<'_, '_> {
     fn after_save(&mut self, error: Option<String>) {
         self.save_error = error;
         self.journal.iter().for_each(|journal| drop(journal.sync()));
-        let newest = self.brief.session.run_dir.checkpoints().newest_manifest();
+        let newest = self.brief.session.folder().checkpoints().newest_manifest();
         let mut failure = self.trouble.as_ref().map(|trouble| trouble.failure.clone());
         failure.iter_mut().for_each(|failure| {
             failure.saved_step = newest.as_ref().map(|manifest| manifest.progress.position.step)

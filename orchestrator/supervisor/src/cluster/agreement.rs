@@ -1,15 +1,10 @@
 //! What the nodes of a run must have alike, and what each may have its own way.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::fs::{self, File};
-use std::io::{self, Read};
-use std::path::{Path, PathBuf};
-
 use orchestrator_core::experiment::Experiment;
-use orchestrator_core::run_dir::naming;
+use std::collections::{BTreeMap, BTreeSet};
 use toml::{Table, Value};
-use xxhash_rust::xxh3::xxh3_64_with_seed;
 
+use crate::digests;
 use crate::equipment::Equipment;
 
 /// Machines may keep the same files in other places, and have other numbers of GPUs.
@@ -64,54 +59,18 @@ pub fn localize(to_run: &mut Table, own: &Table, within: &[&str]) {
     }
 }
 
-/// Two builds of one source need not have the same bytes. So a crate goes by its source, and a
-/// first-party plugin by orchestrator's version.
-pub fn traits(
-    experiment: &Experiment,
-    equipment: &Equipment,
-) -> io::Result<BTreeMap<String, String>> {
+/// What nodes must have alike beside their experiment, each by its name for people.
+pub fn traits(experiment: &Experiment, equipment: &Equipment) -> BTreeMap<String, String> {
     let place = &equipment.placements[0];
     let devices = match (place.gpus.len(), place.nccl) {
         (0, _) => "the CPU".to_owned(),
         (count, nccl) => format!("{count} GPUs over {}", if nccl { "NCCL" } else { "Gloo" }),
     };
-    let mut traits = BTreeMap::from([("what a rank runs on".to_owned(), devices)]);
-    for (key, plugin) in experiment.plugins() {
-        let read = plugin.parameters.get("path").and_then(Value::as_str).map(PathBuf::from);
-        let (what, files) = match (&plugin.path, read) {
-            (Some(path), _) if path.is_dir() => ("source", sources(path)),
-            (Some(path), _) => ("library", vec![path.clone()]),
-            (None, Some(file)) if key == "model" && file.is_file() => ("file", vec![file]),
-            _ => continue,
-        };
-        let hash =
-            files.iter().try_fold(0, |hash, file| digest(file, hash).map_err(naming(file)))?;
-        traits.insert(format!("the {what} of the plugin `{key}`"), format!("{hash:016x}"));
-    }
-    Ok(traits)
-}
-
-fn sources(folder: &Path) -> Vec<PathBuf> {
-    let (mut files, mut unseen) = (Vec::new(), vec![folder.join("src"), folder.join("build.rs")]);
-    while let Some(path) = unseen.pop() {
-        if path.is_file() {
-            files.extend(path.extension().is_some_and(|each| each == "rs").then_some(path));
-        } else if !path.is_symlink() {
-            unseen
-                .extend(fs::read_dir(path).into_iter().flatten().flatten().map(|each| each.path()));
-        }
-    }
-    files.sort();
-    files
-}
-
-fn digest(path: &Path, mut hash: u64) -> io::Result<u64> {
-    let (file, mut piece) = (File::open(path)?, Vec::new());
-    while (&file).take(1 << 20).read_to_end(&mut piece)? > 0 {
-        hash = xxh3_64_with_seed(&piece, hash);
-        piece.clear();
-    }
-    Ok(hash)
+    let plugins = equipment
+        .digests
+        .iter()
+        .map(|(key, digest)| (digests::subject(experiment, key), digest.clone()));
+    plugins.chain([("what a rank runs on".to_owned(), devices)]).collect()
 }
 
 #[cfg(test)]

@@ -45,7 +45,7 @@ impl Supervisor<'_> {
         let Role::Head(head) = &mut self.role else { return Ok(crew) };
         head.gather(&mut *self.listener)?;
         let answers = head.prepare(session)?;
-        let traits = agreement::traits(&session.experiment, equipment).map_err(Setback::because)?;
+        let traits = agreement::traits(&session.experiment, equipment);
         for (node, answer) in (1..).zip(&answers) {
             compare_traits(node, &answer.traits, &traits)?;
             crew.ranks.push(answer.ranks);

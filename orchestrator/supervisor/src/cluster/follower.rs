@@ -177,7 +177,7 @@ impl Supervisor<'_> {
         link.send(Message::Prepared(Box::new(Readiness {
             ranks: equipment.placements.len() as u32,
             cores: equipment.cores,
-            traits: agreement::traits(&experiment, equipment).map_err(Setback::because)?,
+            traits: agreement::traits(&experiment, equipment),
             holding: lodging.holding(&experiment),
         })));
 
@@ -185,7 +185,7 @@ impl Supervisor<'_> {
             follower.await_start(&mut lodging, &experiment)?;
         stay.may_restart = may_restart;
         let run_dir = lodging.run_dir.clone();
-        stay.store = Some(run_dir.checkpoints());
+
         let lock = matches!(job, Job::Train { .. }).then(|| run_dir.hold_as_node()).flatten();
         let posting = Posting {
             experiment: &experiment,
@@ -195,7 +195,11 @@ impl Supervisor<'_> {
             job,
             berth,
         };
-        attempt::relay(self, link, &posting, &mut || lodging.record(&experiment))
+        let mut record =
+            || lodging.record(&experiment).and_then(|()| posting.keep_model_in(&run_dir));
+        let relayed = attempt::relay(self, link, &posting, &mut record);
+        stay.store = Some(posting.folder().checkpoints());
+        relayed
     }
 }
 

@@ -40,7 +40,8 @@ struct State {
     /// Counted, not timed, so that a job that was suspended as a whole doesn't wake up to a loss.
     missed_beats: AtomicU32,
     end: OnceLock<RunResult>,
-    is_lost: OnceLock<()>,
+    /// With why, if it sent what can't be read.
+    is_lost: OnceLock<Option<String>>,
 }
 
 /// Where a link delivers what can't wait to be asked for.
@@ -70,9 +71,10 @@ impl Link {
         let state = link.state.clone();
         thread::Builder::new().spawn(move || speak(&writing, &queued))?;
         thread::Builder::new().spawn(move || {
-            let _ = listen(&reading, node, &state, &wiring, &outbox, &answers);
+            let error = listen(&reading, node, &state, &wiring, &outbox, &answers).err();
+            let garbled = error.filter(|error| error.kind() == ErrorKind::InvalidData);
             let _ = reading.shutdown(Shutdown::Both);
-            let _ = state.is_lost.set(());
+            let _ = state.is_lost.set(garbled.map(|error| error.to_string()));
             let _ = wiring.inputs.send(Input::Node(node, Event::Lost));
         })?;
         Ok(link)
@@ -128,6 +130,12 @@ impl Link {
 
     pub fn loss(&self) -> Failure {
         let who = format!("node {} ({})", self.node, self.their_address);
+        if let Some(Some(why)) = self.state.is_lost.get() {
+            return Failure::new(
+                FailureKind::Error,
+                format!("{who} sent a message that can't be read: {why}"),
+            );
+        }
         match self.silence().as_secs() {
             0 => Failure::new(
                 FailureKind::Signal,

@@ -104,7 +104,7 @@ impl Lodging {
         if self.is_keeper {
             let metrics = self.run_dir.metrics();
             File::options().create(true).append(true).open(&metrics).map_err(naming(&metrics))?;
-            replace_file(&self.run_dir.experiment(), &experiment.to_toml())?;
+            self.run_dir.store_experiment(&experiment.to_toml())?;
         }
         Ok(())
     }

@@ -3,6 +3,7 @@
 //! A decision is saved before it is acted on, and depends on what a trial reported, never on when.
 //! So a sweep that is killed and resumed has the trials of one that never stopped.
 
+mod blame;
 mod curve;
 mod process;
 mod publish;
@@ -14,6 +15,7 @@ use std::time::Duration;
 use curve::Curve;
 use nix::sys::signal::Signal;
 use orchestrator_core::options::sweep::Pruner;
+use orchestrator_core::packed::Pack;
 use orchestrator_core::run_dir::{RunDir, naming};
 use orchestrator_vocabulary::{Failure, FailureKind};
 use process::{Launch, Process};
@@ -50,7 +52,11 @@ struct Dispatcher<'a> {
 
 /// Returns once every trial's process is reaped.
 pub fn run(sweeper: &Sweeper, mut sweep: Prepared) -> SweepResult {
-    let open = sweep.state.trials.iter_mut().enumerate().filter(|(_, trial)| trial.is_open());
+    let open = sweep.state.trials.iter_mut().enumerate();
+    // The first release took such a trial for failed.
+    let open = open.filter(|(_, trial)| {
+        trial.is_open() || trial.failure.as_ref().is_some_and(blame::names_the_machine)
+    });
     let suspend = |(index, trial): (usize, &mut Trial)| {
         trial.status = TrialStatus::Interrupted;
         index
@@ -168,7 +174,7 @@ impl Dispatcher<'_> {
             let trial = &mut state.trials[active.index];
             trial.rungs.push(standing.best);
             if !goes_on {
-                trial.metrics = [(active.curve.phase.to_string(), standing.metrics)].into();
+                trial.metrics = [(active.curve.phase.to_string(), standing.metrics.pack())].into();
                 trial.score(TrialStatus::Pruned, &state.objective.metric, standing.best);
             }
             folder.save(state)?;
@@ -183,9 +189,30 @@ impl Dispatcher<'_> {
         // A trial that outran the pruner is judged as if it hadn't.
         let judged = self.judge(slot);
         let Some(Active { index, process, .. }) = self.slots[slot].take() else { return judged };
+        let ending = process.finish(printed);
+        for table in ending.iter().flat_map(|result| blame::changed_code(result, &self.sweep)) {
+            let number = self.sweep.state.trials[index].number;
+            self.sweeper.tell(Update::Warning(format!(
+                "trial {number} ran other code for `{table}` than the sweep began with, so the \
+                 trials may not be comparable"
+            )));
+        }
+        let spared = ending.as_ref().ok().filter(|result| {
+            self.sweep.state.trials[index].is_open() && blame::is_the_machines(result, &self.sweep)
+        });
+        if let Some(cause) = spared.and_then(|result| result.failure.as_ref()) {
+            let trial = &mut self.sweep.state.trials[index];
+            (trial.status, trial.failure) = (TrialStatus::Interrupted, Some(cause.clone()));
+            let message = format!(
+                "the machine failed trial {}, which `resume` takes up again: {}",
+                trial.number, cause.message
+            );
+            self.halt(Failure::new(FailureKind::Error, message), Signal::SIGTERM);
+            return self.report(index).and(judged);
+        }
         let state = &mut self.sweep.state;
         let trial = &mut state.trials[index];
-        match process.finish(printed) {
+        match ending {
             _ if !trial.is_open() => {}
             Ok(result) => trial.conclude(result, &state.objective.metric),
             // A scheduler that ends the job may kill the trials first.

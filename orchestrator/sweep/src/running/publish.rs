@@ -8,10 +8,12 @@ use orchestrator_vocabulary::{Failure, FailureKind};
 use super::Dispatcher;
 use crate::folder::{BEST, RESULT, TABLE};
 use crate::prepare::Prepared;
+use crate::state::Trial;
 use crate::{SweepResult, SweepStatus, TrialStatus, Update, table};
 
 impl Dispatcher<'_> {
     pub(super) fn publish(&self) -> io::Result<()> {
+        self.sweep.folder.check_in_place()?;
         self.write(&self.result(SweepStatus::Running, None))
     }
 
@@ -19,7 +21,7 @@ impl Dispatcher<'_> {
     pub(super) fn report(&self, index: usize) -> io::Result<()> {
         let Prepared { definition, state, planned, .. } = &self.sweep;
         let published = self.publish();
-        let trial = Box::new(state.trials[index].result(&definition.space));
+        let trial = Box::new(state.trials[index].brief_result(&definition.space));
         let best = state.best().and_then(|best| best.objective);
         self.sweeper.tell(Update::Trial { trial, planned: *planned, best });
         published
@@ -29,7 +31,13 @@ impl Dispatcher<'_> {
         let state = &mut self.sweep.state;
         let unstarted = state.trials.iter_mut().filter(|trial| trial.is_open());
         unstarted.for_each(|trial| trial.status = TrialStatus::Interrupted);
-        let failure = self.stop.take().or_else(|| state.best().is_none().then(|| state.failure()));
+        let lost = self.sweep.folder.check_in_place().err();
+        let lost = lost.map(|error| Failure::new(FailureKind::Error, error.to_string()));
+        if lost.is_some() {
+            let _ = self.sweep.folder.store_experiment(&state.experiment);
+        }
+        let failure =
+            lost.or(self.stop.take()).or_else(|| state.best().is_none().then(|| state.failure()));
         let status = match &failure {
             None => SweepStatus::Completed,
             Some(failure) if failure.signal.is_some() => SweepStatus::Interrupted,
@@ -48,13 +56,17 @@ impl Dispatcher<'_> {
 
     fn result(&self, status: SweepStatus, failure: Option<Failure>) -> SweepResult {
         let Prepared { definition, state, folder, .. } = &self.sweep;
+        let of = |trial: &Trial| match status {
+            SweepStatus::Running => trial.brief_result(&definition.space),
+            _ => trial.result(&definition.space),
+        };
         SweepResult {
             schema: SCHEMA,
             status,
-            sweep_dir: Some(folder.path().to_owned()),
+            sweep_dir: Some(folder.path()),
             objective: Some(state.objective.clone()),
-            best: state.best().map(|best| best.result(&definition.space)),
-            trials: state.trials.iter().map(|trial| trial.result(&definition.space)).collect(),
+            best: state.best().map(of),
+            trials: state.trials.iter().map(of).collect(),
             failure,
         }
     }

@@ -4,7 +4,7 @@ use tch::Tensor;
 
 use super::{Dice, Focal, Numbers, Terms, sample_means};
 use crate::error::{Fit, require};
-use crate::pair::{Pair, require_probabilities};
+use crate::pair::{IGNORED, Pair, require_probabilities};
 
 pub(super) fn dice(pair: &Pair, options: &Dice) -> Fit<Terms> {
     let output = by_class(pair, &pair.output);
@@ -17,8 +17,10 @@ pub(super) fn dice(pair: &Pair, options: &Dice) -> Fit<Terms> {
         require_probabilities(&output, "outputs (for logits, set `sigmoid` or `softmax`)")?;
         output
     };
+    let Masks { truth, counted } = masks(pair, options.to_onehot_y)?;
+    let predicted = counted.iter().fold(predicted, |predicted, counted| predicted * counted);
     let predicted = scored(pair, predicted, options.include_background);
-    let truth = scored(pair, masks(pair, options.to_onehot_y)?, options.include_background);
+    let truth = scored(pair, truth, options.include_background);
 
     let over: &[i64] = if options.batch { &[0, 2] } else { &[2] };
     let sum = |tensor: &Tensor| tensor.sum_dim_intlist(over, true, None);
@@ -37,12 +39,17 @@ pub(super) fn dice(pair: &Pair, options: &Dice) -> Fit<Terms> {
 pub(super) fn focal(pair: &Pair, options: &Focal) -> Fit<Terms> {
     // MONAI drops the background before the softmax here, though after it for Dice.
     let logits = scored(pair, by_class(pair, &pair.output), options.include_background);
-    let truth = scored(pair, masks(pair, options.to_onehot_y)?, options.include_background);
+    let Masks { truth, counted } = masks(pair, options.to_onehot_y)?;
+    let truth = scored(pair, truth, options.include_background);
     let values = if options.use_softmax {
         softmax_focal(pair, &logits, &truth, options)?
     } else {
         sigmoid_focal(pair, &logits, &truth, options)?
     };
+    // So that a sample's mean is over the positions that count.
+    let share =
+        |counted: &Tensor| counted.mean_dim(2, true, None).clamp_min(f64::from(f32::MIN_POSITIVE));
+    let values = counted.iter().fold(values, |values, counted| values * (counted / share(counted)));
     Ok(sample_means(&weighted(pair, values, "weight", &options.weight)?))
 }
 
@@ -78,19 +85,28 @@ fn by_class(pair: &Pair, tensor: &Tensor) -> Tensor {
     tensor.movedim(pair.axis as i64, 1).reshape([pair.samples(), pair.classes(), pair.positions()])
 }
 
-/// The target as one mask per class: `[samples, classes, positions]`.
-fn masks(pair: &Pair, to_onehot_y: Option<bool>) -> Fit<Tensor> {
+struct Masks {
+    /// One for each class: `[samples, classes, positions]`.
+    truth: Tensor,
+    /// `[samples, 1, positions]`, with 0 where the target is ignored, if it is anywhere.
+    counted: Option<Tensor>,
+}
+
+fn masks(pair: &Pair, to_onehot_y: Option<bool>) -> Fit<Masks> {
     if !to_onehot_y.unwrap_or(!pair.is_elementwise()) {
-        return Ok(by_class(pair, &pair.probability_target()?));
+        return Ok(Masks { truth: by_class(pair, &pair.probability_target()?), counted: None });
     }
     require!(pair.classes() > 1, "expected a target of the output's shape, and no `to_onehot_y`");
     let device = pair.output.device();
-    let numbers = pair.beside_output(&Tensor::from_slice(&pair.class_numbers(None)?));
+    let numbers = pair.class_numbers(None)?;
+    let has_ignored = numbers.contains(&IGNORED);
+    let numbers = pair.beside_output(&Tensor::from_slice(&numbers));
+    let numbers = numbers.reshape([pair.samples(), 1, pair.positions()]);
     let classes = Tensor::arange(pair.classes(), (tch::Kind::Int64, device)).unsqueeze(1);
-    Ok(numbers
-        .reshape([pair.samples(), 1, pair.positions()])
-        .eq_tensor(&classes)
-        .to_kind(pair.kind))
+    Ok(Masks {
+        truth: numbers.eq_tensor(&classes).to_kind(pair.kind),
+        counted: has_ignored.then(|| numbers.ne(IGNORED).to_kind(pair.kind)),
+    })
 }
 
 /// A single channel is the foreground, and so is always scored.

@@ -6,7 +6,7 @@ use tch::{Kind, Tensor};
 
 use super::Problem;
 use crate::error::{Fit, require};
-use crate::pair::{IGNORED, Pair, require_probabilities, to_vec, whole_numbers};
+use crate::pair::{IGNORED, NO_CLASS, Pair, require_probabilities, to_vec, whole_numbers};
 
 /// The options that all such metrics have.
 pub(super) struct Reading {
@@ -134,7 +134,7 @@ fn labels(pair: &Pair, ignore_index: Option<i64>) -> Fit<Vec<i64>> {
     let target = pair.rows(&pair.elementwise_target_as(pair.raw_target().kind())?);
     let mut labels = whole_numbers(&target, expected)?;
     for label in &mut labels {
-        if Some(*label) == ignore_index {
+        if Some(*label) == ignore_index || *label == NO_CLASS {
             *label = IGNORED;
         } else {
             require!(matches!(*label, 0 | 1), "the target holds {label}; expected {expected}");

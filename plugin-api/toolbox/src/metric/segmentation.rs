@@ -4,7 +4,7 @@ use super::decisions::{Decisions, Reading, reading};
 use super::surface::Grid;
 use super::{Hausdorff, MaskReduction, OnEmpty, Overlap, Score};
 use crate::error::{Fit, require};
-use crate::pair::Pair;
+use crate::pair::{IGNORED, Pair};
 
 /// Of the number of voxels in both masks, and of the two masks' sizes added.
 pub(super) type Formula = fn(f64, f64) -> f64;
@@ -106,7 +106,10 @@ impl Masks {
             decisions.positions as i64 == pair.positions(),
             "expected one or two channels along `class_dim`, as `task` is binary"
         );
-        let predicted = decisions.predicted(1, threshold)?;
+        let mut predicted = decisions.predicted(1, threshold)?;
+        // What is ignored is in neither mask.
+        let ignored = predicted.iter_mut().zip(&decisions.truth).filter(|pair| *pair.1 == IGNORED);
+        ignored.for_each(|(predicted, _)| *predicted = IGNORED);
         Ok(Self { decisions, predicted })
     }
 

@@ -2,8 +2,8 @@
 
 use std::fs::File;
 use std::os::fd::AsRawFd;
-use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::time::{Duration, Instant};
 use std::{hint, io, ptr, thread};
 
@@ -25,6 +25,8 @@ struct Post {
     sleepers: AtomicU32,
     /// Whether it has locked its byte of the file. The kernel lets go of that when it dies.
     holds_lock: AtomicU32,
+    /// What it came to its last two meetings for. It may be at the next while a peer still reads.
+    purposes: [AtomicU64; 2],
 }
 
 pub struct Barrier {
@@ -48,9 +50,12 @@ impl Barrier {
         Ok(barrier)
     }
 
-    /// Returns once every rank has called it as often as this one.
-    pub fn meet(&self) -> Result<()> {
+    /// Returns once every rank has called it as often as this one. It is an error if one came for
+    /// another `purpose`.
+    pub fn meet(&self, purpose: u64) -> Result<()> {
         let own = &self.posts()[self.rank];
+        let turn = own.arrivals.load(SeqCst) as usize % 2;
+        own.purposes[turn].store(purpose, SeqCst);
         let before = own.arrivals.fetch_add(1, SeqCst);
         if own.sleepers.load(SeqCst) > 0 {
             futex(&own.arrivals, libc::FUTEX_WAKE, i32::MAX as u32, ptr::null());
@@ -72,6 +77,11 @@ impl Barrier {
                         post.sleepers.fetch_sub(1, SeqCst);
                     }
                 }
+            }
+            if post.purposes[turn].load(SeqCst) != purpose {
+                return Err(Error::new(format!(
+                    "rank {rank} is in another collective, or one of another length"
+                )));
             }
         }
         Ok(())

@@ -8,6 +8,7 @@ mod barrier;
 
 use std::cell::Cell;
 use std::fs::File;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::ops::{Add, Range};
 
 use barrier::Barrier;
@@ -21,6 +22,20 @@ use crate::{Collectives, Error, Result};
 const SLOT_BYTES: usize = 1 << 19;
 /// Above this, more than two ranks gain by each summing a part, though it takes a second round.
 const WORTH_SPLITTING_BYTES: usize = 1 << 15;
+
+/// All ranks must be in the same one, or unlike things would be summed.
+#[derive(Clone, Copy, Hash)]
+enum Operation {
+    Join,
+    Sum { bytes: usize, each: usize },
+    Broadcast { bytes: usize, root: usize },
+}
+
+impl Operation {
+    fn tag(self) -> u64 {
+        BuildHasherDefault::<DefaultHasher>::new().hash_one(self)
+    }
+}
 
 pub struct SharedGroup {
     barrier: Barrier,
@@ -46,7 +61,7 @@ impl SharedGroup {
         };
         let (barrier, slots) =
             open().map_err(|error| Error::new(format!("can't share memory: {error}")))?;
-        barrier.meet()?;
+        barrier.meet(Operation::Join.tag())?;
         Ok(Self { barrier, slots, rank, world_size, set: Cell::new(0) })
     }
 
@@ -54,6 +69,7 @@ impl SharedGroup {
     /// until the next round.
     fn round<'a, T: bytemuck::Pod>(
         &'a self,
+        operation: Operation,
         own: &[T],
         offset: usize,
     ) -> Result<impl Fn(usize) -> &'a [T] + use<'a, T>> {
@@ -69,13 +85,14 @@ impl SharedGroup {
         // rank has been to a meeting since.
         let mine = unsafe { std::slice::from_raw_parts_mut(slot(self.rank), length) };
         mine[offset..][..own.len()].copy_from_slice(own);
-        self.barrier.meet()?;
+        self.barrier.meet(operation.tag())?;
         // SAFETY: any bits are a `T`, and nobody writes to this set until after the next meeting.
         Ok(move |rank| unsafe { std::slice::from_raw_parts(slot(rank).cast_const(), length) })
     }
 
     fn sum<T: bytemuck::Pod + Add<Output = T>>(&self, bytes: &mut [u8]) -> Result<()> {
         let ranks = self.world_size;
+        let operation = Operation::Sum { bytes: bytes.len(), each: size_of::<T>() };
         for chunk in
             bytemuck::cast_slice_mut::<u8, T>(bytes).chunks_mut(SLOT_BYTES / size_of::<T>())
         {
@@ -83,9 +100,9 @@ impl SharedGroup {
             let is_split = ranks > 2 && size_of_val(chunk) > WORTH_SPLITTING_BYTES;
             let part = |rank: usize| length * rank / ranks..length * (rank + 1) / ranks;
             let own = if is_split { part(self.rank) } else { 0..length };
-            self.add_up(self.round(chunk, 0)?, own.clone(), chunk);
+            self.add_up(self.round(operation, chunk, 0)?, own.clone(), chunk);
             if is_split {
-                let slot = self.round(&chunk[own.clone()], own.start)?;
+                let slot = self.round(operation, &chunk[own.clone()], own.start)?;
                 for rank in (0..ranks).filter(|rank| *rank != self.rank) {
                     chunk[part(rank)].copy_from_slice(&slot(rank)[part(rank)]);
                 }
@@ -116,11 +133,15 @@ impl SharedGroup {
 
 impl Collectives for SharedGroup {
     fn all_reduce_sum(&self, tensor: &Tensor) -> Result<()> {
-        match tensor.f_kind()? {
-            Kind::Float => with_bytes_mut(tensor, |bytes| self.sum::<f32>(bytes))?,
-            Kind::Double => with_bytes_mut(tensor, |bytes| self.sum::<f64>(bytes))?,
-            other => Err(Error::new(format!("only Float and Double are summed, not {other:?}"))),
-        }
+        let sum = match tensor.f_kind()? {
+            Kind::Float => Self::sum::<f32>,
+            Kind::Double => Self::sum::<f64>,
+            other => {
+                return Err(Error::new(format!("only Float and Double are summed, not {other:?}")));
+            }
+        };
+        // SAFETY: summing uses no tensor.
+        unsafe { with_bytes_mut(tensor, |bytes| sum(self, bytes)) }?
     }
 
     fn broadcast(&self, tensor: &Tensor, root: u32) -> Result<()> {
@@ -128,12 +149,15 @@ impl Collectives for SharedGroup {
         if root >= self.world_size {
             return Err(Error::new(format!("the root, {root}, is not one of the ranks")));
         }
-        with_bytes_mut(tensor, |bytes| {
+        let receive = |bytes: &mut [u8]| {
+            let operation = Operation::Broadcast { bytes: bytes.len(), root };
             bytes.chunks_mut(SLOT_BYTES).try_for_each(|chunk| {
-                let slot = self.round(if self.rank == root { chunk } else { &[] }, 0)?;
+                let slot = self.round(operation, if self.rank == root { chunk } else { &[] }, 0)?;
                 chunk.copy_from_slice(&slot(root)[..chunk.len()]);
                 Ok(())
             })
-        })?
+        };
+        // SAFETY: receiving uses no tensor.
+        unsafe { with_bytes_mut(tensor, receive) }?
     }
 }

@@ -3,7 +3,7 @@ use std::hint::black_box;
 use tch::{Device, Kind, Tensor};
 
 use super::{floats, values};
-use crate::{Autocast, foreach, gradients, set_flush_denormal, with_bytes};
+use crate::{Autocast, foreach, gradients, set_flush_denormal, to_bytes, with_bytes};
 
 fn parameter(values: &[f32]) -> Tensor {
     floats(values).set_requires_grad(true)
@@ -95,10 +95,11 @@ fn denormals_are_flushed_on_request() {
 #[test]
 fn bytes_are_row_major_and_borrowed_where_they_can_be() {
     let table = Tensor::from_slice(&[1u8, 2, 3, 4, 5, 6]).view([2, 3]);
-    assert_eq!(with_bytes(&table.tr(), <[u8]>::to_vec).unwrap(), [1, 4, 2, 5, 3, 6]);
-    assert_eq!(with_bytes(&table.get(1), <[u8]>::to_vec).unwrap(), [4, 5, 6]);
-    assert_eq!(with_bytes(&table, <[u8]>::as_ptr).unwrap(), table.data_ptr().cast());
-    assert_eq!(with_bytes(&parameter(&[1.5]), <[u8]>::to_vec).unwrap(), 1.5f32.to_ne_bytes());
-    assert_eq!(with_bytes(&floats(&[]), <[u8]>::len).unwrap(), 0);
-    assert!(!with_bytes(&Tensor::new(), <[u8]>::len).unwrap_err().to_string().contains("frame #"));
+    assert_eq!(to_bytes(&table.tr()).unwrap(), [1, 4, 2, 5, 3, 6]);
+    assert_eq!(to_bytes(&table.get(1)).unwrap(), [4, 5, 6]);
+    // SAFETY: nothing touches the table meanwhile.
+    assert_eq!(unsafe { with_bytes(&table, <[u8]>::as_ptr) }.unwrap(), table.data_ptr().cast());
+    assert_eq!(to_bytes(&parameter(&[1.5])).unwrap(), 1.5f32.to_ne_bytes());
+    assert_eq!(to_bytes(&floats(&[])).unwrap().len(), 0);
+    assert!(!to_bytes(&Tensor::new()).unwrap_err().to_string().contains("frame #"));
 }

@@ -69,6 +69,24 @@ fn in_memory<R: Send>(world_size: u32, work: impl Fn(u32, &dyn Collectives) -> R
 }
 
 #[test]
+fn ranks_in_unlike_collectives_get_an_error_and_no_sum() {
+    type Call = fn(&dyn Collectives) -> crate::Result<()>;
+    let longer: Call = |group| group.all_reduce_sum(&floats(&[1.0, 2.0]));
+    let other: Call = |group| group.broadcast(&floats(&[1.0]), 0);
+    for odd in [longer, other] {
+        let outcomes = in_memory(2, |rank, group| match rank {
+            0 => group.all_reduce_sum(&floats(&[1.0])),
+            _ => odd(group),
+        });
+        assert!(
+            outcomes
+                .into_iter()
+                .all(|each| each.unwrap_err().to_string().contains("another collective"))
+        );
+    }
+}
+
+#[test]
 fn shared_memory_sums_in_the_order_of_the_ranks_at_any_length() {
     // In this order the 1 is lost to rounding, and the 3 is not.
     let terms = [1e8f32, 1.0, -1e8, 3.0];

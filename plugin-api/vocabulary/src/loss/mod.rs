@@ -82,12 +82,24 @@ impl LossKind {
         })
     }
 
+    #[doc(hidden)]
+    pub fn ignore_index(&self) -> Option<i64> {
+        match self {
+            Self::CrossEntropy(CrossEntropy { ignore_index, .. })
+            | Self::Nll(Nll { ignore_index, .. }) => Some(*ignore_index),
+            _ => None,
+        }
+    }
+
+    /// Whether its output is a sample's embedding, and not a score for each class.
+    #[doc(hidden)]
+    pub fn compares_embeddings(&self) -> bool {
+        matches!(self, Self::TripletMargin(_) | Self::Contrastive(_))
+    }
+
     /// Whether a sample's term depends on the other samples, so that it needs the global batch.
     #[doc(hidden)]
     pub fn is_batch_coupled(&self) -> bool {
-        matches!(
-            self,
-            Self::TripletMargin(_) | Self::Contrastive(_) | Self::Dice(Dice { batch: true, .. })
-        )
+        self.compares_embeddings() || matches!(self, Self::Dice(Dice { batch: true, .. }))
     }
 }

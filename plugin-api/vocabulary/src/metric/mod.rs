@@ -97,6 +97,19 @@ impl MetricKind {
         matches!(self, Self::Mae(_) | Self::Mse(_) | Self::Rmse(_) | Self::R2(_))
     }
 
+    #[doc(hidden)]
+    pub fn ignore_index(&self) -> Option<i64> {
+        match self {
+            Self::Accuracy(each) | Self::Precision(each) | Self::Recall(each) | Self::F1(each) => {
+                each.ignore_index
+            }
+            Self::ConfusionMatrix(each) => each.ignore_index,
+            Self::Auroc(each) | Self::AveragePrecision(each) => each.ignore_index,
+            Self::Perplexity(each) => Some(each.ignore_index),
+            _ => None,
+        }
+    }
+
     /// Whether it is tallied as one row per sample, rather than as sums.
     #[doc(hidden)]
     pub fn needs_rows(&self) -> bool {

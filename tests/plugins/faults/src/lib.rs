@@ -63,6 +63,8 @@ impl Model for Fragile {
             }
             match self.faults.strike("step", Some(step.phase()), step.number())? {
                 Some("nan") => output = &output * f64::NAN,
+                // The value is 0, and the slope there infinite.
+                Some("nan_gradient") => output = &output + (&output - output.detach()).abs().sqrt(),
                 Some("mismatch") => output = output.matmul(&output.flatten(0, -1)),
                 Some("fill_device") => fill(output.device()),
                 // On a GPU, the kernel's assertion ends this process's use of it.

@@ -13,6 +13,12 @@ enum Deed {
     Stop,
     Save,
     ZeroRate,
+    ZeroWeights,
+    ZeroWeightsAndFail,
+    /// In `gradients_ready`.
+    SpoilGradients,
+    SubscribeToEpochs,
+    SubscribeToBatches,
     Fail,
     Panic,
     PanicInConstructor,
@@ -58,9 +64,15 @@ impl Handler for Actor {
     type Parameters = Parameters;
 
     fn new(Parameters { does, step, rank }: Parameters, setup: &mut Setup) -> Result<Self> {
+        let is_early = does == Deed::SpoilGradients;
+        setup.subscribe(if is_early { EventKind::GradientsReady } else { EventKind::StepEnd });
         let does = rank.is_none_or(|rank| rank == setup.rank()).then_some(does);
         assert!(does != Some(Deed::PanicInConstructor), "the handler's own words");
-        setup.subscribe(EventKind::StepEnd);
+        match does {
+            Some(Deed::SubscribeToEpochs) => drop(setup.subscribe(EventKind::EpochEnd)),
+            Some(Deed::SubscribeToBatches) => drop(setup.subscribe(EventKind::BatchEnd)),
+            _ => {}
+        }
         Ok(Self { does, step, trace: setup.run_dir().join(format!("dropped-{}", setup.rank())) })
     }
 
@@ -69,6 +81,11 @@ impl Handler for Actor {
             Some(Deed::Stop) => event.stop(),
             Some(Deed::Save) => event.save(),
             Some(Deed::ZeroRate) => event.set_learning_rate("sgd", 0.0),
+            Some(deed @ (Deed::ZeroWeights | Deed::ZeroWeightsAndFail)) => {
+                event.parameters().iter().for_each(|(_, weight)| drop(weight.detach().zero_()));
+                ensure!(deed == Deed::ZeroWeights, "the handler's own words");
+            }
+            Some(Deed::SpoilGradients) => drop(event.gradients()[0].1.fill_(f64::NAN)),
             Some(Deed::Fail) => bail!("the handler's own words"),
             Some(Deed::Panic) => panic!("the handler's own words"),
             Some(Deed::Flood) => {
@@ -89,7 +106,7 @@ impl Handler for Actor {
                 let own = thread::spawn(|| leave_at_thread_exit(path));
                 ensure!(own.join().is_ok(), "the thread panicked");
             }
-            Some(Deed::PanicInConstructor | Deed::PanicInDestructor) | None => {}
+            _ => {}
         }
         Ok(())
     }

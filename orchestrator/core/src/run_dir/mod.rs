@@ -1,5 +1,7 @@
 //! The run folder: where things lie in it, and who may write there.
 
+mod moves;
+
 use std::fs::{self, File, TryLockError};
 use std::hash::{BuildHasher, RandomState};
 use std::io::{self, Write};
@@ -8,6 +10,9 @@ use std::time::{Duration, Instant};
 
 use crate::checkpoint::{SAVING_LOCK, Store};
 
+/// A sweep's state.
+pub const SWEEP_FILE: &str = "sweep.json";
+const WORKERS_LOCK: &str = ".workers.lock";
 /// Shared by the workers of other nodes, so that a new command waits for their last save too.
 const NODES_LOCK: &str = ".nodes.lock";
 
@@ -87,6 +92,11 @@ impl RunDir {
         self.0.join("splits.json")
     }
 
+    /// The run's own copy of the file that `model.path` names.
+    pub fn kept_model(&self) -> PathBuf {
+        self.0.join("kept-model.pt")
+    }
+
     pub fn logs(&self) -> PathBuf {
         self.0.join("logs")
     }
@@ -104,6 +114,28 @@ impl RunDir {
     pub fn holds_run(&self) -> bool {
         (self.metrics().exists() && self.experiment().exists())
             || !self.checkpoints().steps().is_empty()
+    }
+
+    pub fn holds_sweep(&self) -> bool {
+        self.0.join(SWEEP_FILE).is_file()
+    }
+
+    /// This folder if it holds a run or a sweep, or else those below it that do, by name.
+    pub fn runs_within(&self) -> Vec<Self> {
+        /// So that a slip of the hand doesn't search a whole disk.
+        const MOST_LEVELS: usize = 4;
+        let (mut found, mut level) = (Vec::new(), vec![self.clone()]);
+        for _ in 0..=MOST_LEVELS {
+            let (runs, others): (Vec<_>, Vec<_>) =
+                level.into_iter().partition(|each| each.holds_run() || each.holds_sweep());
+            found.extend(runs);
+            let entries =
+                others.iter().flat_map(|folder| fs::read_dir(&folder.0)).flatten().flatten();
+            let folders = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
+            level = folders.map(|entry| Self(entry.path())).collect();
+        }
+        found.sort_by(|a, b| a.0.cmp(&b.0));
+        found
     }
 
     /// Refuses a folder that another command is using. The workers of a killed one are waited for,
@@ -129,7 +161,7 @@ impl RunDir {
         let supervisor = try_lock(".lock")?.ok_or_else(|| busy("another command"))?;
         let (start, mut on_wait) = (Instant::now(), Some(on_wait));
         loop {
-            match try_lock(".workers.lock")? {
+            match try_lock(WORKERS_LOCK)? {
                 Some(workers) if !self.is_held_by_nodes() => {
                     return Ok(Lock { _supervisor: supervisor, workers });
                 }
@@ -168,9 +200,8 @@ impl RunDir {
             .flatten()
             .filter(is_log)
             .map(|entry| entry.path());
-        let locks =
-            [".lock", ".workers.lock", NODES_LOCK, SAVING_LOCK].map(|name| self.0.join(name));
-        let own = [self.experiment(), self.metrics(), self.id()];
+        let locks = [".lock", WORKERS_LOCK, NODES_LOCK, SAVING_LOCK].map(|name| self.0.join(name));
+        let own = [self.experiment(), self.location(), self.metrics(), self.id()];
         logs.chain(own).chain(locks).for_each(|path| drop(fs::remove_file(path)));
         let _ = fs::remove_dir(self.logs());
         for folder in self.0.ancestors().take_while(|folder| *folder != existing) {

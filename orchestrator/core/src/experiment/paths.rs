@@ -1,0 +1,70 @@
+//! The orchestrator's own paths in an experiment: making them absolute, and following a move.
+
+use std::path::{Path, PathBuf};
+
+use toml::{Table, Value};
+
+use crate::options::data::SplitOptions;
+
+pub(super) fn text_of(path: &Path) -> Value {
+    Value::String(path.to_string_lossy().into_owned())
+}
+
+/// Those that already are absolute stay as they are.
+pub(super) fn anchor(tree: &mut Table, base: &Path) {
+    replace_each(tree, &mut |text| {
+        let home = text.strip_prefix("~/").zip(std::env::home_dir());
+        let path = home.map_or_else(|| base.join(text), |(rest, home)| home.join(rest));
+        Some(path.components().collect())
+    });
+}
+
+/// For the experiment of a run whose folder has moved: a path that leads nowhere is looked for
+/// where the same move would have taken it.
+pub(super) fn follow_move(tree: &mut Table, from: &Path, to: &Path) {
+    let mut folders = from.ancestors().zip(to.ancestors());
+    let Some((from, to)) = folders.find(|(from, to)| from.file_name() != to.file_name()) else {
+        return;
+    };
+    let mut follow = |text: &str| {
+        let moved: PathBuf =
+            to.join(Path::new(text).strip_prefix(from).ok()?).components().collect();
+        (!Path::new(text).exists() && moved.exists()).then_some(moved)
+    };
+    replace_each(tree, &mut follow);
+    tree.get_mut("base_dir").into_iter().for_each(|base_dir| replace(base_dir, &mut follow));
+}
+
+type Change<'a> = &'a mut dyn FnMut(&str) -> Option<PathBuf>;
+
+fn replace(value: &mut Value, change: Change) {
+    if let Some(path) = value.as_str().and_then(change) {
+        *value = text_of(&path);
+    }
+}
+
+fn replace_each(tree: &mut Table, change: Change) {
+    let mut replace_keys = |table: &mut Value, keys: &[&str]| {
+        for key in keys {
+            table.get_mut(key).into_iter().for_each(|value| replace(value, change));
+        }
+    };
+    for (name, table) in tree.iter_mut() {
+        let keys = match name.as_str() {
+            // In a plugin of the user's, `path` may mean anything.
+            "model" if table.get("plugin").is_none() => vec!["path", "weights"],
+            "model" => vec!["plugin", "weights"],
+            "data" => [SplitOptions::PATH_KEYS, &["plugin"]].concat(),
+            "handlers" | "optimizers" => vec!["plugin"],
+            _ => continue,
+        };
+        replace_keys(table, &keys);
+        for (key, inner) in table.as_table_mut().into_iter().flatten() {
+            match (name.as_str(), key.as_str()) {
+                ("model", "weights") => replace_keys(inner, &["path"]),
+                ("model", _) => {}
+                _ => replace_keys(inner, &keys),
+            }
+        }
+    }
+}

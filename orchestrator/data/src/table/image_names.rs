@@ -1,0 +1,75 @@
+//! From what a table calls an image to its file. Published tables often leave out the extension
+//! and the folder.
+
+use std::collections::HashMap;
+use std::ffi::OsString;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use crate::error::{quoted, quoted_list};
+use crate::formats::Reading;
+use crate::source::images::has_image_extension;
+
+pub(super) struct ImageFinder {
+    pub root: PathBuf,
+    /// By folder, and then by the name without its extension: the extensions that it comes with.
+    listed: HashMap<PathBuf, HashMap<OsString, Vec<String>>>,
+}
+
+impl ImageFinder {
+    /// Without `image_root`, the images are beside the table or in a folder named after it, as
+    /// `train/` is after `train.csv`. The `first` tells which.
+    pub fn new(first: &str, reading: &Reading) -> Self {
+        let at = |root: PathBuf| Self { root, listed: HashMap::new() };
+        if let Some(root) = &reading.options.image_root {
+            return at(root.clone());
+        }
+        let mut beside = at(reading.path.parent().unwrap_or(Path::new("")).into());
+        let mut named = at(reading.path.with_extension(""));
+        if beside.find(first).is_err() && named.find(first).is_ok() { named } else { beside }
+    }
+
+    /// The file's name from the root, and its size.
+    pub fn find(&mut self, name: &str) -> Result<(String, u64), String> {
+        // A table made on Windows has backslashes between folders.
+        let name = name.replace('\\', "/");
+        if let Some(size) = self.size_of(&name) {
+            return Ok((name, size));
+        }
+        let path = self.root.join(&name);
+        let folder = path.parent().unwrap_or(&self.root);
+        let images = self.listed.entry(folder.into()).or_insert_with(|| images_in(folder));
+        let extensions = path.file_name().and_then(|stem| images.get(stem)).into_iter().flatten();
+        let names: Vec<_> = extensions.map(|extension| format!("{name}.{extension}")).collect();
+        match &names[..] {
+            [_, _, ..] => Err(format!("{} could be any of {}", quoted(&name), quoted_list(&names))),
+            _ => names
+                .into_iter()
+                .find_map(|name| self.size_of(&name).map(|size| (name, size)))
+                .ok_or_else(|| {
+                    format!(
+                        "there is no file {} in {}; `image_root` names the images' folder",
+                        quoted(&name),
+                        self.root.display()
+                    )
+                }),
+        }
+    }
+
+    fn size_of(&self, name: &str) -> Option<u64> {
+        fs::metadata(self.root.join(name)).ok().filter(fs::Metadata::is_file).map(|file| file.len())
+    }
+}
+
+fn images_in(folder: &Path) -> HashMap<OsString, Vec<String>> {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    let mut paths: Vec<_> = entries.map(|entry| entry.path()).collect();
+    paths.retain(|path| has_image_extension(path));
+    paths.sort();
+    let mut images = HashMap::<_, Vec<_>>::new();
+    for (stem, extension) in paths.iter().filter_map(|path| path.file_stem().zip(path.extension()))
+    {
+        images.entry(stem.to_owned()).or_default().push(extension.to_string_lossy().into_owned());
+    }
+    images
+}
