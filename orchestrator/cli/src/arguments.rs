@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand};
-use orchestrator_core::experiment::{Refusal, Source};
+use orchestrator_config::experiment::{Refusal, Source};
 use orchestrator_supervisor::Which;
 
 /// Runs deep-learning experiments on several processes, and loses no work to a crash.

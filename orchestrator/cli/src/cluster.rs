@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
-use orchestrator_core::experiment::Refusal;
-use orchestrator_core::options::units::Span;
+use orchestrator_config::experiment::Refusal;
+use orchestrator_config::options::units::Span;
 use orchestrator_supervisor::cluster::{Endpoint, Flags, Layout, Meeting};
 
 #[derive(clap::Args)]

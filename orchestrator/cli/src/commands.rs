@@ -2,10 +2,10 @@
 
 use std::cell::RefCell;
 
-use orchestrator_core::experiment::{Refusal, Source};
-use orchestrator_core::message::ParameterPlan;
-use orchestrator_core::result::RunResult;
-use orchestrator_core::schedule::ENDLESS;
+use orchestrator_config::experiment::{Refusal, Source};
+use orchestrator_config::schedule::ENDLESS;
+use orchestrator_protocol::message::ParameterPlan;
+use orchestrator_store::result::RunResult;
 use orchestrator_supervisor::cluster::Meeting;
 use orchestrator_supervisor::{Outcome, Supervisor};
 use serde::Serialize;
@@ -96,9 +96,9 @@ fn checked(Outcome { result, plan, .. }: Outcome) -> Answer {
     let Some(plan) = &plan else { return result.into() };
     let plan = CheckedPlan {
         splits: &plan.splits,
-        classes: &plan.surroundings.data.classes,
-        steps_per_epoch: plan.surroundings.steps_per_epoch,
-        total_steps: Some(plan.surroundings.total_steps).filter(|steps| *steps < ENDLESS),
+        classes: &plan.run_context.data.classes,
+        steps_per_epoch: plan.run_context.steps_per_epoch,
+        total_steps: Some(plan.run_context.total_steps).filter(|steps| *steps < ENDLESS),
         losses: &plan.losses,
         parameters: &plan.parameters,
     };

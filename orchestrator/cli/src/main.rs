@@ -18,7 +18,7 @@ use std::process::ExitCode;
 
 use arguments::{AnyCommand, Arguments, Line};
 use clap::FromArgMatches;
-use orchestrator_core::result::{RunResult, Status};
+use orchestrator_store::result::{RunResult, Status};
 use orchestrator_vocabulary::{Failure, FailureKind, abridged};
 use serde::Serialize;
 
@@ -27,7 +27,7 @@ pub struct Answer(String, u8);
 
 impl Answer {
     pub fn new(json: &impl Serialize, exit_code: u8) -> Self {
-        Self(orchestrator_core::json::to_indented(json).unwrap_or_default() + "\n", exit_code)
+        Self(orchestrator_store::json::to_indented(json).unwrap_or_default() + "\n", exit_code)
     }
 }
 

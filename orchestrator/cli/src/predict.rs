@@ -2,8 +2,8 @@
 
 use std::path::{self, Path, PathBuf};
 
-use orchestrator_core::experiment::{Refusal, Source};
-use orchestrator_core::result::{RunResult, Status};
+use orchestrator_config::experiment::{Refusal, Source};
+use orchestrator_store::result::{RunResult, Status};
 use orchestrator_supervisor::{Prediction, Which};
 use serde::Serialize;
 

@@ -4,9 +4,9 @@ use std::fs;
 use std::io;
 use std::path::PathBuf;
 
-use orchestrator_core::experiment::Refusal;
-use orchestrator_core::result::{RunResult, SCHEMA, Status};
-use orchestrator_core::run_dir::{naming, replace_file};
+use orchestrator_config::experiment::Refusal;
+use orchestrator_store::files::{naming, replace_file};
+use orchestrator_store::result::{RunResult, SCHEMA, Status};
 use serde::Serialize;
 
 use crate::{Answer, console};

@@ -1,7 +1,7 @@
 //! `orchestrator schema`
 
-use orchestrator_core::experiment;
-use orchestrator_core::result::RunResult;
+use orchestrator_config::experiment;
+use orchestrator_store::result::RunResult;
 use orchestrator_sweep::SweepResult;
 use schemars::generate::SchemaSettings;
 use serde_json::{Value, json};

@@ -2,8 +2,8 @@
 
 use std::path::PathBuf;
 
-use orchestrator_core::experiment::Refusal;
-use orchestrator_core::result::{SCHEMA, Status};
+use orchestrator_config::experiment::Refusal;
+use orchestrator_store::result::{SCHEMA, Status};
 use orchestrator_supervisor::Supervisor;
 use orchestrator_supervisor::installation::doctor::{self, Check, Verdict};
 use orchestrator_supervisor::installation::{self, Needs, Preference, Setback};

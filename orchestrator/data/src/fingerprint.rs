@@ -1,7 +1,7 @@
 //! Telling whether a split still holds what a run was trained on. Checkpoints and sweeps hold
 //! these hashes, so the same samples must always give the same one.
 
-use orchestrator_core::array::Column;
+use orchestrator_store::array::Column;
 use xxhash_rust::xxh3::{Xxh3, xxh3_64, xxh3_64_with_seed};
 
 use crate::Split;

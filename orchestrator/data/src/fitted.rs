@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use orchestrator_core::options::data::{Missing, Normalize};
+use orchestrator_config::options::data::{Missing, Normalize};
 use orchestrator_vocabulary::{DType, DataDescription, FieldDescription, INPUT, TARGET, Task};
 use serde::{Deserialize, Serialize};
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use orchestrator_core::seed::derive;
+use orchestrator_config::seed::derive;
 
 use crate::error::{DataError, Result};
 use crate::order::Order;

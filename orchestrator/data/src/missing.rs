@@ -2,7 +2,7 @@
 
 use std::mem;
 
-use orchestrator_core::options::data::Missing;
+use orchestrator_config::options::data::Missing;
 use orchestrator_vocabulary::Task;
 
 use crate::Fitted;

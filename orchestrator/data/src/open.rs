@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::mem;
 use std::sync::{Arc, Mutex};
 
-use orchestrator_core::options::data::{Missing, SplitOptions, UnknownCategory};
+use orchestrator_config::options::data::{Missing, SplitOptions, UnknownCategory};
 use orchestrator_vocabulary::{DataDescription, SampleId, Task, unknown_name};
 
 use crate::error::{DataError, Result, quoted, quoted_list};

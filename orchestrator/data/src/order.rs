@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use orchestrator_core::seed::derive;
+use orchestrator_config::seed::derive;
 
 const ROUNDS: usize = 8;
 /// Narrower halves don't mix well enough to make every order of a few samples equally likely.

@@ -3,7 +3,7 @@
 use std::fs;
 
 use foldhash::HashMap;
-use orchestrator_core::options::data::SplitOptions;
+use orchestrator_config::options::data::SplitOptions;
 
 use crate::Split;
 use crate::error::quoted;

@@ -5,7 +5,7 @@ use std::sync::mpsc::{self, Receiver, Sender};
 use std::sync::{Arc, Mutex, Weak};
 use std::thread;
 
-use orchestrator_core::array::Column;
+use orchestrator_store::array::Column;
 
 use crate::{Augment, DataError, Split};
 

@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use orchestrator_core::seed::derive;
+use orchestrator_config::seed::derive;
 
 use crate::order::{Order, epoch_order};
 

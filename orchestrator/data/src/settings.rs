@@ -1,6 +1,6 @@
 //! Settings that only `train` decides, so that another split's are never ignored in silence.
 
-use orchestrator_core::options::data::SplitOptions;
+use orchestrator_config::options::data::SplitOptions;
 use serde_json::{Map, Value};
 
 use crate::error::{DataError, Result};

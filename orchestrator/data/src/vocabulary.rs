@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
-use orchestrator_core::options::data::ClassName;
+use orchestrator_config::options::data::ClassName;
 
 use serde::{Deserialize, Serialize};
 

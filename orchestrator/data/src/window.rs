@@ -1,6 +1,6 @@
 //! Cropping and flipping.
 
-use orchestrator_core::seed::derive;
+use orchestrator_config::seed::derive;
 
 /// Asks for random crops and flips, which depend on these two numbers and the sample alone.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -3,16 +3,16 @@
 use std::collections::BTreeMap;
 
 use orchestrator_abi::{Value, topic};
-use orchestrator_core::options::parts::{OptimizerOptions, UpdateRule, glob};
-use orchestrator_core::options::scheduler::Interval;
-use orchestrator_core::options::training::Stage;
-use orchestrator_core::progress::{Progress, Steering};
-use orchestrator_core::schedule::{RunLength, Schedule, Setting};
-use orchestrator_core::seed;
-use orchestrator_loader::{Exchange, Instance, Kind, Moment, Recipe};
+use orchestrator_config::options::parts::{OptimizerOptions, UpdateRule, glob};
+use orchestrator_config::options::scheduler::Interval;
+use orchestrator_config::options::training::Stage;
+use orchestrator_config::schedule::{RunLength, Schedule, Setting};
+use orchestrator_config::seed;
+use orchestrator_loader::{HostCallbacks, Instance, Kind, Moment, PluginSpec};
 use orchestrator_optimizers::Optimizer;
 use orchestrator_plugin::boundary::{LIBTORCH, lend};
-use orchestrator_vocabulary::{Surroundings, listing};
+use orchestrator_store::progress::{Progress, SchedulerState};
+use orchestrator_vocabulary::{RunContext, listing};
 use tch::Tensor;
 
 use crate::process::Worker;
@@ -71,11 +71,11 @@ impl Optimizers {
         worker: &'static Worker,
         weights: &Weights,
         length: RunLength,
-        surroundings: &Surroundings,
+        run_context: &RunContext,
     ) -> Result<Self> {
         let experiment = &worker.experiment;
         let members = experiment.optimizers.iter().map(|(name, options)| {
-            Member::new(worker, (name, options), weights, length, surroundings)
+            Member::new(worker, (name, options), weights, length, run_context)
         });
         let members = members.collect::<Result<Vec<_>>>()?;
         let mut stages: Vec<_> = experiment.training.stages.iter().map(Some).collect();
@@ -199,7 +199,7 @@ impl Member {
         (name, options): (&'static str, &'static OptimizerOptions),
         weights: &Weights,
         length: RunLength,
-        surroundings: &Surroundings,
+        run_context: &RunContext,
     ) -> Result<Self> {
         let key = format!("optimizers.{name}");
         let parameters = matching(&options.patterns, weights)
@@ -232,12 +232,12 @@ impl Member {
                 (Rule::BuiltIn(optimizer), state)
             }
             UpdateRule::Plugin { .. } => {
-                let recipe = Recipe::new(
+                let recipe = PluginSpec::new(
                     &key,
                     Kind::Optimizer,
                     &worker.experiment,
                     &worker.assignment,
-                    surroundings,
+                    run_context,
                 );
                 let mut shared = Collector::showing(&parameters);
                 let (instance, _) = recipe.construct(recipe.load(Some(LIBTORCH))?, &mut shared)?;
@@ -253,7 +253,7 @@ impl Member {
     }
 
     fn setting(&self, progress: &Progress) -> Setting {
-        let fresh = Steering::default();
+        let fresh = SchedulerState::default();
         let steering = progress.schedules.get(self.name).unwrap_or(&fresh);
         let updates =
             progress.position.step - if self.is_scheduled_by_step { steering.skipped } else { 0 };
@@ -292,7 +292,7 @@ struct UpdateView<'a> {
     rate: f64,
 }
 
-impl Exchange for UpdateView<'_> {
+impl HostCallbacks for UpdateView<'_> {
     fn get(&mut self, topic: u32, name: &str, _index: u64) -> Option<Value<'_>> {
         match topic {
             topic::LEARNING_RATE => Some(Value::number(self.rate)),

@@ -2,9 +2,9 @@
 
 use std::io;
 
-use orchestrator_core::message::Cause;
 use orchestrator_data::DataError;
 use orchestrator_loader::Fault;
+use orchestrator_protocol::message::Cause;
 use orchestrator_vocabulary::{FailureKind, Invalid};
 
 pub type Result<T, E = Stop> = std::result::Result<T, E>;

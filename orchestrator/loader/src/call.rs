@@ -11,7 +11,7 @@ use orchestrator_vocabulary::{EventKind, Phase};
 use crate::Fault;
 
 /// What a plugin can read and hand over during a call, by [`topic`](orchestrator_abi::topic).
-pub trait Exchange {
+pub trait HostCallbacks {
     fn get(&mut self, _topic: u32, _name: &str, _index: u64) -> Option<Value<'_>> {
         None
     }
@@ -22,9 +22,9 @@ pub trait Exchange {
     }
 }
 
-pub struct Nothing;
+pub struct NoCallbacks;
 
-impl Exchange for Nothing {}
+impl HostCallbacks for NoCallbacks {}
 
 /// Where the run is.
 #[derive(Clone, Copy, Debug, Default)]
@@ -40,7 +40,7 @@ pub struct Moment<'a> {
 }
 
 struct Context<'a> {
-    exchange: &'a mut dyn Exchange,
+    exchange: &'a mut dyn HostCallbacks,
     value: Option<RawValue>,
     texts: Vec<Str>,
     fault: Option<Fault>,
@@ -49,7 +49,7 @@ struct Context<'a> {
 /// Runs `hook` with a call that reaches `exchange`. The fault lacks its plugin and hook.
 pub(crate) fn with_call<R>(
     moment: &Moment,
-    exchange: &mut dyn Exchange,
+    exchange: &mut dyn HostCallbacks,
     hook: impl FnOnce(*const abi::Call) -> R,
 ) -> (R, Option<Fault>) {
     let moment = abi::Moment {
@@ -144,7 +144,7 @@ mod tests {
 
     struct Panicking;
 
-    impl Exchange for Panicking {
+    impl HostCallbacks for Panicking {
         fn get(&mut self, _: u32, _: &str, _: u64) -> Option<Value<'_>> {
             panic!("in get")
         }

@@ -1,7 +1,7 @@
 use std::any::Any;
 use std::fmt;
 
-use orchestrator_core::message::Cause;
+use orchestrator_protocol::message::Cause;
 use orchestrator_vocabulary::FailureKind;
 
 /// An error or panic in a plugin.

@@ -5,11 +5,11 @@ use std::ptr;
 use std::sync::Arc;
 
 use orchestrator_abi::{self as abi, Value, topic};
-use orchestrator_vocabulary::{Declaration, Surroundings};
+use orchestrator_vocabulary::{Declaration, RunContext};
 
 use crate::call::with_call;
 use crate::services::CALLING;
-use crate::{Exchange, Fault, Kind, Moment, Nothing, Plugin, declaration};
+use crate::{Fault, HostCallbacks, Kind, Moment, NoCallbacks, Plugin, declaration};
 
 type Hook = Option<unsafe extern "C" fn(*mut c_void, *const abi::Call)>;
 
@@ -20,7 +20,7 @@ pub(crate) struct Arguments {
     pub parameters: String,
     /// JSON.
     pub variables: String,
-    pub surroundings: Surroundings,
+    pub run_context: RunContext,
 }
 
 /// Dropping one leaks it: a destructor can fail, so it is run by [`destroy`](Self::destroy) alone.
@@ -38,16 +38,16 @@ impl Instance {
     pub(crate) fn create(
         plugin: Plugin,
         arguments: &Arguments,
-        tensors: &mut dyn Exchange,
+        tensors: &mut dyn HostCallbacks,
     ) -> Result<(Self, Declaration), Box<Fault>> {
         let name = match plugin.kind {
             Kind::Model | Kind::Dataset => plugin.name(),
-            Kind::Handler | Kind::Optimizer => &arguments.surroundings.name,
+            Kind::Handler | Kind::Optimizer => &arguments.run_context.name,
         };
         let mut instance = Self { plugin, name: name.into(), raw: ptr::null_mut() };
-        let surroundings = serde_json::to_string(&arguments.surroundings).unwrap_or_default();
+        let run_context = serde_json::to_string(&arguments.run_context).unwrap_or_default();
         let mut creation =
-            Creation { arguments, surroundings, declaration: Declaration::default(), tensors };
+            Creation { arguments, run_context, declaration: Declaration::default(), tensors };
         if let Some(create) = plugin.raw.create {
             // SAFETY: the call is live until `create` returns.
             let hook = |call| unsafe { create(call) };
@@ -60,14 +60,18 @@ impl Instance {
     pub fn on_event(
         &mut self,
         moment: &Moment,
-        exchange: &mut dyn Exchange,
+        exchange: &mut dyn HostCallbacks,
     ) -> Result<(), Box<Fault>> {
         let event = moment.event.map_or("an event", |event| event.name());
         self.call(event, self.plugin.raw.on_event, moment, exchange)
     }
 
     /// A model's step, a dataset's batch or an optimizer's update.
-    pub fn work(&mut self, moment: &Moment, exchange: &mut dyn Exchange) -> Result<(), Box<Fault>> {
+    pub fn work(
+        &mut self,
+        moment: &Moment,
+        exchange: &mut dyn HostCallbacks,
+    ) -> Result<(), Box<Fault>> {
         let name = match self.plugin.kind {
             Kind::Dataset => "sample",
             Kind::Optimizer => "update",
@@ -88,7 +92,7 @@ impl Instance {
     }
 
     pub fn destroy(mut self) -> Result<(), Box<Fault>> {
-        self.call("its destructor", self.plugin.raw.destroy, &Moment::default(), &mut Nothing)
+        self.call("its destructor", self.plugin.raw.destroy, &Moment::default(), &mut NoCallbacks)
     }
 
     fn call(
@@ -96,7 +100,7 @@ impl Instance {
         name: &str,
         hook: Hook,
         moment: &Moment,
-        exchange: &mut dyn Exchange,
+        exchange: &mut dyn HostCallbacks,
     ) -> Result<(), Box<Fault>> {
         let Some(hook) = hook else { return Ok(()) };
         // SAFETY: the instance came from this plugin's `create`, and only `destroy`, which takes
@@ -108,7 +112,7 @@ impl Instance {
         &self,
         name: &str,
         moment: &Moment,
-        exchange: &mut dyn Exchange,
+        exchange: &mut dyn HostCallbacks,
         hook: impl FnOnce(*const abi::Call) -> R,
     ) -> Result<R, Box<Fault>> {
         CALLING.set(Some(self.name.clone()));
@@ -122,17 +126,17 @@ impl Instance {
 
 struct Creation<'a> {
     arguments: &'a Arguments,
-    surroundings: String,
+    run_context: String,
     declaration: Declaration,
-    tensors: &'a mut dyn Exchange,
+    tensors: &'a mut dyn HostCallbacks,
 }
 
-impl Exchange for Creation<'_> {
+impl HostCallbacks for Creation<'_> {
     fn get(&mut self, topic: u32, name: &str, index: u64) -> Option<Value<'_>> {
         match (topic, name) {
             (topic::SETUP, "parameters") => Some(Value::text(&self.arguments.parameters)),
             (topic::SETUP, "variables") => Some(Value::text(&self.arguments.variables)),
-            (topic::SETUP, "surroundings") => Some(Value::text(&self.surroundings)),
+            (topic::SETUP, "surroundings") => Some(Value::text(&self.run_context)),
             _ => self.tensors.get(topic, name, index),
         }
     }
@@ -149,7 +153,7 @@ impl Exchange for Creation<'_> {
 
 struct State(Option<Arc<str>>);
 
-impl Exchange for State {
+impl HostCallbacks for State {
     fn get(&mut self, topic: u32, _name: &str, _index: u64) -> Option<Value<'_>> {
         self.0.as_deref().filter(|_| topic == topic::STATE).map(Value::text)
     }

@@ -9,14 +9,14 @@ mod instance;
 mod library;
 mod libtorch;
 mod notice;
-mod recipe;
 mod services;
+mod spec;
 
-pub use call::{Exchange, Moment, Nothing};
+pub use call::{HostCallbacks, Moment, NoCallbacks};
 pub use fault::Fault;
 pub use instance::Instance;
 pub use library::{Kind, Plugin};
 pub use libtorch::check_libtorch;
 pub use notice::{NoticeView, get_matrices, get_metric};
-pub use recipe::Recipe;
 pub use services::provide;
+pub use spec::PluginSpec;

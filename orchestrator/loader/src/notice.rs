@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 
 use orchestrator_abi::{Value, topic};
-use orchestrator_core::message::Notice;
-use orchestrator_core::number::Metrics;
+use orchestrator_protocol::message::Notice;
+use orchestrator_store::number::Metrics;
 use orchestrator_vocabulary::Subscription;
 
-use crate::{Exchange, Fault, Instance, Moment};
+use crate::{Fault, HostCallbacks, Instance, Moment};
 
 /// Whatever the plugin asks for or records is ignored.
 pub struct NoticeView<'a> {
@@ -34,7 +34,7 @@ impl NoticeView<'_> {
     }
 }
 
-impl Exchange for NoticeView<'_> {
+impl HostCallbacks for NoticeView<'_> {
     fn get(&mut self, topic: u32, name: &str, _index: u64) -> Option<Value<'_>> {
         let rates = &self.notice.learning_rates;
         match (topic, name) {

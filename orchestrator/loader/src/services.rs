@@ -7,8 +7,8 @@ use std::io::{self, Write};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use orchestrator_abi::{Host, Str, level};
-use orchestrator_core::log::{LEVEL_NAMES, wanted_level};
-use orchestrator_core::message::FromChild;
+use orchestrator_protocol::log::{LEVEL_NAMES, wanted_level};
+use orchestrator_protocol::message::FromChild;
 
 struct Services {
     process: String,

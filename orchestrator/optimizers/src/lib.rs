@@ -4,7 +4,7 @@ mod group;
 mod rules;
 mod state;
 
-use orchestrator_core::options::optimizer::OptimizerKind;
+use orchestrator_config::options::optimizer::OptimizerKind;
 pub use orchestrator_torch_ext::{Error, Result};
 use tch::{Kind, Tensor};
 

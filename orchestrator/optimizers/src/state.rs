@@ -1,6 +1,6 @@
 //! What each optimizer keeps for a parameter, under PyTorch's keys.
 
-use orchestrator_core::options::optimizer::OptimizerKind;
+use orchestrator_config::options::optimizer::OptimizerKind;
 use orchestrator_torch_ext::Result;
 use tch::Tensor;
 

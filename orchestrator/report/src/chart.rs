@@ -1,7 +1,7 @@
 //! Charts as inline SVG, coloured by the page's style sheet.
 
 use maud::{Markup, html};
-use orchestrator_core::number::to_four_digits;
+use orchestrator_store::number::to_four_digits;
 
 use crate::series::Point;
 

@@ -11,7 +11,7 @@ use std::io;
 use std::path::PathBuf;
 
 use maud::{DOCTYPE, Markup, PreEscaped, html};
-use orchestrator_core::run_dir::RunDir;
+use orchestrator_store::run_dir::RunDir;
 use run::Run;
 
 /// Whatever found its way into the page, it can fetch nothing.

@@ -6,11 +6,12 @@ use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader};
 use std::path::{Path, PathBuf};
 
-use orchestrator_core::experiment::Experiment;
-use orchestrator_core::journal::Scope;
-use orchestrator_core::options::parts::hard_example_files;
-use orchestrator_core::result::RunResult;
-use orchestrator_core::run_dir::{RunDir, naming};
+use orchestrator_config::experiment::Experiment;
+use orchestrator_config::options::parts::hard_example_files;
+use orchestrator_store::files::naming;
+use orchestrator_store::metrics_log::Scope;
+use orchestrator_store::result::RunResult;
+use orchestrator_store::run_dir::RunDir;
 use orchestrator_vocabulary::media::MEDIA_FILE;
 use orchestrator_vocabulary::plot::Plots;
 use orchestrator_vocabulary::{Failure, Phase};
@@ -152,7 +153,7 @@ impl Run {
                 .map(|(phase, metrics)| (phase.to_string(), metrics.clone()))
                 .collect();
         };
-        let values = |metrics: &orchestrator_core::number::Metrics| {
+        let values = |metrics: &orchestrator_store::number::Metrics| {
             metrics.iter().map(|(name, each)| (name.clone(), serde_json::json!(each))).collect()
         };
         let mut scores: Vec<_> = result

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use orchestrator_core::experiment::{Refusal, Source};
+use orchestrator_config::experiment::{Refusal, Source};
 use orchestrator_supervisor::Supervisor;
 use serde::Serialize;
 

@@ -11,10 +11,10 @@ use std::path::Path;
 
 pub use experiment::Experiment;
 use nix::sys::signal::Signal;
-use orchestrator_core::experiment::Refusal;
-pub use orchestrator_core::journal::{Record, Scope};
-pub use orchestrator_core::number::{Metrics, Reading};
-pub use orchestrator_core::result::{
+use orchestrator_config::experiment::Refusal;
+pub use orchestrator_store::metrics_log::{Record, Scope};
+pub use orchestrator_store::number::{Metrics, Reading};
+pub use orchestrator_store::result::{
     Checkpoints, ObjectiveResult, RunResult, Status, StopReason, Timing,
 };
 use orchestrator_supervisor::{self as supervisor, Outcome, Supervisor};

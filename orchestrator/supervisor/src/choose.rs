@@ -2,11 +2,11 @@
 
 use std::path::{self, Path, PathBuf};
 
-use orchestrator_core::checkpoint::{Checkpoint, MODEL_FILE, STATE_FILE, Store};
-use orchestrator_core::experiment::{Experiment, Refusal};
-use orchestrator_core::options::parts::Weights;
-use orchestrator_core::options::training::TestWith;
-use orchestrator_core::run_dir::RunDir;
+use orchestrator_config::experiment::{Experiment, Refusal};
+use orchestrator_config::options::parts::Weights;
+use orchestrator_config::options::training::TestWith;
+use orchestrator_store::checkpoint::{Checkpoint, MODEL_FILE, STATE_FILE, Store};
+use orchestrator_store::run_dir::RunDir;
 use orchestrator_vocabulary::listing;
 
 use crate::{Supervisor, Update};

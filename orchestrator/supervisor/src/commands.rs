@@ -3,13 +3,14 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use orchestrator_core::checkpoint::STATE_FILE;
-use orchestrator_core::experiment::{Experiment, Refusal, Source};
-use orchestrator_core::json;
-use orchestrator_core::message::Job;
+use orchestrator_config::experiment::{Experiment, Refusal, Source};
+use orchestrator_protocol::message::Job;
+use orchestrator_store::checkpoint::STATE_FILE;
+use orchestrator_store::json;
 
-use orchestrator_core::result::Status;
-use orchestrator_core::run_dir::{Lock, RunDir, replace_file};
+use orchestrator_store::files::replace_file;
+use orchestrator_store::result::Status;
+use orchestrator_store::run_dir::{Lock, RunDir};
 use orchestrator_vocabulary::media::MEDIA_FILE;
 use orchestrator_vocabulary::{Invalid, unknown_name};
 
@@ -40,7 +41,7 @@ impl Supervisor<'_> {
     pub fn source_of_run(folder: &Path) -> Result<Source, Refusal> {
         let run_dir = RunDir::at(folder).map_err(Refusal::because)?;
         match run_dir.holds_run() {
-            true => Ok(Source::open(&run_dir.experiment())?.stored_in(run_dir)),
+            true => Ok(run_dir.adopt(Source::open(&run_dir.experiment())?)),
             false if folder.join(STATE_FILE).exists() => Err(Refusal::new(format!(
                 "{} is a checkpoint: name its run's folder, and pick it with --checkpoint",
                 folder.display()

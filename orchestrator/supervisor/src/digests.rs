@@ -5,8 +5,8 @@ use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-use orchestrator_core::experiment::Experiment;
-use orchestrator_core::run_dir::naming;
+use orchestrator_config::experiment::Experiment;
+use orchestrator_store::files::naming;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 /// By the dotted key of each plugin's table. Two builds of one source need not have the same

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use orchestrator_core::experiment::{Experiment, Refusal, Source};
-use orchestrator_core::message::Placement;
+use orchestrator_config::experiment::{Experiment, Refusal, Source};
+use orchestrator_protocol::message::Placement;
 
 use crate::cluster::Setback;
 use crate::devices::{self, LocalRanks};

@@ -27,9 +27,9 @@ use std::sync::mpsc::{self, Receiver, Sender};
 use attempt::Input;
 pub use choose::Which;
 use cluster::{Layout, Role};
-use orchestrator_core::experiment::Refusal;
-use orchestrator_core::message::Plan;
-use orchestrator_core::result::RunResult;
+use orchestrator_config::experiment::Refusal;
+use orchestrator_protocol::message::Plan;
+use orchestrator_store::result::RunResult;
 pub use predict::Prediction;
 pub use update::{Position, Report, Start, Update};
 

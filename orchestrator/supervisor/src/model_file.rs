@@ -6,8 +6,9 @@ use std::fs::{self, File};
 use std::io::{self, Seek};
 use std::path::PathBuf;
 
-use orchestrator_core::experiment::{Experiment, Source};
-use orchestrator_core::run_dir::{RunDir, naming};
+use orchestrator_config::experiment::{Experiment, Source};
+use orchestrator_store::files::naming;
+use orchestrator_store::run_dir::RunDir;
 
 use crate::digests::digest;
 

@@ -6,7 +6,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use orchestrator_core::experiment::Experiment;
+use orchestrator_config::experiment::Experiment;
 use orchestrator_vocabulary::Invalid;
 
 use crate::installation::{Installation, Interrupted};

@@ -1,9 +1,9 @@
 //! Finding where a run goes on from, and whether it can.
 
-use orchestrator_core::checkpoint::Checkpoint;
-use orchestrator_core::experiment::{Change, Experiment, Refusal, Source, compare};
-use orchestrator_core::result::RunResult;
-use orchestrator_core::run_dir::RunDir;
+use orchestrator_config::experiment::{Change, Experiment, Refusal, Source, compare};
+use orchestrator_store::checkpoint::Checkpoint;
+use orchestrator_store::result::RunResult;
+use orchestrator_store::run_dir::RunDir;
 
 use crate::{Supervisor, Update};
 

@@ -2,12 +2,12 @@
 
 use std::time::Instant;
 
-use orchestrator_core::checkpoint::Origin;
-use orchestrator_core::experiment::{Experiment, Refusal, Source};
-use orchestrator_core::journal::Journal;
-use orchestrator_core::message::{Job, Plan, Resume, Summary};
-use orchestrator_core::result::{ObjectiveResult, RunResult, Status};
-use orchestrator_core::run_dir::{Lock, RunDir};
+use orchestrator_config::experiment::{Experiment, Refusal, Source};
+use orchestrator_protocol::message::{Job, Plan, Resume, Summary};
+use orchestrator_store::checkpoint::Origin;
+use orchestrator_store::metrics_log::LogPosition;
+use orchestrator_store::result::{ObjectiveResult, RunResult, Status};
+use orchestrator_store::run_dir::{Lock, RunDir};
 use orchestrator_vocabulary::{Failure, FailureKind};
 
 use crate::attempt::{self, Brief, Ending, Input, Posting, interrupt_failure};
@@ -140,10 +140,10 @@ impl Supervisor<'_> {
         session: &Session,
         is_restart: bool,
         start: Instant,
-    ) -> Result<(Job, Option<Origin>, Journal), Refusal> {
+    ) -> Result<(Job, Option<Origin>, LogPosition), Refusal> {
         let goes_on = match &session.work {
             Work::Once { job, origin } => {
-                return Ok((job.clone(), origin.as_deref().cloned(), Journal::default()));
+                return Ok((job.clone(), origin.as_deref().cloned(), LogPosition::default()));
             }
             Work::Train { is_resumed, .. } => {
                 *is_resumed || is_restart || !session.run_dir.checkpoints().steps().is_empty()
@@ -163,14 +163,14 @@ impl Supervisor<'_> {
             return Ok((
                 Job::Train { resume: None, spent: start.elapsed() },
                 None,
-                Journal::default(),
+                LogPosition::default(),
             ));
         };
         let job = Job::Train {
             resume: Some(Resume { checkpoint: checkpoint.path, changes }),
             spent: start.elapsed(),
         };
-        Ok((job, Some(checkpoint.manifest.origin), checkpoint.manifest.progress.journal))
+        Ok((job, Some(checkpoint.manifest.origin), checkpoint.manifest.progress.metrics_log))
     }
 }
 

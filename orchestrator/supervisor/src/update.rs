@@ -2,9 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
-use orchestrator_core::experiment::Experiment;
-use orchestrator_core::journal::Record;
-use orchestrator_core::message::Plan;
+use orchestrator_config::experiment::Experiment;
+use orchestrator_protocol::message::Plan;
+use orchestrator_store::metrics_log::Record;
 use orchestrator_vocabulary::{Failure, Phase};
 
 #[non_exhaustive]

@@ -4,8 +4,8 @@
 use std::error::Error;
 use std::{env, io};
 
-use orchestrator_core::experiment::Section;
-use orchestrator_core::options::sweep::SweepOptions;
+use orchestrator_config::options::sweep::SweepOptions;
+use orchestrator_config::section::Section;
 use orchestrator_sweep::sampler::{History, suggest};
 use orchestrator_sweep::{Point, Space};
 

@@ -1,7 +1,7 @@
 //! Asynchronous successive halving (Li et al., 2020): at each rung a trial goes on only if it is
 //! among the best of those that have come that far.
 
-use orchestrator_core::options::sweep::Asha;
+use orchestrator_config::options::sweep::Asha;
 use orchestrator_vocabulary::Goal;
 
 /// The rung, from 0, that a trial reaches with this many validations.

@@ -3,8 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::num::NonZeroU32;
 
-use orchestrator_core::experiment::{Experiment, Refusal, Section, Source};
-use orchestrator_core::options::sweep::{Dimension, MOST_TRIALS, Sampler, Search, SweepOptions};
+use orchestrator_config::experiment::{Experiment, Refusal, Source};
+use orchestrator_config::options::sweep::{Dimension, MOST_TRIALS, Sampler, Search, SweepOptions};
+use orchestrator_config::section::Section;
 use orchestrator_vocabulary::Invalid;
 
 use crate::state::Trial;

@@ -6,8 +6,9 @@ use std::os::fd::{AsRawFd, RawFd};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use orchestrator_core::experiment::Refusal;
-use orchestrator_core::run_dir::{Lock, RunDir, SWEEP_FILE as STATE, naming, replace_file};
+use orchestrator_config::experiment::Refusal;
+use orchestrator_store::files::{naming, replace_file};
+use orchestrator_store::run_dir::{Lock, RunDir, SWEEP_FILE as STATE};
 use serde::{Deserialize, Serialize};
 
 use crate::state::{FORMAT, State};
@@ -100,7 +101,7 @@ impl Folder {
     }
 
     pub fn write_json(&self, name: &str, json: &impl Serialize) -> io::Result<()> {
-        self.write(name, &(orchestrator_core::json::to_indented(json)? + "\n"))
+        self.write(name, &(orchestrator_store::json::to_indented(json)? + "\n"))
     }
 
     pub fn write(&self, name: &str, contents: &str) -> io::Result<()> {

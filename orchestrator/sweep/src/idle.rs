@@ -1,6 +1,6 @@
 //! The keys of a space whose values all make the same trial.
 
-use orchestrator_core::experiment::Experiment;
+use orchestrator_config::experiment::Experiment;
 use toml::Value;
 
 use crate::Point;

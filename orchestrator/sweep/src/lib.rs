@@ -23,8 +23,8 @@ use std::path::Path;
 use std::sync::mpsc::{self, Receiver, Sender};
 
 use folder::Folder;
-use orchestrator_core::experiment::{Refusal, Source};
-use orchestrator_core::run_dir::RunDir;
+use orchestrator_config::experiment::{Refusal, Source};
+use orchestrator_store::run_dir::RunDir;
 use orchestrator_supervisor::Supervisor;
 use prepare::Unready;
 pub use result::{Objective, SweepResult, SweepStatus, TrialResult, TrialStatus};
@@ -83,7 +83,7 @@ impl<'a> Sweeper<'a> {
             Some(text) => Source::from_text(&path, text),
             None => Source::open(&path),
         };
-        Ok(source?.stored_in(RunDir::at(folder).map_err(Refusal::because)?))
+        Ok(RunDir::at(folder).map_err(Refusal::because)?.adopt(source?))
     }
 
     /// Searches in `folder`, or in a new one under `runs/`. With `resume`, a sweep that the folder

@@ -4,10 +4,10 @@
 use std::path::Path;
 use std::time::Duration;
 
-use orchestrator_core::experiment::{Experiment, Refusal, Source};
-use orchestrator_core::options::running::Launch;
-use orchestrator_core::options::sweep::Sampler;
-use orchestrator_core::run_dir::RunDir;
+use orchestrator_config::experiment::{Experiment, Refusal, Source};
+use orchestrator_config::options::running::Launch;
+use orchestrator_config::options::sweep::Sampler;
+use orchestrator_store::run_dir::RunDir;
 use orchestrator_vocabulary::Failure;
 
 use crate::definition::Definition;

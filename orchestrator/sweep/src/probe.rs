@@ -5,8 +5,8 @@
 
 use std::cmp::Ordering;
 
-use orchestrator_core::experiment::{Experiment, Refusal};
-use orchestrator_core::result::Status;
+use orchestrator_config::experiment::{Experiment, Refusal};
+use orchestrator_store::result::Status;
 use orchestrator_vocabulary::{Goal, Invalid, nearest};
 
 use crate::definition::Definition;

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use orchestrator_core::number::Metrics;
-use orchestrator_core::result::SCHEMA;
+use orchestrator_store::number::Metrics;
+use orchestrator_store::result::SCHEMA;
 use orchestrator_vocabulary::{Failure, Goal};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};

@@ -2,7 +2,7 @@
 
 use std::{env, fs, thread};
 
-use orchestrator_core::options::running::{DeviceChoice, Launch};
+use orchestrator_config::options::running::{DeviceChoice, Launch};
 
 use orchestrator_os::allowed_cores;
 use orchestrator_supervisor::devices;

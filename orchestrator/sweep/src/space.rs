@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use orchestrator_core::options::sweep::{Dimension, Range};
+use orchestrator_config::options::sweep::{Dimension, Range};
 use toml::Value;
 
 /// One coordinate a key, in the keys' order: a range's value itself, or an index into a list.
@@ -158,8 +158,8 @@ impl Space {
 
 #[cfg(test)]
 pub(crate) fn parse(entries: &str) -> Space {
-    use orchestrator_core::experiment::Section;
-    use orchestrator_core::options::sweep::SweepOptions;
+    use orchestrator_config::options::sweep::SweepOptions;
+    use orchestrator_config::section::Section;
     let table = format!("[space]\n{entries}").parse().unwrap();
     Space::new(&SweepOptions::read(Section::new("sweep", table)).unwrap().space)
 }

@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
-use orchestrator_core::number::Metrics;
-use orchestrator_core::packed::{Pack, PackedReading};
-use orchestrator_core::result::{RunResult, Status};
+use orchestrator_store::number::Metrics;
+use orchestrator_store::packed::{Pack, PackedReading};
+use orchestrator_store::result::{RunResult, Status};
 use orchestrator_vocabulary::{Failure, FailureKind, Goal};
 use serde::{Deserialize, Serialize};
 

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 
-use orchestrator_core::spreadsheet::write_row;
+use orchestrator_store::spreadsheet::write_row;
 use serde_json::Value;
 
 use crate::TrialResult;

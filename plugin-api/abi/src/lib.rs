@@ -13,7 +13,7 @@
 //! # What `create` gets
 //!
 //! The topic `SETUP` has three JSON objects. `parameters` is the plugin's table in the experiment
-//! file, and `variables` is the table `[variables]`. `surroundings` has these keys:
+//! file, and `variables` is the table `[variables]`. `run context` has these keys:
 //!
 //! ```text
 //! name                 of the plugin's table

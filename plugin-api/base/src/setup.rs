@@ -1,7 +1,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use orchestrator_vocabulary::{Declaration, Followed, Surroundings};
+use orchestrator_vocabulary::{Declaration, Followed, RunContext};
 use serde::de::DeserializeOwned;
 
 use crate::{
@@ -10,7 +10,7 @@ use crate::{
 
 /// What a plugin is told, and what it declares, while it is being constructed.
 pub struct Setup {
-    pub(crate) surroundings: Surroundings,
+    pub(crate) run_context: RunContext,
     pub(crate) variables: BTreeMap<String, serde_json::Value>,
     pub(crate) declaration: Declaration,
 }
@@ -18,39 +18,39 @@ pub struct Setup {
 impl Setup {
     /// The name of its table: `patient` for `[handlers.patient]`, the split's for a dataset.
     pub fn name(&self) -> &str {
-        &self.surroundings.name
+        &self.run_context.name
     }
 
     pub fn rank(&self) -> u32 {
-        self.surroundings.rank
+        self.run_context.rank
     }
 
     pub fn world_size(&self) -> u32 {
-        self.surroundings.world_size
+        self.run_context.world_size
     }
 
     pub fn seed(&self) -> u64 {
-        self.surroundings.seed
+        self.run_context.seed
     }
 
     /// The CUDA devices that this process may use; none on CPU. Batches arrive on the first.
     pub fn gpus(&self) -> &[usize] {
-        &self.surroundings.gpus
+        &self.run_context.gpus
     }
 
     /// Where a plugin's own files belong.
     pub fn run_dir(&self) -> &Path {
-        &self.surroundings.run_dir
+        &self.run_context.run_dir
     }
 
     /// Makes a path among the parameters relative to the experiment file, as all others are.
     pub fn resolve(&self, path: impl AsRef<Path>) -> PathBuf {
-        self.surroundings.base_dir.join(path)
+        self.run_context.base_dir.join(path)
     }
 
     /// Empty for a dataset, which is constructed before there is any data.
     pub fn data(&self) -> &DataDescription {
-        &self.surroundings.data
+        &self.run_context.data
     }
 
     /// The shape of one sample's input.
@@ -70,36 +70,36 @@ impl Setup {
 
     /// The metric that the run is judged by, such as `valid.loss`.
     pub fn objective(&self) -> &str {
-        &self.surroundings.objective
+        &self.run_context.objective
     }
 
     pub fn stages(&self) -> &[String] {
-        &self.surroundings.stages
+        &self.run_context.stages
     }
 
     /// Each optimizer's name, and its learning rate as the experiment sets it.
     pub fn learning_rates(&self) -> &BTreeMap<String, f64> {
-        &self.surroundings.learning_rates
+        &self.run_context.learning_rates
     }
 
     /// The steps that the run will take unless it is stopped early; 2^62 if only `max_time` ends it.
     pub fn total_steps(&self) -> u64 {
-        self.surroundings.total_steps
+        self.run_context.total_steps
     }
 
     pub fn steps_per_epoch(&self) -> u64 {
-        self.surroundings.steps_per_epoch
+        self.run_context.steps_per_epoch
     }
 
     /// The experiment with overrides and defaults filled in, as in
     /// `experiment()["training"]["epochs"]`.
     pub fn experiment(&self) -> &serde_json::Value {
-        &self.surroundings.experiment
+        &self.run_context.experiment
     }
 
     /// The same as TOML: the text of the run folder's `experiment.toml`.
     pub fn experiment_toml(&self) -> &str {
-        &self.surroundings.experiment_toml
+        &self.run_context.experiment_toml
     }
 
     /// A key of `[variables]`, if the experiment sets it.

@@ -17,7 +17,7 @@ pub use data::{DType, DataDescription, FieldDescription, Task};
 pub use declaration::{Declaration, Followed, Goal, Subscription};
 pub use event::{EventKind, Failure, FailureKind, Phase, SampleId};
 pub use invalid::Invalid;
-pub use setup::Surroundings;
+pub use setup::RunContext;
 pub use wording::{abridged, in_plain_words, listing, nearest, unknown_name};
 
 /// The batch field that first-party readers put the features in.

@@ -9,7 +9,7 @@ use crate::DataDescription;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Surroundings {
+pub struct RunContext {
     /// The name of the plugin's table: `early_stopping` for `[handlers.early_stopping]`.
     pub name: String,
     pub rank: u32,

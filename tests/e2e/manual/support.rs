@@ -1,4 +1,4 @@
-//! The surroundings that snippets take for granted.
+//! The run context that snippets take for granted.
 
 use std::fs;
 use std::os::unix::fs::symlink;

@@ -4,12 +4,13 @@ use std::collections::BTreeSet;
 
 use orchestrator_tests::{Lab, repository};
 
-const WITHOUT_LIBTORCH: [&str; 10] = [
+const WITHOUT_LIBTORCH: [&str; 11] = [
     "orchestrator/cli",
-    "orchestrator/core",
+    "orchestrator/config",
+    "orchestrator/protocol",
+    "orchestrator/store",
     "orchestrator/data",
     "orchestrator/loader",
-    "orchestrator/observer",
     "orchestrator/runner",
     "orchestrator/supervisor",
     "plugin-api/abi",

@@ -8,9 +8,9 @@ use std::io::{self, IsTerminal, Write};
 use std::time::{Duration, Instant};
 
 use miette::{GraphicalReportHandler, GraphicalTheme};
-use orchestrator_core::experiment::Refusal;
-use orchestrator_core::journal::{Record, Scope};
-use orchestrator_core::result::Status;
+use orchestrator_config::experiment::Refusal;
+use orchestrator_store::metrics_log::{Record, Scope};
+use orchestrator_store::result::Status;
 use orchestrator_supervisor::{Outcome, Start, Update};
 use orchestrator_vocabulary::{Phase, abridged};
 use progress::Progress;
@@ -38,7 +38,7 @@ pub struct Console {
 
 impl Console {
     pub fn new(quiet: bool, is_check: bool) -> Self {
-        let asked = match orchestrator_core::log::wanted_level() {
+        let asked = match orchestrator_protocol::log::wanted_level() {
             0..=1 => Verbosity::Errors,
             2 => Verbosity::Warnings,
             3 => Verbosity::Progress,

@@ -28,7 +28,7 @@ pub struct Progress {
 
 impl Progress {
     pub fn new(Start { experiment, plan, .. }: &Start) -> Self {
-        let (training, steps) = (&experiment.training, plan.surroundings.total_steps);
+        let (training, steps) = (&experiment.training, plan.run_context.total_steps);
         let style = ProgressStyle::with_template("{bar:16} {wide_msg}")
             .unwrap_or_else(|_| ProgressStyle::default_bar());
         Self {

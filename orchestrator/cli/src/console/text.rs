@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use orchestrator_core::journal::Record;
-use orchestrator_core::message::{ParameterPlan, Plan};
-use orchestrator_core::number::{Metrics, Reading};
-use orchestrator_core::result::{RunResult, StopReason};
+use orchestrator_protocol::message::{ParameterPlan, Plan};
+use orchestrator_store::metrics_log::Record;
+use orchestrator_store::number::{Metrics, Reading};
+use orchestrator_store::result::{RunResult, StopReason};
 use orchestrator_supervisor::Start;
 use orchestrator_vocabulary::Phase;
 
@@ -29,28 +29,28 @@ pub fn plan(Start { experiment, plan, threads, .. }: &Start) -> String {
     splits.sort_by_key(|(name, _)| Phase::from_name(name).map_or(u32::MAX, |phase| phase as u32));
     let splits: Vec<_> =
         splits.into_iter().map(|(name, samples)| format!("{name} {samples}")).collect();
-    let (surroundings, training) = (&plan.surroundings, &experiment.training);
-    let device = if surroundings.gpus.is_empty() { "the CPU" } else { "CUDA" };
+    let (run_context, training) = (&plan.run_context, &experiment.training);
+    let device = if run_context.gpus.is_empty() { "the CPU" } else { "CUDA" };
     let mut text = format!(
         "{}: {} on {device}, {} of {}\nsamples: {}",
         experiment.name,
         counted(plan.parameters.iter().map(size).sum(), "parameter", "parameters"),
-        counted(surroundings.world_size.into(), "process", "processes"),
+        counted(run_context.world_size.into(), "process", "processes"),
         counted((*threads).into(), "thread", "threads"),
         splits.join(", "),
     );
     if let Some(most) = training.max_batches {
         text += &format!(", each cut to {}", counted(most, "batch", "batches"));
     }
-    if surroundings.steps_per_epoch > 0 {
+    if run_context.steps_per_epoch > 0 {
         let length = training
             .epochs
             .or(training.max_steps)
-            .map(|_| format!("{} in all, ", surroundings.total_steps));
+            .map(|_| format!("{} in all, ", run_context.total_steps));
         text += &format!(
             "\nsteps: {}{} an epoch, of {} samples",
             length.unwrap_or_default(),
-            surroundings.steps_per_epoch,
+            run_context.steps_per_epoch,
             training.samples_per_step()
         );
     }
@@ -76,7 +76,7 @@ pub fn parameters(plan: &Plan) -> String {
     format!(
         "losses: {}\nobjective: {}\nparameters:\n{}",
         plan.losses.join(", "),
-        plan.surroundings.objective,
+        plan.run_context.objective,
         rows.join("\n")
     )
 }

@@ -7,9 +7,9 @@ use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{self, Path, PathBuf};
 
-use orchestrator_core::experiment::Refusal;
-use orchestrator_core::result::{SCHEMA, Status};
-use orchestrator_core::run_dir::naming;
+use orchestrator_config::experiment::Refusal;
+use orchestrator_store::files::naming;
+use orchestrator_store::result::{SCHEMA, Status};
 use orchestrator_supervisor::installation::{self, Installation, Needs, Preference};
 use serde_json::json;
 

@@ -5,7 +5,7 @@ mod text;
 use std::cell::RefCell;
 use std::path::{Path, PathBuf};
 
-use orchestrator_core::experiment::{Refusal, Source};
+use orchestrator_config::experiment::{Refusal, Source};
 use orchestrator_supervisor::Update as Line;
 use orchestrator_supervisor::cluster::{Flags, Layout};
 use orchestrator_sweep::{SweepResult, SweepStatus, Sweeper, Update};

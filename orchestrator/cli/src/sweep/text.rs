@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use orchestrator_core::number::to_four_digits;
+use orchestrator_store::number::to_four_digits;
 use orchestrator_supervisor::Update as Line;
 use orchestrator_sweep::{Objective, SweepResult, SweepStatus, TrialResult, TrialStatus};
 use orchestrator_vocabulary::{Goal, Phase};

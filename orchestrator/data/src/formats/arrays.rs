@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use orchestrator_core::options::data::Layout;
+use orchestrator_config::options::data::Layout;
 use orchestrator_vocabulary::Task;
 
 use super::{Reading, idx, npy};

@@ -16,7 +16,7 @@ use std::fmt::Display;
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 
-use orchestrator_core::options::data::SplitOptions;
+use orchestrator_config::options::data::SplitOptions;
 use orchestrator_vocabulary::Task;
 
 use crate::Fitted;

@@ -9,7 +9,7 @@ use image::{
     ColorType, DynamicImage, ImageBuffer, ImageDecoder, ImageFormat, ImageReader, Limits, Luma,
     Pixel, Primitive,
 };
-use orchestrator_core::options::data::MAX_IMAGE_SIDE;
+use orchestrator_config::options::data::MAX_IMAGE_SIDE;
 
 use super::{Decoding, Rows, Texts};
 use crate::error::{DataError, Result};

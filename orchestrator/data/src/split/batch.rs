@@ -1,7 +1,7 @@
 //! Gathering samples into the fields of a batch.
 
 use bytemuck::{Pod, cast_slice};
-use orchestrator_core::array::{Array, Column};
+use orchestrator_store::array::{Array, Column};
 use orchestrator_vocabulary::{DType, INPUT, TARGET};
 
 use super::Split;

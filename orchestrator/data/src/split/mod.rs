@@ -4,8 +4,8 @@ mod batch;
 
 use std::sync::{Arc, OnceLock};
 
-use orchestrator_core::array::Column;
-use orchestrator_core::options::data::{Missing, SplitOptions};
+use orchestrator_config::options::data::{Missing, SplitOptions};
+use orchestrator_store::array::Column;
 use orchestrator_vocabulary::{SampleId, Task};
 
 use crate::error::{DataError, Result};

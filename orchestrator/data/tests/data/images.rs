@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use orchestrator_core::array::Column;
 use orchestrator_data::Augment;
+use orchestrator_store::array::Column;
 
 use crate::arrays::idx;
 use crate::support::*;

@@ -1,6 +1,6 @@
 //! What each key of `[data]` does to a table.
 
-use orchestrator_core::options::data::SplitOptions;
+use orchestrator_config::options::data::SplitOptions;
 use orchestrator_data::Fitted;
 use orchestrator_vocabulary::Task;
 

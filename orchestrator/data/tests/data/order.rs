@@ -72,7 +72,7 @@ fn a_rank_without_samples_gets_empty_fields() {
     let data = Case::new().open("train = { path = 'x.npy', labels = 'y.npy' }");
     let shapes =
         data.splits["train"].fetch(&[], None).unwrap().into_iter().map(|field| match field.1 {
-            orchestrator_core::array::Column::Array(array) => array.shape,
+            orchestrator_store::array::Column::Array(array) => array.shape,
             text => panic!("{text:?}"),
         });
     assert_eq!(shapes.collect::<Vec<_>>(), [vec![0, 3], vec![0]]);

@@ -2,9 +2,9 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use orchestrator_core::array::{Array, Column};
-use orchestrator_core::options::data::SplitOptions;
+use orchestrator_config::options::data::SplitOptions;
 use orchestrator_data::{Augment, Data, DataError, Fitted, Ignored, Request, Split};
+use orchestrator_store::array::{Array, Column};
 use orchestrator_vocabulary::{DType, Task};
 use tempfile::TempDir;
 

@@ -4,8 +4,8 @@ use std::cell::OnceCell;
 use std::collections::BTreeMap;
 
 use orchestrator_abi::{ArrayRef, Value, topic};
-use orchestrator_core::array::{Array, Column};
 use orchestrator_plugin::boundary::{adopt, dtype_of, lend, tensor_from};
+use orchestrator_store::array::{Array, Column};
 use orchestrator_torch_ext::{cuda, to_bytes};
 use orchestrator_vocabulary::SampleId;
 use tch::Tensor;

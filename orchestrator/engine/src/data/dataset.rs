@@ -5,12 +5,12 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use orchestrator_abi::{ArrayRef, Value, topic};
-use orchestrator_core::options::parts::SplitSource;
-use orchestrator_core::seed;
-use orchestrator_loader::{Exchange, Instance, Kind, Moment, Nothing, Recipe};
+use orchestrator_config::options::parts::SplitSource;
+use orchestrator_config::seed;
+use orchestrator_loader::{HostCallbacks, Instance, Kind, Moment, NoCallbacks, PluginSpec};
 use orchestrator_plugin::boundary::{LIBTORCH, dtype_of};
 use orchestrator_vocabulary::{
-    DType, DataDescription, FieldDescription, Phase, SampleId, Surroundings,
+    DType, DataDescription, FieldDescription, Phase, RunContext, SampleId,
 };
 
 use super::{Batch, Draw, Field, Fields};
@@ -29,7 +29,7 @@ pub struct PluginSplit {
 pub fn open(
     worker: &Worker,
     wanted: &[String],
-    surroundings: &Surroundings,
+    run_context: &RunContext,
 ) -> Result<BTreeMap<String, PluginSplit>> {
     let sources = &worker.experiment.data;
     let shares = sources.iter().filter_map(|(name, source)| match source {
@@ -42,15 +42,15 @@ pub fn open(
         let feeds_a_share = name == "train" && wanted.iter().any(|name| shares.contains_key(name));
         if matches!(source, SplitSource::Plugin { .. }) && (wanted.contains(name) || feeds_a_share)
         {
-            let recipe = Recipe::new(
+            let recipe = PluginSpec::new(
                 &format!("data.{name}"),
                 Kind::Dataset,
                 &worker.experiment,
                 &worker.assignment,
-                surroundings,
+                run_context,
             );
             let (instance, declaration) =
-                recipe.construct(recipe.load(Some(LIBTORCH))?, &mut Nothing)?;
+                recipe.construct(recipe.load(Some(LIBTORCH))?, &mut NoCallbacks)?;
             let instance = Rc::new(RefCell::new(Some(instance)));
             splits.insert(
                 name.clone(),
@@ -85,7 +85,7 @@ pub fn open(
     }
     for (name, split) in &mut splits {
         let (SplitSource::Plugin { limit, .. }
-        | SplitSource::ShareOfPlugin(orchestrator_core::options::parts::Share {
+        | SplitSource::ShareOfPlugin(orchestrator_config::options::parts::Share {
             limit, ..
         })) = sources[name]
         else {
@@ -166,7 +166,7 @@ struct Request {
     fields: Fields,
 }
 
-impl Exchange for Request {
+impl HostCallbacks for Request {
     fn get(&mut self, topic: u32, name: &str, _index: u64) -> Option<Value<'_>> {
         let bytes = match (topic, name) {
             (topic::SAMPLES, "index") => &self.indices,

@@ -3,13 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use orchestrator_core::array::Column;
-use orchestrator_core::board::Activity;
-use orchestrator_core::checkpoint::Origin;
-use orchestrator_core::message::Job;
-use orchestrator_core::options::parts::SplitSource;
+use orchestrator_config::options::parts::SplitSource;
 use orchestrator_data::{Augment, Data, Fitted, ReadAhead, Request};
-use orchestrator_vocabulary::{DataDescription, Phase, SampleId, Surroundings, TARGET};
+use orchestrator_protocol::message::Job;
+use orchestrator_protocol::status::Activity;
+use orchestrator_store::array::Column;
+use orchestrator_store::checkpoint::Origin;
+use orchestrator_vocabulary::{DataDescription, Phase, RunContext, SampleId, TARGET};
 use tch::Kind;
 
 use super::dataset::{self, PluginSplit};
@@ -56,7 +56,7 @@ impl Feed {
         worker: &'static Worker,
         wanted: &[String],
         origin: Option<&Origin>,
-        surroundings: &Surroundings,
+        run_context: &RunContext,
     ) -> Result<Self> {
         let job = &worker.assignment.job;
         let is_evaluation = matches!(job, Job::Evaluate { .. } | Job::Predict { .. });
@@ -66,12 +66,7 @@ impl Feed {
         });
         let files: BTreeMap<_, _> = files.collect();
         if files.is_empty() {
-            return Self::of_plugins(
-                worker,
-                wanted,
-                origin.filter(|_| is_evaluation),
-                surroundings,
-            );
+            return Self::of_plugins(worker, wanted, origin.filter(|_| is_evaluation), run_context);
         }
         let stored: Option<Fitted> = match (origin, job) {
             (Some(origin), _) => serde_json::from_value(origin.fitted.clone())?,
@@ -86,7 +81,7 @@ impl Feed {
             fitted: stored.as_ref().filter(|_| is_evaluation),
             resumed: stored.as_ref().filter(|_| !is_evaluation),
             targets_optional: matches!(job, Job::Predict { .. }),
-            progress: &|| worker.slot().beat(),
+            progress: &|| worker.slot().heartbeat(),
         };
         let Data { splits, description, fitted, held_out, notes, warnings } =
             worker.slot().during(Activity::Loading, || Data::open(&request))?;
@@ -112,11 +107,11 @@ impl Feed {
         worker: &'static Worker,
         wanted: &[String],
         learnt: Option<&Origin>,
-        surroundings: &Surroundings,
+        run_context: &RunContext,
     ) -> Result<Self> {
-        let splits = dataset::open(worker, wanted, surroundings)?;
+        let splits = dataset::open(worker, wanted, run_context)?;
         let description = match (learnt, splits.get("train").or(splits.values().next())) {
-            (None, Some(first)) => first.describe(surroundings.seed)?,
+            (None, Some(first)) => first.describe(run_context.seed)?,
             _ => learnt.map(|origin| origin.data.clone()).unwrap_or_default(),
         };
         let shares = splits.iter().filter(|(name, _)| {
@@ -234,7 +229,7 @@ impl Feed {
     /// `None` unless the sample's target is one class. A plugin can tell only by reading the
     /// sample.
     pub fn class_of(&self, split: &str, index: u64, draw: Draw) -> Result<Option<i64>> {
-        self.worker.slot().beat();
+        self.worker.slot().heartbeat();
         if let Some(Split::Files(split, _)) = self.splits.get(split) {
             return Ok(split.class_of(index));
         }

@@ -1,7 +1,7 @@
 //! What the losses and metrics say about how to read the targets.
 
-use orchestrator_core::experiment::Experiment;
-use orchestrator_core::options::parts::Binding;
+use orchestrator_config::experiment::Experiment;
+use orchestrator_config::options::parts::Binding;
 use orchestrator_data::Ignored;
 use orchestrator_vocabulary::loss::LossKind;
 use orchestrator_vocabulary::{OUTPUT, TARGET, Task};

@@ -1,7 +1,7 @@
 //! A loss that couples the samples of a batch needs them all, however they were shared out. Each
 //! rank computes the one global loss, with only its own rows in the graph.
 
-use orchestrator_core::array::Column;
+use orchestrator_store::array::Column;
 use orchestrator_toolbox::loss::Terms;
 use tch::Tensor;
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use orchestrator_core::tally::{Mean, StageTally, add_mean};
+use orchestrator_store::sums::{Mean, StageSums, add_mean};
 use orchestrator_toolbox::loss::{self, Terms};
 use orchestrator_torch_ext::foreach;
 use tch::Tensor;
@@ -118,7 +118,7 @@ impl Measurer {
             }
         }
         let unweighted = outputs.losses.iter().filter(|own| own.terms.weights.is_none());
-        let stage = StageTally {
+        let stage = StageSums {
             samples: batch.ids.len() as u64,
             per_sample_losses: unweighted.map(|own| own.name.clone()).collect(),
         };

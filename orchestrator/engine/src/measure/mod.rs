@@ -8,10 +8,10 @@ mod scores;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use orchestrator_core::experiment::Experiment;
-use orchestrator_core::options::parts::{Binding, LossOptions};
-use orchestrator_core::rows::{Block, PREDICTION};
-use orchestrator_core::tally::Tallies;
+use orchestrator_config::experiment::Experiment;
+use orchestrator_config::options::parts::{Binding, LossOptions};
+use orchestrator_store::rows::{Block, PREDICTION};
+use orchestrator_store::sums::MetricSums;
 use orchestrator_toolbox::NO_CLASS;
 use orchestrator_toolbox::metric::{self, Tally};
 use orchestrator_vocabulary::{DataDescription, LOSS, OUTPUT, Phase, TARGET};
@@ -57,7 +57,7 @@ pub struct Pass<'a> {
 pub struct Measured {
     /// Of each weighting.
     pub weights: BTreeMap<String, f64>,
-    pub tallies: Tallies,
+    pub tallies: MetricSums,
 }
 
 /// What is known of one batch's samples, through all the stages of a step.
@@ -132,7 +132,7 @@ impl Measurer {
         batch: &Batch,
         outputs: &Fields,
         rows: &mut Rows,
-        tallies: &mut Tallies,
+        tallies: &mut MetricSums,
     ) -> Result<()> {
         let _no_grad = tch::no_grad_guard();
         for (name, options) in &self.experiment.metrics {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use orchestrator_core::rows::{Block, LENGTH_SUFFIX, PREDICTION};
+use orchestrator_store::rows::{Block, LENGTH_SUFFIX, PREDICTION};
 use orchestrator_vocabulary::loss::LossKind;
 use orchestrator_vocabulary::{LOSS, OUTPUT, SampleId, TARGET, Task};
 use tch::{Kind, Tensor};

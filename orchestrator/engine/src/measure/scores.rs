@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use orchestrator_core::number::{Metrics, Reading};
-use orchestrator_core::tally::Tallies;
+use orchestrator_store::number::{Metrics, Reading};
+use orchestrator_store::sums::MetricSums;
 use orchestrator_toolbox::metric::{self, Score, Tally};
 use orchestrator_vocabulary::{LOSS, Phase};
 use tch::Tensor;
@@ -15,12 +15,12 @@ use crate::stop::Result;
 
 impl Measurer {
     /// `None` without a loss.
-    pub fn total_loss(&self, tallies: &Tallies) -> Option<f64> {
+    pub fn total_loss(&self, tallies: &MetricSums) -> Option<f64> {
         let terms = tallies.mean_losses().map(|(name, mean)| self.scale(name) * mean);
         terms.reduce(|total, term| total + term)
     }
 
-    pub fn scores(&self, tallies: &Tallies) -> Metrics {
+    pub fn scores(&self, tallies: &MetricSums) -> Metrics {
         let scalars =
             tallies.scalars.iter().map(|(name, mean)| (name, mean.value().unwrap_or(f64::NAN)));
         let losses = tallies.mean_losses();

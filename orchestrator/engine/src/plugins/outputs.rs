@@ -1,10 +1,10 @@
 //! What a model reads and gives in its step.
 
 use orchestrator_abi::{Value, topic};
-use orchestrator_core::experiment::Experiment;
-use orchestrator_core::tally::Means;
-use orchestrator_loader::Exchange;
+use orchestrator_config::experiment::Experiment;
+use orchestrator_loader::HostCallbacks;
 use orchestrator_plugin::boundary::{adopt, lend};
+use orchestrator_store::sums::Means;
 use orchestrator_toolbox::loss::Terms;
 use tch::{Kind, TchError, Tensor};
 
@@ -80,7 +80,7 @@ impl StepView<'_> {
     }
 }
 
-impl Exchange for StepView<'_> {
+impl HostCallbacks for StepView<'_> {
     fn get(&mut self, topic: u32, name: &str, index: u64) -> Option<Value<'_>> {
         match topic {
             topic::PLOTTED => self.media.get(topic, name, index),

@@ -6,8 +6,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use orchestrator_abi::{Value, topic};
-use orchestrator_core::message::{FromChild, Notice};
-use orchestrator_loader::{Exchange, Moment};
+use orchestrator_loader::{HostCallbacks, Moment};
+use orchestrator_protocol::message::{FromChild, Notice};
 use orchestrator_vocabulary::media::MediaRecord;
 use orchestrator_vocabulary::plot::Plots;
 use orchestrator_vocabulary::{EventKind, Phase};
@@ -63,7 +63,7 @@ impl MediaView<'_> {
     }
 }
 
-impl Exchange for MediaView<'_> {
+impl HostCallbacks for MediaView<'_> {
     fn get(&mut self, topic: u32, name: &str, _index: u64) -> Option<Value<'_>> {
         (topic == topic::PLOTTED && self.wants(name)).then(Value::default)
     }

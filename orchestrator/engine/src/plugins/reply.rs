@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use orchestrator_core::result::StopReason;
-use orchestrator_core::tally::{Means, add_means};
+use orchestrator_store::result::StopReason;
+use orchestrator_store::sums::{Means, add_means};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

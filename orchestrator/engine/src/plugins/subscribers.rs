@@ -7,17 +7,17 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Mutex, Once, PoisonError};
 use std::time::{Duration, Instant};
 
-use orchestrator_core::message::Cause;
-use orchestrator_loader::{Fault, Instance, Kind, Moment, Nothing, Recipe};
+use orchestrator_loader::{Fault, Instance, Kind, Moment, NoCallbacks, PluginSpec};
 use orchestrator_plugin::boundary::LIBTORCH;
-use orchestrator_vocabulary::{Declaration, EventKind, Phase, Subscription, Surroundings, listing};
+use orchestrator_protocol::message::Cause;
+use orchestrator_vocabulary::{Declaration, EventKind, Phase, RunContext, Subscription, listing};
 
 use crate::process::Worker;
 use crate::state::{Collector, Vault};
 use crate::stop::Result;
 
 pub struct Subscriber {
-    pub recipe: Recipe,
+    pub recipe: PluginSpec,
     pub declaration: Declaration,
     pub has_state: bool,
     /// For the warning that it wrote to weights that it may only read.
@@ -38,18 +38,23 @@ pub struct Subscribers {
 impl Subscribers {
     pub fn build(
         worker: &Worker,
-        surroundings: &Surroundings,
+        run_context: &RunContext,
         weights: &mut Collector,
     ) -> Result<Self> {
-        let recipe =
-            Recipe::new("model", Kind::Model, &worker.experiment, &worker.assignment, surroundings);
+        let recipe = PluginSpec::new(
+            "model",
+            Kind::Model,
+            &worker.experiment,
+            &worker.assignment,
+            run_context,
+        );
         let built = recipe.construct(recipe.load(Some(LIBTORCH))?, weights)?;
         let mut all = Self {
             model: Some(Subscriber::new(recipe, Some(built))?),
             handlers: Vec::new(),
             background: Vec::new(),
         };
-        for recipe in handler_recipes(worker, surroundings) {
+        for recipe in handler_recipes(worker, run_context) {
             match Subscriber::build_inline(&recipe)? {
                 None => all.background.push(recipe.key),
                 built => all.handlers.push(Subscriber::new(recipe, built)?),
@@ -59,8 +64,8 @@ impl Subscribers {
     }
 
     /// Handlers that are constructed only when they are needed.
-    pub fn unbuilt(worker: &Worker, surroundings: &Surroundings) -> Self {
-        let handlers = handler_recipes(worker, surroundings)
+    pub fn unbuilt(worker: &Worker, run_context: &RunContext) -> Self {
+        let handlers = handler_recipes(worker, run_context)
             .filter_map(|recipe| Subscriber::new(recipe, None).ok());
         Self { model: None, handlers: handlers.collect(), background: Vec::new() }
     }
@@ -104,15 +109,15 @@ impl Subscribers {
     }
 }
 
-fn handler_recipes(worker: &Worker, surroundings: &Surroundings) -> impl Iterator<Item = Recipe> {
+fn handler_recipes(worker: &Worker, run_context: &RunContext) -> impl Iterator<Item = PluginSpec> {
     let keys = worker.experiment.handlers.keys().map(|name| format!("handlers.{name}"));
     keys.map(|key| {
-        Recipe::new(&key, Kind::Handler, &worker.experiment, &worker.assignment, surroundings)
+        PluginSpec::new(&key, Kind::Handler, &worker.experiment, &worker.assignment, run_context)
     })
 }
 
 impl Subscriber {
-    fn new(recipe: Recipe, built: Option<(Instance, Declaration)>) -> Result<Self> {
+    fn new(recipe: PluginSpec, built: Option<(Instance, Declaration)>) -> Result<Self> {
         let (mut instance, declaration) = built.unzip();
         let state = instance.as_mut().map(Instance::save_state).transpose()?.flatten();
         Ok(Self {
@@ -126,9 +131,9 @@ impl Subscriber {
     }
 
     /// `None` for a background handler.
-    pub fn build_inline(recipe: &Recipe) -> Result<Option<(Instance, Declaration)>, Cause> {
+    pub fn build_inline(recipe: &PluginSpec) -> Result<Option<(Instance, Declaration)>, Cause> {
         let plugin = recipe.load(Some(LIBTORCH))?;
-        (!plugin.is_background()).then(|| recipe.construct(plugin, &mut Nothing)).transpose()
+        (!plugin.is_background()).then(|| recipe.construct(plugin, &mut NoCallbacks)).transpose()
     }
 
     pub fn key(&self) -> &str {

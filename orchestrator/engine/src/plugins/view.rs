@@ -5,14 +5,14 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use orchestrator_abi::{ArrayRef, Value, topic};
-use orchestrator_core::array::Column;
-use orchestrator_core::experiment::Experiment;
-use orchestrator_core::number::Metrics;
-use orchestrator_core::progress::Progress;
-use orchestrator_core::result::StopReason;
-use orchestrator_core::rows::{Block, RowLog};
-use orchestrator_core::tally::{Mean, Means, add_mean};
-use orchestrator_loader::{Exchange, get_matrices, get_metric};
+use orchestrator_config::experiment::Experiment;
+use orchestrator_loader::{HostCallbacks, get_matrices, get_metric};
+use orchestrator_store::array::Column;
+use orchestrator_store::number::Metrics;
+use orchestrator_store::progress::Progress;
+use orchestrator_store::result::StopReason;
+use orchestrator_store::rows::{Block, RowLog};
+use orchestrator_store::sums::{Mean, Means, add_mean};
 use orchestrator_vocabulary::{Goal, LOSS, Phase, unknown_name};
 use tch::Tensor;
 
@@ -102,7 +102,7 @@ impl EventView<'_> {
     }
 }
 
-impl Exchange for EventView<'_> {
+impl HostCallbacks for EventView<'_> {
     fn get(&mut self, topic: u32, name: &str, index: u64) -> Option<Value<'_>> {
         match topic {
             topic::METRIC => get_metric(self.metrics, name).or_else(|| {

@@ -4,9 +4,9 @@ use std::sync::{Arc, mpsc};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use orchestrator_core::message::{Cause, Job, Notice};
-use orchestrator_core::progress::Progress;
 use orchestrator_loader::{Kind, NoticeView};
+use orchestrator_protocol::message::{Cause, Job, Notice};
+use orchestrator_store::progress::Progress;
 use orchestrator_vocabulary::{EventKind, Failure};
 
 use super::Worker;
@@ -18,8 +18,8 @@ const BUSY: Duration = Duration::from_millis(500);
 /// The `leader` fires both events, and the other ranks `run_end` alone. Each plugin gets a thread,
 /// so that one that hangs holds up no other.
 pub fn bid(worker: &'static Worker, failure: &Failure, progress: Progress, leader: bool) {
-    if let Job::Rescue(surroundings) = &worker.assignment.job {
-        let _ = worker.subscribers.set(Subscribers::unbuilt(worker, surroundings));
+    if let Job::Rescue(run_context) = &worker.assignment.job {
+        let _ = worker.subscribers.set(Subscribers::unbuilt(worker, run_context));
     }
     let step = failure.step.unwrap_or(progress.position.step);
     let end = Notice {

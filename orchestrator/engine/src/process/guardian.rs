@@ -9,11 +9,11 @@ use std::sync::mpsc::Sender;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use orchestrator_core::board::{Activity, Cell};
-use orchestrator_core::checkpoint::{Contents, Occasion};
-use orchestrator_core::message::{FromChild, Job, ToChild};
-use orchestrator_core::progress::Progress;
 use orchestrator_os::exit_with_children;
+use orchestrator_protocol::message::{FromChild, Job, ToChild};
+use orchestrator_protocol::status::{Activity, Cell};
+use orchestrator_store::checkpoint::{Contents, Occasion};
+use orchestrator_store::progress::Progress;
 use orchestrator_vocabulary::{Failure, FailureKind, Phase, Subscription};
 
 use super::{Worker, farewell};
@@ -140,13 +140,13 @@ pub fn outlive_supervisor_briefly(worker: &Worker, channel: &UnixStream) {
     orchestrator_os::wait_for_hang_up(channel);
     let (slot, launch) = (worker.slot(), &worker.experiment.launch);
     let mut deadline = Instant::now() + launch.patience() * 3;
-    let mut beats = slot.get(Cell::Beats);
+    let mut beats = slot.get(Cell::Heartbeats);
     while Instant::now() < deadline {
         thread::sleep(POLL);
-        if slot.activity() == Activity::Saving && slot.get(Cell::Beats) != beats {
+        if slot.activity() == Activity::Saving && slot.get(Cell::Heartbeats) != beats {
             deadline = deadline.max(Instant::now() + launch.patience());
         }
-        beats = slot.get(Cell::Beats);
+        beats = slot.get(Cell::Heartbeats);
     }
     exit_with_children(1)
 }

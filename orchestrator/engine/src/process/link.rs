@@ -10,12 +10,12 @@ use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU64};
 use std::sync::{Mutex, OnceLock, PoisonError};
 
 use orchestrator_abi::level;
-use orchestrator_core::board::{Activity, Board, Cell, Slot};
-use orchestrator_core::checkpoint::{Contents, Occasion, Snapshots};
-use orchestrator_core::experiment::Experiment;
-use orchestrator_core::message::{self, Assignment, Cause, FromChild};
-use orchestrator_core::run_dir::RunDir;
+use orchestrator_config::experiment::Experiment;
 use orchestrator_os::adopt_fd;
+use orchestrator_protocol::message::{self, Assignment, Cause, FromChild};
+use orchestrator_protocol::status::{Activity, Cell, SharedStatus, Slot};
+use orchestrator_store::checkpoint::{Contents, Occasion, Snapshots};
+use orchestrator_store::run_dir::RunDir;
 
 use crate::plugins::Subscribers;
 use crate::state::Vault;
@@ -28,7 +28,7 @@ pub struct Worker {
     /// Among its supervisor's ranks, which need not be all of the machine's.
     pub local_rank: u32,
     pub world_size: u32,
-    pub board: Board,
+    pub board: SharedStatus,
     pub snapshots: Option<Snapshots>,
     /// Where the ranks of one machine reduce.
     pub exchange: Option<File>,
@@ -63,9 +63,9 @@ impl Worker {
             experiment: Experiment::from_toml(&assignment.experiment)?,
             run_dir: RunDir::at(&assignment.run_dir)?,
             rank: variable("RANK")?,
-            local_rank: assignment.seat.slot,
+            local_rank: assignment.rank.slot,
             world_size: variable("WORLD_SIZE")?,
-            board: Board::open(&file(inherited.board.ok_or("it got no board")?)?)?,
+            board: SharedStatus::open(&file(inherited.status.ok_or("it got no board")?)?)?,
             snapshots: snapshots.transpose()?,
             vault: Vault::default(),
             subscribers: OnceLock::new(),
@@ -75,7 +75,7 @@ impl Worker {
             interrupted: AtomicBool::new(false),
             signal: AtomicI32::new(0),
             lock: inherited.lock.map(file).transpose()?,
-            exchange: inherited.exchange.map(file).transpose()?,
+            exchange: inherited.shared_memory.map(file).transpose()?,
             listener: Mutex::new(inherited.listener.map(file).transpose()?.map(OwnedFd::from)),
             assignment,
         })
@@ -135,7 +135,7 @@ impl Worker {
         // meanwhile.
         let advance = || {
             slot.set(Cell::Activity, Activity::Saving as u64);
-            slot.beat();
+            slot.heartbeat();
         };
         loop {
             let folder = self.run_dir();

@@ -11,8 +11,8 @@ use std::sync::mpsc;
 use std::thread;
 
 pub use link::Worker;
-use orchestrator_core::message::{self, FromChild, Job, ToChild};
 use orchestrator_loader::Fault;
+use orchestrator_protocol::message::{self, FromChild, Job, ToChild};
 
 use crate::stop::Stop;
 use crate::train::Engine;
@@ -43,7 +43,7 @@ fn start() -> Result<std::convert::Infallible, Box<dyn Error>> {
         label,
         worker.rank == 0,
         |message| worker.send(&message),
-        || worker.slot().beat(),
+        || worker.slot().heartbeat(),
     );
     orchestrator_os::on_stop_signal(|signal| {
         worker.send(&FromChild::Signalled(signal));

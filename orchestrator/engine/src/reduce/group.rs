@@ -6,8 +6,8 @@
 
 use std::cell::Cell;
 
-use orchestrator_core::board::Activity;
-use orchestrator_core::message::Cause;
+use orchestrator_protocol::message::Cause;
+use orchestrator_protocol::status::Activity;
 use orchestrator_torch_ext::{Collectives, Error, ProcessGroup, SharedGroup, with_bytes_mut};
 use orchestrator_vocabulary::FailureKind;
 use serde::Serialize;

@@ -16,10 +16,10 @@ pub fn open_store(worker: &Worker) -> Result<Store, Box<dyn std::error::Error>> 
         host: &host,
         port: std::env::var("MASTER_PORT")?.parse()?,
         listener,
-        prefix: &worker.assignment.seat.prefix,
+        prefix: &worker.assignment.rank.prefix,
         rank: worker.rank,
         world_size: worker.world_size,
-        address: &worker.assignment.seat.address,
+        address: &worker.assignment.rank.address,
         timeout: NEVER,
     })?)
 }

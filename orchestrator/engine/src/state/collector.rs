@@ -3,11 +3,14 @@
 use std::collections::{HashMap, HashSet};
 
 use orchestrator_abi::{Value, topic};
-use orchestrator_loader::Exchange;
+use orchestrator_loader::HostCallbacks;
 use orchestrator_plugin::boundary::{adopt, dtype_of};
 use tch::Tensor;
 
 use super::weights::{Alias, Weights, shared};
+
+/// A tensor with all its names.
+type Tied = (Vec<String>, Tensor);
 
 #[derive(Default)]
 pub struct Collector<'a> {
@@ -15,8 +18,8 @@ pub struct Collector<'a> {
     shown: &'a [(String, Tensor)],
     order: Vec<String>,
     names: HashSet<String>,
-    /// By topic and address, since only those can be tied. Each tensor has all its names.
-    tensors: HashMap<(u32, usize), Vec<(Vec<String>, Tensor)>>,
+    /// By topic and address, since only those can be tied.
+    tensors: HashMap<(u32, usize), Vec<Tied>>,
 }
 
 impl<'a> Collector<'a> {
@@ -49,7 +52,7 @@ impl<'a> Collector<'a> {
     }
 }
 
-impl Exchange for Collector<'_> {
+impl HostCallbacks for Collector<'_> {
     fn get(&mut self, topic: u32, name: &str, _index: u64) -> Option<Value<'_>> {
         shared(self.shown, name).filter(|_| topic == topic::PARAMETER)
     }

@@ -5,8 +5,8 @@ use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::Path;
 
-use orchestrator_core::options::parts::glob;
-use orchestrator_core::run_dir::naming;
+use orchestrator_config::options::parts::glob;
+use orchestrator_store::files::naming;
 use orchestrator_vocabulary::listing;
 use safetensors::tensor::TensorView;
 use safetensors::{Dtype, SafeTensors};

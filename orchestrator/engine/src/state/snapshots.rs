@@ -4,8 +4,8 @@ use std::io;
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use orchestrator_core::board::{Activity, Cell};
-use orchestrator_core::checkpoint::Snapshots;
+use orchestrator_protocol::status::{Activity, Cell};
+use orchestrator_store::checkpoint::Snapshots;
 
 use crate::process::Worker;
 

@@ -11,9 +11,9 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use orchestrator_core::checkpoint::{Contents, MODEL_FILE, Manifest, Origin, ROWS_FILE};
-use orchestrator_core::progress::Progress;
-use orchestrator_core::rows::RowLog;
+use orchestrator_store::checkpoint::{Contents, MODEL_FILE, Manifest, Origin, ROWS_FILE};
+use orchestrator_store::progress::Progress;
+use orchestrator_store::rows::RowLog;
 use orchestrator_torch_ext::foreach;
 use tch::Tensor;
 

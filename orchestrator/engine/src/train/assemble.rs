@@ -3,14 +3,14 @@
 use std::collections::BTreeMap;
 use std::time::Instant;
 
-use orchestrator_core::board::{Activity, Cell};
-use orchestrator_core::checkpoint::{EMA_FILE, MODEL_FILE, Manifest, OPTIMIZER_FILE, Origin};
-use orchestrator_core::message::{Job, ParameterPlan, Plan};
-use orchestrator_core::progress::Progress;
-use orchestrator_core::rows::RowLog;
-use orchestrator_core::seed;
+use orchestrator_config::seed;
 use orchestrator_plugin::boundary::LIBTORCH;
-use orchestrator_vocabulary::{EventKind, Goal, Phase, Surroundings};
+use orchestrator_protocol::message::{Job, ParameterPlan, Plan};
+use orchestrator_protocol::status::{Activity, Cell};
+use orchestrator_store::checkpoint::{EMA_FILE, MODEL_FILE, Manifest, OPTIMIZER_FILE, Origin};
+use orchestrator_store::progress::Progress;
+use orchestrator_store::rows::RowLog;
+use orchestrator_vocabulary::{EventKind, Goal, Phase, RunContext};
 use tch::Tensor;
 
 use super::order::{SAMPLING_FILE, Sampler};
@@ -47,7 +47,7 @@ impl Engine {
         let group = Group::join(worker)?;
         worker.slot().set(Cell::Activity, Activity::Working as u64);
 
-        let mut surroundings = Surroundings {
+        let mut run_context = RunContext {
             rank: worker.rank,
             world_size: worker.world_size,
             gpus: worker.assignment.placement.gpus.iter().map(|gpu| *gpu as usize).collect(),
@@ -61,23 +61,23 @@ impl Engine {
                 .iter()
                 .map(|(name, each)| (name.clone(), each.rule.lr()))
                 .collect(),
-            ..Surroundings::default()
+            ..RunContext::default()
         };
         tch::manual_seed(seed::derive(experiment.seed, "data", &[]) as i64);
         let origin = manifest.as_ref().map(|manifest| &manifest.origin);
-        let feed = Feed::open(worker, &splits, origin, &surroundings)?;
+        let feed = Feed::open(worker, &splits, origin, &run_context)?;
         let course = Course::new(
             &experiment.training,
             if is_evaluation { 0 } else { feed.len("train") },
             experiment.has_split(Phase::Valid),
         )?;
-        surroundings.data = feed.description.clone();
-        (surroundings.total_steps, surroundings.steps_per_epoch) =
+        run_context.data = feed.description.clone();
+        (run_context.total_steps, run_context.steps_per_epoch) =
             (course.length.total_steps, course.length.steps_per_epoch);
 
         tch::manual_seed(seed::derive(experiment.seed, "model", &[]) as i64);
         let mut collector = Collector::default();
-        let subscribers = Subscribers::build(worker, &surroundings, &mut collector)?;
+        let subscribers = Subscribers::build(worker, &run_context, &mut collector)?;
         let (subscribers, weights) =
             (worker.subscribers.get_or_init(|| subscribers), collector.into_weights());
         compare_demands(&group.exchange(subscribers.demands())?)?;
@@ -105,7 +105,7 @@ impl Engine {
             losses: Vec::new(),
             background: subscribers.background.clone(),
             notes: feed.notes.clone(),
-            surroundings,
+            run_context,
         };
         let mut engine = Self {
             plan,
@@ -139,7 +139,7 @@ impl Engine {
                 manifest.as_ref().is_some_and(|saved| saved.has_file(SAMPLING_FILE)),
             )?;
             engine.optimizers =
-                Optimizers::new(worker, &engine.weights, course.length, &engine.plan.surroundings)?;
+                Optimizers::new(worker, &engine.weights, course.length, &engine.plan.run_context)?;
         }
         if let Some((folder, manifest)) = checkpoint.zip(manifest) {
             loading(&mut || engine.restore(folder, &manifest))?;

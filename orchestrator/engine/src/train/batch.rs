@@ -2,12 +2,12 @@
 
 use std::ops::Range;
 
-use orchestrator_core::board::Cell;
-use orchestrator_core::number::Metrics;
-use orchestrator_core::options::training::Precision;
-use orchestrator_core::seed;
+use orchestrator_config::options::training::Precision;
+use orchestrator_config::seed;
 use orchestrator_data::order::share;
 use orchestrator_loader::Moment;
+use orchestrator_protocol::status::Cell;
+use orchestrator_store::number::Metrics;
 use orchestrator_torch_ext::Autocast;
 use orchestrator_vocabulary::{EventKind, Phase, SampleId};
 use tch::{Device, Kind};
@@ -134,7 +134,7 @@ impl Engine {
         let scene =
             Scene { batch: Some(batch), outputs: Some(&outputs.fields), ..Scene::default() };
         self.deliver_locally(&end, scene, || self.measurer.scores(&measured.tallies), replies)?;
-        self.worker.slot().beat();
+        self.worker.slot().heartbeat();
         Ok(measured)
     }
 

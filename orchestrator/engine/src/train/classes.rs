@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use orchestrator_core::options::parts::Binding;
+use orchestrator_config::options::parts::Binding;
 use orchestrator_vocabulary::metric::MetricKind;
 use orchestrator_vocabulary::{Phase, TARGET, Task, listing};
 

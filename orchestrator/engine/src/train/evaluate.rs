@@ -4,14 +4,14 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
-use orchestrator_core::board::Activity;
-use orchestrator_core::checkpoint::Checkpoint;
-use orchestrator_core::message::Summary;
-use orchestrator_core::number::Metrics;
-use orchestrator_core::options::training::TestWith;
-use orchestrator_core::rows::RowLog;
-use orchestrator_core::tally::{Tallies, add_means};
+use orchestrator_config::options::training::TestWith;
 use orchestrator_loader::Moment;
+use orchestrator_protocol::message::Summary;
+use orchestrator_protocol::status::Activity;
+use orchestrator_store::checkpoint::Checkpoint;
+use orchestrator_store::number::Metrics;
+use orchestrator_store::rows::RowLog;
+use orchestrator_store::sums::{MetricSums, add_means};
 use orchestrator_torch_ext::foreach;
 use orchestrator_vocabulary::{EventKind, Phase};
 
@@ -178,7 +178,7 @@ impl Engine {
         };
         let start = self.moment(EventKind::PhaseStart, Some(phase));
         self.post(Some(phase), start.step);
-        let (mut tallies, mut replies) = (Tallies::default(), Replies::default());
+        let (mut tallies, mut replies) = (MetricSums::default(), Replies::default());
         let _no_grad = tch::no_grad_guard();
         self.deliver_locally(&start, Scene::default(), Metrics::new, &mut replies)?;
         self.notify(&start, &Metrics::new());
@@ -210,7 +210,7 @@ impl Engine {
 
         let (tallies, replies): (Vec<_>, Vec<_>) =
             self.group.exchange((tallies, replies))?.into_iter().unzip();
-        let mut total = Tallies::default();
+        let mut total = MetricSums::default();
         tallies.iter().try_for_each(|tallies| total.add(tallies))?;
         add_means(&mut total.scalars, &self.apply(Replies::merge(replies))?);
         let rows = if self.measurer.needs_rows(phase) { self.gather(own_rows)? } else { own_rows };

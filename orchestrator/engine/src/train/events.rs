@@ -6,14 +6,14 @@
 use std::cell::LazyCell;
 use std::sync::Arc;
 
-use orchestrator_core::journal::Scope;
-use orchestrator_core::message::{FromChild, Notice};
-use orchestrator_core::number::Metrics;
-use orchestrator_core::progress::Task;
-use orchestrator_core::result::StopReason;
-use orchestrator_core::seed;
-use orchestrator_core::tally::{Means, add_means};
+use orchestrator_config::seed;
 use orchestrator_loader::{Kind, Moment};
+use orchestrator_protocol::message::{FromChild, Notice};
+use orchestrator_store::metrics_log::Scope;
+use orchestrator_store::number::Metrics;
+use orchestrator_store::progress::Task;
+use orchestrator_store::result::StopReason;
+use orchestrator_store::sums::{Means, add_means};
 use orchestrator_vocabulary::{EventKind, Phase};
 
 use super::Engine;
@@ -247,7 +247,7 @@ impl Engine {
         self.report_state(subscriber, reply)?;
         let records = reply.records.clone();
         add_means(&mut reply.records, &earlier);
-        self.worker.slot().beat();
+        self.worker.slot().heartbeat();
         Ok(records)
     }
 

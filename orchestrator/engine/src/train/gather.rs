@@ -2,8 +2,8 @@
 
 use std::cell::OnceCell;
 
-use orchestrator_core::number::Metrics;
-use orchestrator_core::rows::{Block, RowLog};
+use orchestrator_store::number::Metrics;
+use orchestrator_store::rows::{Block, RowLog};
 use orchestrator_vocabulary::{EventKind, Phase};
 
 use super::Engine;
@@ -31,7 +31,7 @@ impl Engine {
                 return Ok(rows);
             }
             round.iter().filter(|_| is_sink).try_for_each(|block| rows.append(block))?;
-            self.worker.slot().beat();
+            self.worker.slot().heartbeat();
         }
     }
 

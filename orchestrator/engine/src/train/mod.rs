@@ -19,11 +19,11 @@ mod update;
 use std::collections::BTreeMap;
 use std::time::Instant;
 
-use orchestrator_core::board::Cell;
-use orchestrator_core::experiment::Experiment;
-use orchestrator_core::message::{Job, Plan, Summary};
-use orchestrator_core::progress::{Progress, Task};
-use orchestrator_core::rows::RowLog;
+use orchestrator_config::experiment::Experiment;
+use orchestrator_protocol::message::{Job, Plan, Summary};
+use orchestrator_protocol::status::Cell;
+use orchestrator_store::progress::{Progress, Task};
+use orchestrator_store::rows::RowLog;
 use orchestrator_vocabulary::{EventKind, Goal, Subscription};
 use order::Sampler;
 use plan::Course;
@@ -112,7 +112,7 @@ impl Engine {
     }
 
     fn work_off_agenda(&mut self) -> Result<()> {
-        while let Some(task) = self.progress.agenda.pop_front() {
+        while let Some(task) = self.progress.pending.pop_front() {
             self.perform(task)?;
         }
         Ok(())
@@ -142,12 +142,12 @@ impl Engine {
 
     /// Puts `tasks` before whatever is already on the agenda.
     fn next(&mut self, tasks: impl IntoIterator<Item = Task, IntoIter: DoubleEndedIterator>) {
-        tasks.into_iter().rev().for_each(|task| self.progress.agenda.push_front(task));
+        tasks.into_iter().rev().for_each(|task| self.progress.pending.push_front(task));
     }
 
     fn commit(&mut self, tensors_changed: bool) -> Result<()> {
         let slot = self.worker.slot();
-        slot.beat();
+        slot.heartbeat();
         if self.is_sealed {
             return Ok(());
         }

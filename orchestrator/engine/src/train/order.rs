@@ -1,8 +1,8 @@
 //! The order of an epoch's samples, and the weights by which handlers steer the next one's.
 
-use orchestrator_core::rows::{Block, RowLog};
 use orchestrator_data::order::share;
 use orchestrator_data::sampling::{Draws, Sampling};
+use orchestrator_store::rows::{Block, RowLog};
 use orchestrator_vocabulary::{Phase, TARGET};
 use tch::{Device, Kind, Tensor};
 

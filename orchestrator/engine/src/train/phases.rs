@@ -4,13 +4,13 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Instant;
 
-use orchestrator_core::checkpoint::Occasion;
-use orchestrator_core::journal::{Record, Scope};
-use orchestrator_core::message::FromChild;
-use orchestrator_core::number::Metrics;
-use orchestrator_core::options::units::Period;
-use orchestrator_core::progress::{Best, Task};
-use orchestrator_core::rows::RowLog;
+use orchestrator_config::options::units::Period;
+use orchestrator_protocol::message::FromChild;
+use orchestrator_store::checkpoint::Occasion;
+use orchestrator_store::metrics_log::{Record, Scope};
+use orchestrator_store::number::Metrics;
+use orchestrator_store::progress::{Best, Task};
+use orchestrator_store::rows::RowLog;
 use orchestrator_vocabulary::{EventKind, LOSS, Phase};
 
 use super::Engine;
@@ -149,7 +149,8 @@ impl Engine {
         let (epoch, step) = (self.progress.position.epoch, self.progress.position.step);
         let record = Arc::new(Record::new(phase, epoch, step, scope, metrics));
         self.worker.vault.park_if_frozen();
-        let number = self.progress.journal.add(record.clone(), self.worker.written.load(SeqCst));
+        let number =
+            self.progress.metrics_log.add(record.clone(), self.worker.written.load(SeqCst));
         self.worker.send(&FromChild::Record { number, record });
     }
 

@@ -1,10 +1,10 @@
 //! What comes next, as a function of the position alone.
 
-use orchestrator_core::options::training::Training;
-use orchestrator_core::options::units::Period;
-use orchestrator_core::progress::{Position, Progress, Task};
-use orchestrator_core::result::StopReason;
-use orchestrator_core::schedule::{ENDLESS, RunLength};
+use orchestrator_config::options::training::Training;
+use orchestrator_config::options::units::Period;
+use orchestrator_config::schedule::{ENDLESS, RunLength};
+use orchestrator_store::progress::{Position, Progress, Task};
+use orchestrator_store::result::StopReason;
 use orchestrator_vocabulary::{Invalid, Phase};
 
 #[derive(Clone, Copy, Debug)]

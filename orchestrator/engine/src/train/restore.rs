@@ -4,10 +4,10 @@ use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use orchestrator_core::checkpoint::{EMA_FILE, MODEL_FILE, Manifest, OPTIMIZER_FILE, ROWS_FILE};
-use orchestrator_core::message::{Job, Resume};
-use orchestrator_core::result::StopReason;
-use orchestrator_core::seed;
+use orchestrator_config::seed;
+use orchestrator_protocol::message::{Job, Resume};
+use orchestrator_store::checkpoint::{EMA_FILE, MODEL_FILE, Manifest, OPTIMIZER_FILE, ROWS_FILE};
+use orchestrator_store::result::StopReason;
 
 use super::Engine;
 use super::order::SAMPLING_FILE;

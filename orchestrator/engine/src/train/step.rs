@@ -3,16 +3,16 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use orchestrator_core::board::Cell;
-use orchestrator_core::message::Job;
-use orchestrator_core::number::Metrics;
-use orchestrator_core::options::training::{OnNonFinite, Precision};
-use orchestrator_core::options::units::Period;
-use orchestrator_core::progress::Task;
-use orchestrator_core::result::StopReason;
-use orchestrator_core::rows::Block;
-use orchestrator_core::tally::{Mean, Tallies, add_mean, add_means};
+use orchestrator_config::options::training::{OnNonFinite, Precision};
+use orchestrator_config::options::units::Period;
 use orchestrator_loader::Moment;
+use orchestrator_protocol::message::Job;
+use orchestrator_protocol::status::Cell;
+use orchestrator_store::number::Metrics;
+use orchestrator_store::progress::Task;
+use orchestrator_store::result::StopReason;
+use orchestrator_store::rows::Block;
+use orchestrator_store::sums::{Mean, MetricSums, add_mean, add_means};
 use orchestrator_vocabulary::{EventKind, Phase, SampleId};
 use serde::{Deserialize, Serialize};
 
@@ -31,7 +31,7 @@ const LONGEST_UNSAVED: Duration = Duration::from_secs(15 * 60);
 /// What rides with a rank's gradients.
 #[derive(Default, Serialize, Deserialize)]
 struct Note {
-    tallies: Tallies,
+    tallies: MetricSums,
     replies: Replies,
     blocks: Vec<Block>,
     /// Rank 0's counts: clocks differ, and decisions must not.
@@ -47,7 +47,7 @@ struct Clock {
 /// What a step's stages build up.
 pub(super) struct Step {
     pub number: u64,
-    pub tallies: Tallies,
+    pub tallies: MetricSums,
     /// Rates and gradient norms.
     pub extras: Metrics,
     /// Whether anyone will see its metrics.
@@ -76,7 +76,7 @@ impl Engine {
         let samples = training.samples_per_step().min(self.course.epoch_samples - position.samples);
         let mut step = Step {
             number,
-            tallies: Tallies::default(),
+            tallies: MetricSums::default(),
             extras: Metrics::new(),
             is_reported: is_announced || is_logged,
             skipped: Vec::new(),
@@ -203,7 +203,7 @@ impl Engine {
         let verdict =
             self.judge(notes.iter().map(|note| &note.tallies), (own, &gradients), stage, step)?;
 
-        let (mut tallies, mut replies) = (Tallies::default(), Vec::new());
+        let (mut tallies, mut replies) = (MetricSums::default(), Vec::new());
         for note in notes {
             tallies.add(&note.tallies)?;
             replies.push(note.replies);

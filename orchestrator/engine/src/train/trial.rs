@@ -2,10 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use orchestrator_core::experiment::type_names;
-use orchestrator_core::options::parts::{Binding, LossOptions};
-use orchestrator_core::rows::PREDICTION;
+use orchestrator_config::options::parts::{Binding, LossOptions};
+use orchestrator_config::section::type_names;
 use orchestrator_loader::Moment;
+use orchestrator_store::rows::PREDICTION;
 use orchestrator_vocabulary::loss::LossKind;
 use orchestrator_vocabulary::{LOSS, Phase, Task, listing, unknown_name};
 

@@ -1,9 +1,9 @@
 //! From a stage's reduced gradients to its update: check finiteness, announce, clip, update.
 
-use orchestrator_core::message::Cause;
-use orchestrator_core::options::training::{Clip, GradNorms, OnNonFinite, Precision};
-use orchestrator_core::tally::{Tallies, add_means};
+use orchestrator_config::options::training::{Clip, GradNorms, OnNonFinite, Precision};
 use orchestrator_loader::Moment;
+use orchestrator_protocol::message::Cause;
+use orchestrator_store::sums::{MetricSums, add_means};
 use orchestrator_torch_ext::foreach;
 use orchestrator_vocabulary::{EventKind, FailureKind, listing};
 use tch::Tensor;
@@ -37,7 +37,7 @@ impl Engine {
     /// Every rank judges the same values, and so comes to the same end.
     pub(super) fn judge<'a>(
         &self,
-        ranks: impl Iterator<Item = &'a Tallies>,
+        ranks: impl Iterator<Item = &'a MetricSums>,
         (own, gradients): (Gradients, &[Option<Tensor>]),
         stage: usize,
         step: &mut Step,

@@ -1,6 +1,6 @@
 //! Adam and its variants.
 
-use orchestrator_core::options::optimizer::{Adam, AdamW, Adamax, NAdam, RAdam};
+use orchestrator_config::options::optimizer::{Adam, AdamW, Adamax, NAdam, RAdam};
 use orchestrator_torch_ext::fused::{self, AdamStep};
 use orchestrator_torch_ext::{Result, foreach};
 

@@ -1,6 +1,6 @@
 //! Rules that keep no average of squared gradients.
 
-use orchestrator_core::options::optimizer::{Asgd, Rprop, Sgd};
+use orchestrator_config::options::optimizer::{Asgd, Rprop, Sgd};
 use orchestrator_torch_ext::fused::{self, SgdStep};
 use orchestrator_torch_ext::{Result, foreach};
 

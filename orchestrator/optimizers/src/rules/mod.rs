@@ -4,7 +4,7 @@ mod adam;
 mod descent;
 mod scaled;
 
-use orchestrator_core::options::optimizer::OptimizerKind;
+use orchestrator_config::options::optimizer::OptimizerKind;
 use orchestrator_torch_ext::{Result, foreach};
 use tch::Tensor;
 

@@ -1,6 +1,6 @@
 //! Rules that divide the gradient by the root of its past squares.
 
-use orchestrator_core::options::optimizer::{Adadelta, Adagrad, RmsProp};
+use orchestrator_config::options::optimizer::{Adadelta, Adagrad, RmsProp};
 use orchestrator_torch_ext::{Result, foreach};
 
 use super::{Rates, adjust_gradients, average_squares, copies, divisors};

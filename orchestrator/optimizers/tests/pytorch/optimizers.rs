@@ -1,7 +1,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use orchestrator_core::options::optimizer::OptimizerKind;
+use orchestrator_config::options::optimizer::OptimizerKind;
 use orchestrator_optimizers::Optimizer;
 use orchestrator_torch_ext::to_bytes;
 use serde::Deserialize;

@@ -1,7 +1,7 @@
 use std::fmt::Debug;
 
-use orchestrator_core::options::optimizer::OptimizerKind;
-use orchestrator_core::options::scheduler::SchedulerKind;
+use orchestrator_config::options::optimizer::OptimizerKind;
+use orchestrator_config::options::scheduler::SchedulerKind;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 

@@ -1,5 +1,5 @@
-use orchestrator_core::options::scheduler::{Interval, Pacing, SchedulerKind, SchedulerOptions};
-use orchestrator_core::schedule::{Plateau, RunLength, Schedule};
+use orchestrator_config::options::scheduler::{Interval, Pacing, SchedulerKind, SchedulerOptions};
+use orchestrator_config::schedule::{Plateau, RunLength, Schedule};
 use orchestrator_vocabulary::Goal;
 use serde::Deserialize;
 

@@ -15,8 +15,8 @@ use std::sync::mpsc::{self, Sender};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::thread;
 
-use orchestrator_core::message::{self, Assignment, FromChild, ToChild};
-use orchestrator_core::run_dir::naming;
+use orchestrator_protocol::message::{self, Assignment, FromChild, ToChild};
+use orchestrator_store::files::naming;
 
 use super::{Input, Who};
 use crate::cluster::{Event, Link, Message};

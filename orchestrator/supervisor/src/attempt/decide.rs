@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use nix::sys::signal::Signal;
-use orchestrator_core::board::Activity;
 use orchestrator_os::Ending;
+use orchestrator_protocol::status::Activity;
 use orchestrator_vocabulary::{Failure, FailureKind};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

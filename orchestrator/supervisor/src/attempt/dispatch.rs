@@ -4,10 +4,10 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use orchestrator_core::board::{Activity, Cell, Slot};
-use orchestrator_core::journal::{JournalFile, Record};
-use orchestrator_core::message::{FromChild, Job, Notice, Plan, ToChild};
-use orchestrator_core::run_dir::{naming, replace_file};
+use orchestrator_protocol::message::{FromChild, Job, Notice, Plan, ToChild};
+use orchestrator_protocol::status::{Activity, Cell, Slot};
+use orchestrator_store::files::{naming, replace_file};
+use orchestrator_store::metrics_log::{MetricsLog, Record};
 use orchestrator_vocabulary::{EventKind, Failure, FailureKind, Phase};
 
 use super::observers::{self, Observer};
@@ -127,7 +127,7 @@ impl Attempt<'_, '_> {
             return self.refuse(invalid.into(), 0);
         }
         for key in &plan.background {
-            match self.launcher.observer(self.observers.len(), key, &plan.surroundings) {
+            match self.launcher.observer(self.observers.len(), key, &plan.run_context) {
                 Ok(child) => self.observers.push(Observer::new(key.clone(), child)),
                 Err(error) => self
                     .supervisor
@@ -180,7 +180,7 @@ impl Attempt<'_, '_> {
             self.media.go_back_to(self.launcher.board.slot(0).get(Cell::Step))?;
         }
         let (journal, lost) =
-            JournalFile::open(&metrics, &self.brief.journal).map_err(naming(&metrics))?;
+            MetricsLog::open(&metrics, &self.brief.journal).map_err(naming(&metrics))?;
         if lost > 0 {
             self.supervisor.tell(Update::Warning(format!(
                 "{} lacks {lost} lines that the checkpoint counts",
@@ -246,7 +246,7 @@ impl Attempt<'_, '_> {
         let launch = &self.brief.session.experiment.launch;
         let activities: Vec<_> = self.slots().map(|slot| slot.activity()).collect();
         // A new activity is progress too: the time spent loading must not count against the next.
-        let beat = |(slot, now): (Slot, &Activity)| (slot.get(Cell::Beats) << 2) | *now as u64;
+        let beat = |(slot, now): (Slot, &Activity)| (slot.get(Cell::Heartbeats) << 2) | *now as u64;
         let beats: Vec<_> = self.slots().zip(&activities).map(beat).collect();
         let mut advanced =
             (0..beats.len()).filter(|rank| self.beats.get(*rank) != Some(&beats[*rank]));
@@ -316,7 +316,7 @@ impl Attempt<'_, '_> {
             loss: f64::from_bits(slot.get(Cell::Loss)),
         }));
         if let Some(written) =
-            self.journal.as_ref().map(JournalFile::count).filter(|count| *count > self.acknowledged)
+            self.journal.as_ref().map(MetricsLog::count).filter(|count| *count > self.acknowledged)
         {
             self.acknowledged = written;
             self.ranks.iter().for_each(|rank| rank.child.send(ToChild::Written(written)));

@@ -5,7 +5,7 @@ use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
-use orchestrator_core::options::parts::SplitSource;
+use orchestrator_config::options::parts::SplitSource;
 use orchestrator_vocabulary::{Failure, FailureKind};
 
 use super::{Attempt, Posting};

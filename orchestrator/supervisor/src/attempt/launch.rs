@@ -7,14 +7,14 @@ use std::os::fd::AsRawFd;
 use std::process::Command;
 use std::sync::mpsc::Sender;
 
-use orchestrator_core::board::Board;
-use orchestrator_core::checkpoint::Snapshots;
-use orchestrator_core::experiment::Experiment;
-use orchestrator_core::message::{Assignment, Inherited, Job, Placement, Seat};
-use orchestrator_core::options::running::Backend;
-use orchestrator_core::run_dir::RunDir;
+use orchestrator_config::experiment::Experiment;
+use orchestrator_config::options::running::Backend;
 use orchestrator_os::memory_file;
-use orchestrator_vocabulary::Surroundings;
+use orchestrator_protocol::message::{Assignment, Inherited, Job, Placement, RankSetup};
+use orchestrator_protocol::status::SharedStatus;
+use orchestrator_store::checkpoint::Snapshots;
+use orchestrator_store::run_dir::RunDir;
+use orchestrator_vocabulary::RunContext;
 
 use super::child::Child;
 use super::{Input, Who};
@@ -58,14 +58,14 @@ pub struct Launcher<'a> {
     posting: &'a Posting<'a>,
     inputs: Sender<Input>,
     machine: u32,
-    pub board: Board,
+    pub board: SharedStatus,
     board_file: File,
     pub snapshots: Option<Snapshots>,
 }
 
 impl<'a> Launcher<'a> {
     pub fn new(posting: &'a Posting<'a>, supervisor: &Supervisor) -> io::Result<Self> {
-        let (board, board_file) = Board::create(posting.equipment.placements.len() as u32)?;
+        let (board, board_file) = SharedStatus::create(posting.equipment.placements.len() as u32)?;
         let region = || memory_file("orchestrator-snapshot");
         // All ranks wait for one that copies, so the cost would grow with the number of nodes.
         let takes_snapshots = posting.trains()
@@ -88,7 +88,7 @@ impl<'a> Launcher<'a> {
             let rank = berth.first_rank + slot;
             let inherited = Inherited {
                 listener: listener.as_ref().filter(|_| slot == 0).map(TcpListener::as_raw_fd),
-                exchange: exchange.as_ref().map(File::as_raw_fd),
+                shared_memory: exchange.as_ref().map(File::as_raw_fd),
                 ..self.shared()
             };
             let local_rank = equipment.ranks.owned.start + slot;
@@ -100,20 +100,14 @@ impl<'a> Launcher<'a> {
         (0..).zip(&equipment.placements).map(worker).collect()
     }
 
-    pub fn rescuer(&self, surroundings: &Surroundings) -> io::Result<Child> {
+    pub fn rescuer(&self, run_context: &RunContext) -> io::Result<Child> {
         let run_dir = self.posting.folder().path().to_owned();
-        let job = Job::Rescue(Box::new(Surroundings { run_dir, ..surroundings.clone() }));
+        let job = Job::Rescue(Box::new(RunContext { run_dir, ..run_context.clone() }));
         self.spawn(self.worker_command([0, 1], [0, 1])?, Who::Rescuer, job, self.shared(), "rescue")
     }
 
-    pub fn observer(
-        &self,
-        index: usize,
-        key: &str,
-        surroundings: &Surroundings,
-    ) -> io::Result<Child> {
-        let job =
-            Job::Observe { key: key.to_owned(), surroundings: Box::new(surroundings.clone()) };
+    pub fn observer(&self, index: usize, key: &str, run_context: &RunContext) -> io::Result<Child> {
+        let job = Job::Observe { key: key.to_owned(), run_context: Box::new(run_context.clone()) };
         self.spawn(
             self.command("orchestrator-observer")?,
             Who::Observer(index),
@@ -125,7 +119,7 @@ impl<'a> Launcher<'a> {
 
     fn shared(&self) -> Inherited {
         Inherited {
-            board: Some(self.board_file.as_raw_fd()),
+            status: Some(self.board_file.as_raw_fd()),
             snapshots: self
                 .snapshots
                 .as_ref()
@@ -191,7 +185,7 @@ impl<'a> Launcher<'a> {
             placement: slot
                 .map(|slot| equipment.placements[slot as usize].clone())
                 .unwrap_or_default(),
-            seat: Seat {
+            rank: RankSetup {
                 slot: slot.unwrap_or(0),
                 address: berth.address.to_string(),
                 prefix: format!("orchestrator/{:016x}", berth.attempt),

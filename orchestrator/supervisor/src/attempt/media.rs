@@ -7,8 +7,9 @@ use std::io::{self, BufRead, BufReader};
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use orchestrator_core::message::{self, Notice};
-use orchestrator_core::run_dir::{RunDir, naming};
+use orchestrator_protocol::message::{self, Notice};
+use orchestrator_store::files::naming;
+use orchestrator_store::run_dir::RunDir;
 use orchestrator_vocabulary::Phase;
 use orchestrator_vocabulary::media::{MEDIA_FILE, MediaRecord};
 

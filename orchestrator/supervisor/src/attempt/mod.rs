@@ -22,11 +22,11 @@ pub use decide::interrupt_failure;
 use launch::Launcher;
 pub use launch::Posting;
 use observers::Observer;
-use orchestrator_core::board::{Board, Cell};
-use orchestrator_core::experiment::Refusal;
-use orchestrator_core::journal::{Journal, JournalFile};
-use orchestrator_core::message::{FromChild, Plan, Summary};
-use orchestrator_core::result::Timing;
+use orchestrator_config::experiment::Refusal;
+use orchestrator_protocol::message::{FromChild, Plan, Summary};
+use orchestrator_protocol::status::{Cell, SharedStatus};
+use orchestrator_store::metrics_log::{LogPosition, MetricsLog};
+use orchestrator_store::result::Timing;
 use orchestrator_vocabulary::Failure;
 
 pub use self::relay::relay;
@@ -54,7 +54,7 @@ pub enum Who {
 pub struct Brief<'a> {
     pub session: &'a Session<'a>,
     pub posting: Posting<'a>,
-    pub journal: Journal,
+    pub journal: LogPosition,
     /// How many each node has.
     pub ranks: &'a [u32],
 }
@@ -106,7 +106,7 @@ struct Attempt<'a, 'b> {
     /// Of the whole run.
     ranks: Vec<Rank>,
     /// The slots of other nodes' ranks.
-    mirror: Option<Board>,
+    mirror: Option<SharedStatus>,
     rescuer: Option<Child>,
     rescues: u32,
     observers: Vec<Observer>,
@@ -116,7 +116,7 @@ struct Attempt<'a, 'b> {
     waited: Duration,
     beats: Vec<u64>,
     plan: Option<Plan>,
-    journal: Option<JournalFile>,
+    journal: Option<MetricsLog>,
     acknowledged: u64,
     media: media::MediaFile,
     mapped: files::Mapped,
@@ -148,7 +148,8 @@ pub fn run(
         ranks.extend((first..first + count).map(|number| rank(link.node, remote(number))));
     }
     let others = ranks.len() as u32 - brief.ranks[0];
-    let mirror = (others > 0).then(|| Board::create(others)).transpose().map_err(unstartable)?;
+    let mirror =
+        (others > 0).then(|| SharedStatus::create(others)).transpose().map_err(unstartable)?;
     let mut attempt = Attempt {
         supervisor,
         brief,

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use orchestrator_core::board::Slot;
-use orchestrator_core::message::{Cause, Plan};
+use orchestrator_protocol::message::{Cause, Plan};
+use orchestrator_protocol::status::Slot;
 use orchestrator_vocabulary::{FailureKind, Invalid};
 
 use super::{Attempt, Input, Stage, Who};

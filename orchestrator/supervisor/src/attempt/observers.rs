@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use orchestrator_core::message::{Notice, ToChild};
+use orchestrator_protocol::message::{Notice, ToChild};
 use orchestrator_vocabulary::{EventKind, Subscription};
 
 use super::child::Child;

@@ -4,8 +4,8 @@ use std::io;
 use std::time::{Duration, Instant};
 
 use nix::sys::signal::Signal;
-use orchestrator_core::board::{Activity, Cell, Post};
-use orchestrator_core::message::{FromChild, ToChild};
+use orchestrator_protocol::message::{FromChild, ToChild};
+use orchestrator_protocol::status::{Activity, Cell, SlotCopy};
 use orchestrator_vocabulary::{Failure, Phase};
 
 use super::child::Child;
@@ -20,7 +20,7 @@ struct Relay<'a> {
     posting: &'a Posting<'a>,
     launcher: Launcher<'a>,
     children: Vec<Child>,
-    posted: Vec<Post>,
+    posted: Vec<SlotCopy>,
     /// Once node 0 is lost: why, and how long the ranks have gone without getting on with a save.
     loss: Option<(Failure, Duration)>,
     first_sigint: Option<Instant>,
@@ -36,7 +36,7 @@ pub fn relay(
 ) -> Result<(), Setback> {
     let launcher = Launcher::new(posting, supervisor).map_err(super::unstartable)?;
     let children = launcher.workers(None).map_err(super::unstartable)?;
-    let posted = vec![Post::default(); children.len()];
+    let posted = vec![SlotCopy::default(); children.len()];
     let mut relay =
         Relay { link, posting, launcher, children, posted, loss: None, first_sigint: None };
     let mut last_tick = Instant::now();
@@ -134,7 +134,7 @@ impl Relay<'_> {
         let (mut changed, mut is_saving) = (Vec::new(), false);
         let slots = self.launcher.board.slots().zip(&mut self.posted);
         for (rank, (slot, posted)) in (self.posting.berth.first_rank..).zip(slots) {
-            let post = slot.post();
+            let post = slot.copy();
             if post != *posted {
                 is_saving |= slot.activity() == Activity::Saving;
                 posted.clone_from(&post);

@@ -3,9 +3,9 @@
 use std::time::{Duration, Instant};
 
 use nix::sys::signal::Signal;
-use orchestrator_core::board::{Activity, Cell};
-use orchestrator_core::experiment::Refusal;
-use orchestrator_core::message::{Cause, ToChild};
+use orchestrator_config::experiment::Refusal;
+use orchestrator_protocol::message::{Cause, ToChild};
+use orchestrator_protocol::status::{Activity, Cell};
 use orchestrator_vocabulary::{Failure, FailureKind, Invalid, Phase};
 
 use super::child::Child;
@@ -245,7 +245,7 @@ impl Attempt<'_, '_> {
                 (Saver::Survivor { rank, from_snapshot }, _) => (Who::Rank(rank), from_snapshot),
                 (Saver::Rescuer, Some(plan)) if self.rescues < MOST_RESCUES => {
                     self.rescues += 1;
-                    match self.launcher.rescuer(&plan.surroundings) {
+                    match self.launcher.rescuer(&plan.run_context) {
                         Ok(rescuer) => self.rescuer = Some(rescuer),
                         Err(error) => {
                             return self

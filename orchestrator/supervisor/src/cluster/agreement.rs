@@ -1,6 +1,6 @@
 //! What the nodes of a run must have alike, and what each may have its own way.
 
-use orchestrator_core::experiment::Experiment;
+use orchestrator_config::experiment::Experiment;
 use std::collections::{BTreeMap, BTreeSet};
 use toml::{Table, Value};
 

@@ -4,8 +4,8 @@ use std::cmp::Reverse;
 use std::fs;
 use std::path::Path;
 
-use orchestrator_core::checkpoint::{Checkpoint, Manifest, Store};
-use orchestrator_core::run_dir::RunDir;
+use orchestrator_store::checkpoint::{Checkpoint, Manifest, Store};
+use orchestrator_store::run_dir::RunDir;
 
 use super::head::Head;
 use super::protocol::{Message, Readiness};

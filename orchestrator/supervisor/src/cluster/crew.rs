@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::net::{IpAddr, Ipv4Addr, TcpListener};
 
-use orchestrator_core::message::Job;
-use orchestrator_core::run_dir::{naming, replace_file};
+use orchestrator_protocol::message::Job;
+use orchestrator_store::files::{naming, replace_file};
 
 use super::head::Head;
 use super::protocol::{Berth, Message, Preparation, Readiness, Start};

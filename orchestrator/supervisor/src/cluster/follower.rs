@@ -4,11 +4,11 @@ use std::path::Path;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use orchestrator_core::checkpoint::Store;
-use orchestrator_core::experiment::{Experiment, Refusal, Source};
-use orchestrator_core::message::Job;
-use orchestrator_core::options::units::Span;
-use orchestrator_core::result::Status;
+use orchestrator_config::experiment::{Experiment, Refusal, Source};
+use orchestrator_config::options::units::Span;
+use orchestrator_protocol::message::Job;
+use orchestrator_store::checkpoint::Store;
+use orchestrator_store::result::Status;
 use orchestrator_vocabulary::{Failure, FailureKind};
 
 use super::head::NOTICEABLE;

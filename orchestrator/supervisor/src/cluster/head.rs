@@ -5,9 +5,9 @@ use std::path::Path;
 use std::sync::mpsc::Receiver;
 use std::time::{Duration, Instant};
 
-use orchestrator_core::options::units::Span;
-use orchestrator_core::result::RunResult;
-use orchestrator_core::run_dir::RunDir;
+use orchestrator_config::options::units::Span;
+use orchestrator_store::result::RunResult;
+use orchestrator_store::run_dir::RunDir;
 use orchestrator_vocabulary::{Failure, FailureKind};
 
 use super::door::{self, Arrival};

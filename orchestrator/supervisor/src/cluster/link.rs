@@ -11,8 +11,8 @@ use std::sync::{Arc, OnceLock};
 use std::thread;
 use std::time::Duration;
 
-use orchestrator_core::options::units::Span;
-use orchestrator_core::result::RunResult;
+use orchestrator_config::options::units::Span;
+use orchestrator_store::result::RunResult;
 use orchestrator_vocabulary::{Failure, FailureKind};
 use serde::Serialize;
 

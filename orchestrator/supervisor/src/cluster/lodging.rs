@@ -6,9 +6,10 @@ use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
-use orchestrator_core::checkpoint::{Checkpoint, Manifest};
-use orchestrator_core::experiment::Experiment;
-use orchestrator_core::run_dir::{RunDir, naming, replace_file};
+use orchestrator_config::experiment::Experiment;
+use orchestrator_store::checkpoint::{Checkpoint, Manifest};
+use orchestrator_store::files::{naming, replace_file};
+use orchestrator_store::run_dir::RunDir;
 use tempfile::{TempDir, TempPath};
 
 use super::protocol::{Holding, Preparation};

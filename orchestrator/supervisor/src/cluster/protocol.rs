@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::path::PathBuf;
 
-use orchestrator_core::board::Post;
-use orchestrator_core::checkpoint::Manifest;
-use orchestrator_core::message::{FromChild, Job, ToChild};
-use orchestrator_core::result::RunResult;
+use orchestrator_protocol::message::{FromChild, Job, ToChild};
+use orchestrator_protocol::status::SlotCopy;
+use orchestrator_store::checkpoint::Manifest;
+use orchestrator_store::result::RunResult;
 use serde::{Deserialize, Serialize};
 
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -74,7 +74,7 @@ pub enum Event {
         rank: u32,
         message: Option<ToChild>,
     },
-    Posts(Vec<(u32, Post)>),
+    Posts(Vec<(u32, SlotCopy)>),
     LogTail {
         rank: u32,
         path: PathBuf,

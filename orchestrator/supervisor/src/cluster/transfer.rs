@@ -5,8 +5,8 @@ use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::path::Path;
 
-use orchestrator_core::checkpoint::{Checkpoint, Contents, Manifest, Store};
-use orchestrator_core::run_dir::naming;
+use orchestrator_store::checkpoint::{Checkpoint, Contents, Manifest, Store};
+use orchestrator_store::files::naming;
 
 use super::Setback;
 use super::link::Link;

@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-use orchestrator_core::message::Placement;
-use orchestrator_core::options::running::{Backend, DeviceChoice, Launch};
+use orchestrator_config::options::running::{Backend, DeviceChoice, Launch};
+use orchestrator_protocol::message::Placement;
 use orchestrator_vocabulary::Invalid;
 
 use super::Available;

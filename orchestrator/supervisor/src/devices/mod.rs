@@ -8,7 +8,7 @@ pub use assign::{LocalRanks, assign, environment, processes};
 pub use inventory::{Gpu, installed};
 pub use visible::visible;
 
-use orchestrator_core::options::running::{DeviceChoice, Launch};
+use orchestrator_config::options::running::{DeviceChoice, Launch};
 
 /// The GPUs that a run may use.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

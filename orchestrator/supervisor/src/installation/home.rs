@@ -4,7 +4,7 @@ use std::env;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use orchestrator_core::experiment::Refusal;
+use orchestrator_config::experiment::Refusal;
 
 use super::path_in;
 

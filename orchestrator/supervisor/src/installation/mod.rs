@@ -14,8 +14,8 @@ use std::path::PathBuf;
 
 use home::Home;
 pub use libtorch::{Libtorch, Origin};
-use orchestrator_core::experiment::{Experiment, Refusal, Source};
-use orchestrator_core::message::Placement;
+use orchestrator_config::experiment::{Experiment, Refusal, Source};
+use orchestrator_protocol::message::Placement;
 use orchestrator_vocabulary::Failure;
 pub use setup::{Preference, set_up};
 pub(crate) use tool::Interrupted;

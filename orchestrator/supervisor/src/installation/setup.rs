@@ -6,8 +6,8 @@ use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use orchestrator_core::experiment::Refusal;
-use orchestrator_core::run_dir::naming;
+use orchestrator_config::experiment::Refusal;
+use orchestrator_store::files::naming;
 
 use super::home::Home;
 use super::libtorch::{self, Libtorch, Origin, VARIABLE};

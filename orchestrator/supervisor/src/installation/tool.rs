@@ -6,8 +6,8 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
 use std::time::Duration;
 
-use orchestrator_core::experiment::Refusal;
-use orchestrator_core::result::{RunResult, Status};
+use orchestrator_config::experiment::Refusal;
+use orchestrator_store::result::{RunResult, Status};
 
 use crate::Supervisor;
 use crate::attempt::{Input, interrupt_failure};

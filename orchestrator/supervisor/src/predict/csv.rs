@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io::{self, BufWriter, Write};
 
-use orchestrator_core::spreadsheet::write_row;
+use orchestrator_store::spreadsheet::write_row;
 
 use super::table::{Scalar, Table, place_in};
 

@@ -10,12 +10,13 @@ use std::fs::{self, File};
 use std::io;
 use std::path::{self, Path, PathBuf};
 
-use orchestrator_core::experiment::{Experiment, Refusal, Source};
-use orchestrator_core::message::Job;
-use orchestrator_core::options::parts::{SplitSource, hard_example_files};
-use orchestrator_core::result::Status;
-use orchestrator_core::rows::RowLog;
-use orchestrator_core::run_dir::{RunDir, naming};
+use orchestrator_config::experiment::{Experiment, Refusal, Source};
+use orchestrator_config::options::parts::{SplitSource, hard_example_files};
+use orchestrator_protocol::message::Job;
+use orchestrator_store::files::naming;
+use orchestrator_store::result::Status;
+use orchestrator_store::rows::RowLog;
+use orchestrator_store::run_dir::RunDir;
 use orchestrator_vocabulary::media::MEDIA_FILE;
 use orchestrator_vocabulary::{Failure, FailureKind, Invalid, unknown_name};
 use table::Table;
@@ -84,7 +85,7 @@ impl Supervisor<'_> {
         let save = || {
             let (log, draft) = (RowLog::open(&rows)?, scratch.path().join("output"));
             let file = File::create(&draft)?;
-            write(&Table::survey(&log, &plan.surroundings.data.classes, &is_interrupted)?, &file)?;
+            write(&Table::survey(&log, &plan.run_context.data.classes, &is_interrupted)?, &file)?;
             file.sync_data()?;
             fs::rename(&draft, &output)
         };

@@ -4,8 +4,8 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::io;
 
-use orchestrator_core::array::{Array, Column};
-use orchestrator_core::rows::{Block, LENGTH_SUFFIX, PREDICTION, RowLog};
+use orchestrator_store::array::{Array, Column};
+use orchestrator_store::rows::{Block, LENGTH_SUFFIX, PREDICTION, RowLog};
 use orchestrator_vocabulary::{DType, LOSS, OUTPUT, TARGET};
 use serde::Serialize;
 

@@ -3,8 +3,8 @@
 use std::io;
 
 use nix::errno::Errno;
-use orchestrator_core::checkpoint::Manifest;
-use orchestrator_core::result::{RunResult, Status};
+use orchestrator_store::checkpoint::Manifest;
+use orchestrator_store::result::{RunResult, Status};
 use orchestrator_supervisor::Supervisor;
 use orchestrator_vocabulary::Failure;
 

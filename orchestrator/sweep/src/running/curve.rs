@@ -4,9 +4,9 @@ use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
 use std::path::PathBuf;
 
-use orchestrator_core::experiment::Experiment;
-use orchestrator_core::journal::{Record, Scope};
-use orchestrator_core::number::Metrics;
+use orchestrator_config::experiment::Experiment;
+use orchestrator_store::metrics_log::{Record, Scope};
+use orchestrator_store::number::Metrics;
 use orchestrator_vocabulary::{Goal, Phase};
 
 /// Where a trial stands after one more value of the objective.

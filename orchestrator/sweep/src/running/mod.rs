@@ -14,9 +14,10 @@ use std::time::Duration;
 
 use curve::Curve;
 use nix::sys::signal::Signal;
-use orchestrator_core::options::sweep::Pruner;
-use orchestrator_core::packed::Pack;
-use orchestrator_core::run_dir::{RunDir, naming};
+use orchestrator_config::options::sweep::Pruner;
+use orchestrator_store::files::naming;
+use orchestrator_store::packed::Pack;
+use orchestrator_store::run_dir::RunDir;
 use orchestrator_vocabulary::{Failure, FailureKind};
 use process::{Launch, Process};
 

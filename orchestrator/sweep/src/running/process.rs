@@ -11,9 +11,9 @@ use std::{env, thread};
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
-use orchestrator_core::experiment::Experiment;
-use orchestrator_core::result::RunResult;
-use orchestrator_core::run_dir::naming;
+use orchestrator_config::experiment::Experiment;
+use orchestrator_store::files::naming;
+use orchestrator_store::result::RunResult;
 use orchestrator_vocabulary::{Failure, FailureKind};
 
 use super::Input;

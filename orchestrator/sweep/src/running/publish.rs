@@ -2,7 +2,7 @@
 
 use std::io;
 
-use orchestrator_core::result::SCHEMA;
+use orchestrator_store::result::SCHEMA;
 use orchestrator_vocabulary::{Failure, FailureKind};
 
 use super::Dispatcher;

@@ -4,8 +4,8 @@
 mod parzen;
 mod tpe;
 
-use orchestrator_core::options::sweep::Sampler;
-use orchestrator_core::seed;
+use orchestrator_config::options::sweep::Sampler;
+use orchestrator_config::seed;
 
 use crate::{Point, Space};
 

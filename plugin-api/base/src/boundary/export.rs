@@ -69,7 +69,7 @@ pub fn construct<P: DeserializeOwned, T>(
     let json =
         |name| call.text(topic::SETUP, name).with_context(|| format!("the host sent no {name}"));
     let mut setup = Setup {
-        surroundings: serde_json::from_str(&json("surroundings")?)?,
+        run_context: serde_json::from_str(&json("surroundings")?)?,
         variables: serde_json::from_str(&json("variables")?)?,
         declaration: Declaration::default(),
     };

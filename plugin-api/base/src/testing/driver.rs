@@ -35,7 +35,7 @@ impl<H: Hooks> Driver<H> {
         for each in &declaration.subscriptions {
             ensure!(each.every > 0, "`every` must be at least 1, for {}", each.event);
         }
-        let rates = setup.surroundings.learning_rates.clone();
+        let rates = setup.run_context.learning_rates.clone();
         Ok(Self { hooks, declaration, made, setup: setup.clone(), offer, adopt, rates })
     }
 
@@ -47,7 +47,7 @@ impl<H: Hooks> Driver<H> {
         use EventKind::*;
         let mut offer = event.offer.clone();
         offer.count = event.count();
-        offer.leader = self.setup.surroundings.rank == 0;
+        offer.leader = self.setup.run_context.rank == 0;
         let is_offered = match event.kind {
             BatchStart | BatchEnd | GradientsReady => !Self::IS_BACKGROUND,
             OutputsGathered => !Self::IS_BACKGROUND && offer.leader,

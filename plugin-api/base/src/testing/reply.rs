@@ -47,12 +47,12 @@ impl Reply {
                 (topic::REQUEST, "stop_early") => reply.stop_early = true,
                 (topic::REQUEST, "save") => reply.save = true,
                 (topic::REQUEST, "freeze") => {
-                    let (stage, stages) = (&value.text, &setup.surroundings.stages);
+                    let (stage, stages) = (&value.text, &setup.run_context.stages);
                     ensure!(stages.contains(stage), unknown_name("stage", stage, stages));
                     reply.frozen_stages.insert(stage.clone());
                 }
                 (topic::LEARNING_RATE, _) => {
-                    let known = Vec::from_iter(setup.surroundings.learning_rates.keys());
+                    let known = Vec::from_iter(setup.run_context.learning_rates.keys());
                     ensure!(known.contains(&name), unknown_name("optimizer", name, &known));
                     let rate = value.number;
                     ensure!(rate.is_finite() && rate >= 0.0, "{rate} is no learning rate");

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::{env, fs};
 
 use orchestrator_abi::topic;
-use orchestrator_vocabulary::Surroundings;
+use orchestrator_vocabulary::RunContext;
 use serde_json::{Value, json};
 
 use crate::boundary::stand_in::{Offer, Owned};
@@ -16,7 +16,7 @@ use crate::{Context, DType, FieldDescription, INPUT, Result, TARGET, Task};
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct TestSetup {
-    pub(super) surroundings: Surroundings,
+    pub(super) run_context: RunContext,
     parameters: Value,
     variables: BTreeMap<String, Value>,
     run_dir: Arc<Temporary>,
@@ -32,7 +32,7 @@ impl TestSetup {
     pub fn new() -> Self {
         let tag = RandomState::new().hash_one(std::process::id());
         let run_dir = env::temp_dir().join(format!("orchestrator-plugin-test-{tag:016x}"));
-        let surroundings = Surroundings {
+        let run_context = RunContext {
             name: "test".into(),
             world_size: 1,
             run_dir: run_dir.clone(),
@@ -40,10 +40,10 @@ impl TestSetup {
             objective: "valid.loss".into(),
             total_steps: 100,
             steps_per_epoch: 10,
-            ..Surroundings::default()
+            ..RunContext::default()
         };
         let run_dir = Arc::new(Temporary(run_dir));
-        Self { surroundings, parameters: json!({}), variables: BTreeMap::new(), run_dir }
+        Self { run_context, parameters: json!({}), variables: BTreeMap::new(), run_dir }
     }
 
     /// The plugin's table, as in `json!({ "hidden": [64] })`.
@@ -64,68 +64,68 @@ impl TestSetup {
 
     /// The data's targets are this many classes, named by their numbers.
     pub fn classes(mut self, count: usize) -> Self {
-        self.surroundings.data.classes = (0..count).map(|class| class.to_string()).collect();
+        self.run_context.data.classes = (0..count).map(|class| class.to_string()).collect();
         self.task(Task::Classification).field(TARGET, DType::I64, &[])
     }
 
     /// The data has this field; `shape` is one sample's.
     pub fn field(mut self, name: &str, dtype: DType, shape: &[i64]) -> Self {
         let field = FieldDescription::new(dtype, shape.to_vec());
-        self.surroundings.data.fields.insert(name.to_owned(), field);
+        self.run_context.data.fields.insert(name.to_owned(), field);
         self
     }
 
     pub fn task(mut self, task: Task) -> Self {
-        self.surroundings.data.task = Some(task);
+        self.run_context.data.task = Some(task);
         self
     }
 
     /// The run has this optimizer.
     pub fn learning_rate(mut self, optimizer: &str, rate: f64) -> Self {
-        self.surroundings.learning_rates.insert(optimizer.to_owned(), rate);
+        self.run_context.learning_rates.insert(optimizer.to_owned(), rate);
         self
     }
 
     pub fn stages(mut self, stages: &[&str]) -> Self {
-        self.surroundings.stages = stages.iter().map(ToString::to_string).collect();
+        self.run_context.stages = stages.iter().map(ToString::to_string).collect();
         self
     }
 
     pub fn steps(mut self, total: u64, per_epoch: u64) -> Self {
-        (self.surroundings.total_steps, self.surroundings.steps_per_epoch) = (total, per_epoch);
+        (self.run_context.total_steps, self.run_context.steps_per_epoch) = (total, per_epoch);
         self
     }
 
     pub fn objective(mut self, metric: &str) -> Self {
-        self.surroundings.objective = metric.to_owned();
+        self.run_context.objective = metric.to_owned();
         self
     }
 
     /// The name of the plugin's table.
     pub fn name(mut self, name: &str) -> Self {
-        self.surroundings.name = name.to_owned();
+        self.run_context.name = name.to_owned();
         self
     }
 
     pub fn rank(mut self, rank: u32, world_size: u32) -> Self {
-        (self.surroundings.rank, self.surroundings.world_size) = (rank, world_size);
+        (self.run_context.rank, self.run_context.world_size) = (rank, world_size);
         self
     }
 
     pub fn seed(mut self, seed: u64) -> Self {
-        self.surroundings.seed = seed;
+        self.run_context.seed = seed;
         self
     }
 
     /// What relative paths start from; at first the working directory.
     pub fn base_dir(mut self, folder: impl Into<PathBuf>) -> Self {
-        self.surroundings.base_dir = folder.into();
+        self.run_context.base_dir = folder.into();
         self
     }
 
     /// What [`Setup::experiment`](crate::Setup::experiment) gives.
     pub fn experiment(mut self, experiment: Value) -> Self {
-        self.surroundings.experiment = experiment;
+        self.run_context.experiment = experiment;
         self
     }
 
@@ -135,8 +135,8 @@ impl TestSetup {
     }
 
     #[doc(hidden)]
-    pub fn surroundings(&self) -> &Surroundings {
-        &self.surroundings
+    pub fn run_context(&self) -> &RunContext {
+        &self.run_context
     }
 
     pub(super) fn fill(&self, offer: &mut Offer) -> Result<()> {
@@ -144,7 +144,7 @@ impl TestSetup {
         for (name, json) in [
             ("parameters", self.parameters.to_string()),
             ("variables", serde_json::to_string(&self.variables)?),
-            ("surroundings", serde_json::to_string(&self.surroundings)?),
+            ("surroundings", serde_json::to_string(&self.run_context)?),
         ] {
             offer.values.entry((topic::SETUP, name.to_owned())).or_insert(Owned::text(json));
         }

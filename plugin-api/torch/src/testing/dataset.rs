@@ -78,7 +78,7 @@ impl<D: Dataset> TestDataset<D> {
     pub fn batch(&mut self, indices: &[u64], phase: Phase, epoch: u64) -> Result<TestBatch> {
         let length = self.length();
         ensure!(indices.iter().all(|index| *index < length), "it has only {length} samples");
-        let seed = self.0.setup.surroundings().seed;
+        let seed = self.0.setup.run_context().seed;
         let varying = if phase == Phase::Train { epoch } else { 0 };
         let seeds: Vec<_> = indices.iter().map(|index| mix([seed, varying, *index])).collect();
         let mut offer = Offer { phase: phase as u32, epoch, ..Offer::default() };

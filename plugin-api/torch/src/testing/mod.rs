@@ -65,7 +65,7 @@ fn texts_in(puts: &Puts, topic: u32) -> BTreeMap<String, Vec<String>> {
 fn seeded(setup: &TestSetup, step: u64) -> MutexGuard<'static, ()> {
     static GENERATOR: Mutex<()> = Mutex::new(());
     let guard = GENERATOR.lock().unwrap_or_else(PoisonError::into_inner);
-    tch::manual_seed(mix([setup.surroundings().seed, step]) as i64);
+    tch::manual_seed(mix([setup.run_context().seed, step]) as i64);
     guard
 }
 

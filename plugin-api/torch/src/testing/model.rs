@@ -81,7 +81,7 @@ impl<M: Model> TestModel<M> {
 
     fn step(&mut self, phase: Phase, stage: &str, batch: &TestBatch) -> Result<Stepped> {
         let samples = batch.samples(Some(batch.ids.len()).filter(|ids| *ids > 0))?;
-        let per_epoch = self.driver.setup.surroundings().steps_per_epoch.max(1);
+        let per_epoch = self.driver.setup.run_context().steps_per_epoch.max(1);
         let before = self.steps.saturating_sub(1);
         let mut offer = Offer {
             phase: phase as u32,

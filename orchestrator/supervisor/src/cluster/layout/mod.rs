@@ -6,7 +6,7 @@ use std::fmt;
 use std::net::Ipv4Addr;
 use std::str::FromStr;
 
-use orchestrator_core::options::running::Launch;
+use orchestrator_config::options::running::Launch;
 
 use crate::devices::LocalRanks;
 

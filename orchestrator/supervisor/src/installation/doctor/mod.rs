@@ -4,8 +4,8 @@ mod trial;
 
 use std::process::Command;
 
-use orchestrator_core::options::parts::{FIRST_PARTY_HANDLERS, FIRST_PARTY_MODELS};
-use orchestrator_core::options::running::Launch;
+use orchestrator_config::options::parts::{FIRST_PARTY_HANDLERS, FIRST_PARTY_MODELS};
+use orchestrator_config::options::running::Launch;
 use serde::Serialize;
 
 use super::home::{Home, WORKER};

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::process::Command;
 use std::{fs, io};
 
-use orchestrator_core::experiment::Refusal;
+use orchestrator_config::experiment::Refusal;
 
 use super::{Finding, SET_UP};
 use crate::Supervisor;

@@ -1,0 +1,93 @@
+//! The experiment: read from its file, checked, and written back with everything filled in.
+
+mod changes;
+mod checks;
+mod paths;
+mod read;
+mod schema;
+
+mod source;
+mod write;
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+pub use changes::{Change, compare};
+use orchestrator_vocabulary::Phase;
+use orchestrator_vocabulary::plot::PlotOptions;
+
+pub use schema::json_schema;
+
+pub use source::{Refusal, Source};
+
+use crate::options::parts::{
+    LossOptions, MetricOptions, ModelOptions, OptimizerOptions, PluginOptions, SplitSource,
+    UpdateRule,
+};
+use crate::options::running::{Checkpointing, Launch, Objective};
+use crate::options::sweep::SweepOptions;
+use crate::options::training::{TestWith, Training};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Experiment {
+    pub name: String,
+    pub seed: u64,
+    /// Where relative paths among plugins' parameters start. All other paths are absolute.
+    pub base_dir: PathBuf,
+    pub model: ModelOptions,
+    pub data: BTreeMap<String, SplitSource>,
+    pub training: Training,
+    pub losses: BTreeMap<String, LossOptions>,
+    pub metrics: BTreeMap<String, MetricOptions>,
+    pub optimizers: BTreeMap<String, OptimizerOptions>,
+    pub handlers: BTreeMap<String, PluginOptions>,
+    pub objective: Objective,
+    pub checkpoint: Checkpointing,
+    pub launch: Launch,
+    pub variables: toml::Table,
+    /// By a glob over recorded names.
+    pub plots: BTreeMap<String, PlotOptions>,
+    /// Not part of a run, so it is never written back.
+    pub sweep: Option<SweepOptions>,
+}
+
+impl Experiment {
+    pub fn has_split(&self, phase: Phase) -> bool {
+        self.data.contains_key(phase.name())
+    }
+
+    /// The objective's phase, and its name within that phase.
+    pub fn objective(&self) -> (Phase, &str) {
+        Phase::of_metric(&self.objective.metric).unwrap_or((Phase::Train, &self.objective.metric))
+    }
+
+    pub fn test_with(&self) -> TestWith {
+        let default = if self.has_split(Phase::Valid) { TestWith::Best } else { TestWith::Last };
+        self.training.test_with.unwrap_or(default)
+    }
+
+    /// The file that a first-party model is loaded from.
+    pub fn model_file(&self) -> Option<PathBuf> {
+        let PluginOptions { path: None, parameters, .. } = &self.model.plugin else { return None };
+        parameters.get("path")?.as_str().map(PathBuf::from)
+    }
+
+    /// Every plugin, by the dotted key of its table.
+    pub fn plugins(&self) -> BTreeMap<String, &PluginOptions> {
+        let mut plugins = BTreeMap::from([("model".to_owned(), &self.model.plugin)]);
+        plugins.extend(
+            self.handlers.iter().map(|(name, plugin)| (format!("handlers.{name}"), plugin)),
+        );
+        for (name, split) in &self.data {
+            if let SplitSource::Plugin { plugin, .. } = split {
+                plugins.insert(format!("data.{name}"), plugin);
+            }
+        }
+        for (name, optimizer) in &self.optimizers {
+            if let UpdateRule::Plugin { plugin, .. } = &optimizer.rule {
+                plugins.insert(format!("optimizers.{name}"), plugin);
+            }
+        }
+        plugins
+    }
+}

@@ -1,0 +1,5 @@
+//! What the supervisor and its children tell each other: messages, and a status in shared memory.
+
+pub mod log;
+pub mod message;
+pub mod status;
