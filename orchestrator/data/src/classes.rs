@@ -1,6 +1,6 @@
 //! Which labels are classes, and in what order: `classes`, and the labels that `ignore_index` names.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::error::{DataError, Result, quoted};
 use crate::formats::Reading;
@@ -34,8 +34,8 @@ pub(crate) fn learn(
     };
     classes.ignored = settled.cloned().unwrap_or_else(|| labels_meant(ignored, labels, &classes));
     match given {
-        Some(_) => check_places(&classes)?,
-        None => leave_out_ignored(&mut classes),
+        Some(_) => check_listed(&classes)?,
+        None => leave_out_ignored(&mut classes, ignored),
     }
     if classes.names.is_empty() {
         return Err(reading.fault("has no label but the one that `ignore_index` names"));
@@ -51,44 +51,47 @@ fn place_of(value: i64, classes: &Vocabulary) -> Option<i64> {
 /// The values that name a label. Any other can only count outputs.
 fn labels_meant(ignored: &Ignored, labels: &Labels, classes: &Vocabulary) -> BTreeSet<i64> {
     let occurs = |value: &i64| labels.distinct.iter().any(|label| label.is(*value));
-    // A class that only a metric passes over is still trained.
-    let is_trained = |value: &i64| place_of(*value, classes) == Some(*value);
-    let by_metrics = ignored.by_metrics.iter().filter(|value| !is_trained(value));
-    let values = ignored.by_losses.iter().chain(by_metrics).copied();
-    values.filter(|value| occurs(value) || !classes.has_number(*value)).collect()
+    let values = ignored.by_losses.union(&ignored.by_metrics).copied();
+    let is_listed = |value: &i64| place_of(*value, classes).is_some();
+    values
+        .filter(|value| occurs(value) || is_listed(value) || !classes.has_number(*value))
+        .collect()
 }
 
-/// An ignored label reaches the loss as it is. Where that number would be another class's, it
-/// keeps an output of its own, as it does in PyTorch.
-fn leave_out_ignored(classes: &mut Vocabulary) {
-    let mut taken = Vec::new();
-    for value in classes.ignored.clone() {
-        let place = place_of(value, classes);
-        taken.extend(place.map(|place| (value, classes.names.remove(place as usize))));
-    }
-    for (value, name) in taken {
-        if classes.has_number(value) {
-            classes.names.insert(value as usize, name);
-        }
-    }
+/// A label such as 255 or -1 is no class. One that could be an output's number keeps its output, as
+/// in PyTorch, and one that only metrics pass over is still trained.
+fn leave_out_ignored(classes: &mut Vocabulary, ignored: &Ignored) {
+    let values = classes.ignored.intersection(&ignored.by_losses);
+    let values = Vec::from_iter(values.filter(|value| !classes.has_number(**value)).copied());
+    classes.names.retain(|name| values.iter().all(|value| name.parse() != Ok(*value as f64)));
 }
 
-fn check_places(classes: &Vocabulary) -> Result<()> {
-    let is_misplaced = |value: &&i64| {
-        place_of(**value, classes) != Some(**value).filter(|value| classes.has_number(*value))
-    };
-    let Some(&value) = classes.ignored.iter().find(is_misplaced) else { return Ok(()) };
-    let advice = match classes.has_number(value) {
-        true => format!("list it as entry {value}, counting from 0, or another class is ignored"),
-        false => "leave it out".into(),
-    };
-    Err(DataError::at_key("classes", format!("`ignore_index` names the label {value}; {advice}")))
+fn check_listed(classes: &Vocabulary) -> Result<()> {
+    let clashes =
+        |value: &&i64| place_of(**value, classes).is_none() && classes.has_number(**value);
+    let Some(value) = classes.ignored.iter().find(clashes) else { return Ok(()) };
+    let message =
+        format!("`ignore_index` names the label {value}; list it, or another class is ignored");
+    Err(DataError::at_key("classes", message))
+}
+
+/// The class number of each ignored label that has an output.
+pub(crate) fn ignored_classes(classes: &Vocabulary) -> BTreeMap<i64, i64> {
+    classes.ignored.iter().filter_map(|value| Some((*value, place_of(*value, classes)?))).collect()
 }
 
 /// Where an `ignore_index` doesn't do what it seems to say.
 pub(crate) fn doubts(ignored: &Ignored, classes: &Vocabulary) -> Vec<String> {
     let doubt = |&value: &i64| match place_of(value, classes) {
-        Some(place) if place != value => Some(format!(
+        Some(place) if place == value => None,
+        Some(_) if classes.ignored.contains(&value) => classes.has_number(value).then(|| {
+            format!(
+                "`ignore_index = {value}` ignores the label {value}, and not output {value}, which \
+                 is the class {}",
+                quoted(&classes.names[value as usize])
+            )
+        }),
+        Some(place) => Some(format!(
             "the label {value} is not ignored: this run was trained with it as class {place}, and \
              keeps its classes. A new run ignores it"
         )),

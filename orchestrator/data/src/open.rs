@@ -36,6 +36,8 @@ pub struct Data {
     pub splits: BTreeMap<String, Arc<Split>>,
     pub description: DataDescription,
     pub fitted: Fitted,
+    /// The class number that stands for each `ignore_index`, where that is a label with an output.
+    pub ignored_classes: BTreeMap<i64, i64>,
     /// The samples of each `fraction`, if train was read.
     pub held_out: BTreeMap<String, Vec<SampleId>>,
     /// What the user should know: rows dropped, a title skipped and so on.
@@ -96,6 +98,7 @@ impl Data {
             splits,
             description: fitted.description(),
             fitted: Fitted::clone(&fitted),
+            ignored_classes: classes::ignored_classes(&fitted.classes),
             held_out,
             notes,
             warnings,

@@ -21,7 +21,7 @@ pub(crate) struct Vocabulary {
     pub names: Vec<String>,
     /// Whether all are numbers, so that `1.0` is `1`.
     pub numeric: bool,
-    /// The labels that keep their own value, for `ignore_index`.
+    /// The labels that an `ignore_index` names. One that is no class keeps its own value.
     #[serde(default)]
     pub ignored: BTreeSet<i64>,
 }
@@ -82,7 +82,7 @@ impl Vocabulary {
         let known: HashMap<_, _> = self.names.iter().map(String::as_str).zip(0..).collect();
         let number = |label: &Label| {
             let ignored = self.ignored.iter().copied().find(|value| label.is(*value));
-            ignored.or(labels.ignored(label)).or(known.get(label.name(self.numeric)).copied())
+            labels.ignored(label).or(known.get(label.name(self.numeric)).copied()).or(ignored)
         };
         labels.distinct.iter().map(|label| number(label).unwrap_or(NO_NUMBER)).collect()
     }

@@ -77,7 +77,11 @@ impl Supervisor<'_> {
             .as_ref()
             .map_or(experiment.test_with() == TestWith::Best, |which| *which == Which::Best);
         match last.manifest.progress.best.as_ref().filter(|_| wants_best) {
-            Some(best) => Checkpoint::open(&store.path_of(best.step)).map_err(Refusal::because),
+            Some(best) => Checkpoint::open(&store.path_of(best.step)).map_err(|error| {
+                Refusal::new(format!(
+                    "the best checkpoint can't be used: {error}; `--checkpoint last` takes the last"
+                ))
+            }),
             None if which == Some(Which::Best) => {
                 Err(Refusal::new(format!("{shown} has no best checkpoint")))
             }

@@ -4,7 +4,7 @@
 use std::cell::RefCell;
 use std::fs::{self, File};
 use std::io::{self, Seek};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use orchestrator_config::experiment::{Experiment, Source};
 use orchestrator_store::files::naming;
@@ -27,13 +27,20 @@ impl ModelFile {
     ) -> Option<Self> {
         let named = experiment.model_file()?;
         let digest_of = |path: &PathBuf| path.is_file().then(|| digest(path, 0).ok()).flatten();
-        let path = source.kept_model().unwrap_or_else(|| named.clone());
+        let kept = source.kept_model();
+        let path = kept.clone().filter(|kept| kept.exists()).unwrap_or_else(|| named.clone());
         let digest = digest_of(&path)?;
         if path != named && digest_of(&named).is_some_and(|now| now != digest) {
             let named = named.display();
             warn(format!(
                 "{named} has changed since the run began, so the run's own copy is used; `--set \
                  model.path={named}` takes the new one"
+            ));
+        } else if path == named && kept.is_some_and(|kept| is_newer_than_run(&named, &kept)) {
+            warn(format!(
+                "{} is newer than the run, which has no copy of it, so it may not be the model \
+                 that was trained",
+                named.display()
             ));
         }
         Some(Self { loaded: RefCell::new((path, None)), digest })
@@ -71,4 +78,10 @@ impl ModelFile {
         *loaded = (kept.clone(), Some(File::open(&kept)?));
         Ok(())
     }
+}
+
+fn is_newer_than_run(model: &Path, kept: &Path) -> bool {
+    let modified = |path: &Path| fs::metadata(path).and_then(|file| file.modified()).ok();
+    let run = kept.parent().and_then(|folder| modified(&RunDir::at(folder).ok()?.experiment()));
+    run.is_some_and(|run| modified(model) > Some(run))
 }

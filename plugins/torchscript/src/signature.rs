@@ -116,7 +116,12 @@ pub fn named(
     let chosen: Vec<(&String, usize)> = match outputs {
         None => own.iter().zip(0..).collect(),
         Some(Names::Table(names)) => {
-            names.iter().filter_map(|(name, key)| Some((name, find(key)?))).collect()
+            // In `forward`'s order: the first output may be the one that is predicted from.
+            let found = names.iter().filter_map(|(name, key)| Some((find(key)?, name)));
+            BTreeSet::from_iter(found)
+                .into_iter()
+                .map(|(position, name)| (name, position))
+                .collect()
         }
         Some(Names::InOrder(keys)) if is_keyed => {
             keys.iter().filter_map(|key| Some((key, find(key)?))).collect()

@@ -53,6 +53,34 @@ fn an_ignored_class_with_an_output_of_its_own_is_never_predicted() {
 }
 
 #[test]
+fn ignoring_a_label_changes_neither_the_classes_order_nor_what_others_read() {
+    let lab = with_module("identity.pt", TABLES);
+    // The sample with the label 3 is the one that the module gets wrong.
+    write_splits(&lab, 3, &[("1", 0), ("2", 1), ("3", 0)]);
+    let (right, wrong) = ((2f64.exp() + 2.0).ln() - 2.0, (2f64.exp() + 2.0).ln());
+    let by_metric = ["metrics.some={type='accuracy',ignore_index=3}"];
+    let run = train(&lab, "metric", &by_metric).completed();
+    assert_eq!([run.metric("test", "some"), run.metric("test", "accuracy")], [1.0, 2.0 / 3.0]);
+    assert!((run.metric("test", "loss") - (2.0 * right + wrong) / 3.0).abs() < 1e-6);
+
+    let run = train(&lab, "loss", &["losses.cross_entropy.ignore_index=2"]).completed();
+    assert_eq!(run.metric("test", "accuracy"), 2.0 / 3.0);
+    assert!((run.metric("test", "loss") - (right + wrong) / 2.0).abs() < 1e-6);
+}
+
+#[test]
+fn an_ignored_last_class_may_have_an_output_or_none() {
+    let tables = "losses.cross_entropy.ignore_index = 2\nmetrics.accuracy.ignore_index = 2";
+    let lab = with_module("identity.pt", &TABLES.replace("metrics.accuracy = {}", tables));
+    for width in [2, 3] {
+        write_splits(&lab, width, &[("0", 0), ("1", 1), ("2", 0)]);
+        let run = train(&lab, &format!("run{width}"), &[]).completed();
+        assert_eq!(run.metric("test", "accuracy"), 1.0);
+        assert!(!run.stderr.contains("warning"), "{}", run.stderr);
+    }
+}
+
+#[test]
 fn what_the_first_release_trained_with_an_ignored_class_keeps_it() {
     let lab = Lab::new();
     let stored = repository().join("tests/fixtures/ignored-1/.");

@@ -50,6 +50,18 @@ fn exporting_the_module_again_changes_a_run_only_on_request() {
 }
 
 #[test]
+fn evaluate_mentions_changed_data_and_a_newer_module_that_the_run_has_no_copy_of() {
+    let lab = two_classes("identity.pt", "");
+    train(&lab, "run", &[]).completed();
+    fs::remove_file(lab.path("run/kept-model.pt")).unwrap();
+    let evaluate = || lab.run(&["evaluate", "run"]).completed().stderr;
+    assert!(!evaluate().contains("warning"));
+    fs::copy(fixture("negation.pt"), lab.path("project/net.pt")).unwrap();
+    write_splits(&lab, 2, &[("0", 1), ("1", 0)]);
+    assert_says(&evaluate(), &["net.pt is newer than the run", "data.test have changed"]);
+}
+
+#[test]
 fn a_changed_plugin_is_mentioned() {
     let rig = Rig::new(1);
     let mut library = fs::read(plugin("test-faults")).unwrap();
@@ -70,10 +82,12 @@ fn a_project_that_is_moved_whole_still_works() {
     // A killed run has no result, and the first release wrote no location.
     fs::remove_file(lab.path("project/runs/one/result.json")).unwrap();
     fs::remove_file(lab.path("project/runs/sweep/trials/0001/location")).unwrap();
+    train(&lab, "project/runs/two", &[]).completed();
+    fs::rename(lab.path("project/runs/two"), lab.path("project/runs/best")).unwrap();
     fs::create_dir(lab.path("elsewhere")).unwrap();
     fs::rename(lab.path("project"), lab.path("elsewhere/renamed")).unwrap();
 
-    for run in ["one", "sweep/trials/0001"] {
+    for run in ["one", "best", "sweep/trials/0001"] {
         assert_eq!(predictions(&lab, &format!("elsewhere/renamed/runs/{run}"), &[]), [0, 1, 1]);
     }
     lab.run(&["resume", "elsewhere/renamed/runs/one", "--set", "training.epochs=2"]).completed();

@@ -22,14 +22,13 @@ pub(super) fn anchor(tree: &mut Table, base: &Path) {
 /// For the experiment of a run whose folder has moved: a path that leads nowhere is looked for
 /// where the same move would have taken it.
 pub(super) fn follow_move(tree: &mut Table, from: &Path, to: &Path) {
-    let mut folders = from.ancestors().zip(to.ancestors());
-    let Some((from, to)) = folders.find(|(from, to)| from.file_name() != to.file_name()) else {
-        return;
-    };
+    // The run's folder may have been renamed as well, so any folder above it may be the one.
     let mut follow = |text: &str| {
-        let moved: PathBuf =
-            to.join(Path::new(text).strip_prefix(from).ok()?).components().collect();
-        (!Path::new(text).exists() && moved.exists()).then_some(moved)
+        let path = Some(Path::new(text)).filter(|path| !path.exists())?;
+        from.ancestors().zip(to.ancestors()).find_map(|(from, to)| {
+            let moved: PathBuf = to.join(path.strip_prefix(from).ok()?).components().collect();
+            moved.exists().then_some(moved)
+        })
     };
     replace_each(tree, &mut follow);
     tree.get_mut("base_dir").into_iter().for_each(|base_dir| replace(base_dir, &mut follow));

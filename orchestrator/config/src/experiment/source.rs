@@ -132,11 +132,12 @@ impl Source {
         Self { kept_model: Some(path), ..self }
     }
 
-    /// The run's own copy of its model's file, unless an override names another file.
+    /// Where the run keeps its model's file, unless an override names another file. The runs of the
+    /// first release have none there.
     pub fn kept_model(&self) -> Option<PathBuf> {
         let is_replaced =
             self.overrides.iter().any(|(key, _)| key == "model" || key == "model.path");
-        self.kept_model.clone().filter(|kept| !is_replaced && kept.exists())
+        self.kept_model.clone().filter(|_| !is_replaced)
     }
 
     /// Applies `KEY=VALUE`: a dotted key and a TOML value, a bare word being a string.

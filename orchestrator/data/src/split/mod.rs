@@ -130,13 +130,12 @@ impl Split {
         }
     }
 
-    /// The highest class number that any sample has. It may read every target.
-    pub fn highest_class(&self) -> Option<i64> {
+    /// The highest class number that any sample has, but for `ignored`. It may read every target.
+    pub fn highest_class(&self, ignored: Option<i64>) -> Option<i64> {
         let Targets::Labels(labels) = &self.source.targets else { return None };
         let used = labels.first_rows(&self.rows).into_iter().zip(&self.classes);
         let numbers = used.filter_map(|(row, number)| row.and(Some(*number)));
-        let classes = &self.fitted.classes;
-        numbers.filter(|n| classes.has_number(*n) && !classes.ignored.contains(n)).max()
+        numbers.filter(|n| self.fitted.classes.has_number(*n) && Some(*n) != ignored).max()
     }
 
     /// The values among its targets that `ignore_index` names, and that no output stands for.

@@ -28,19 +28,23 @@ fn an_ignored_label_keeps_its_value_and_takes_no_other_classs_number() {
         (["0", "1", "255"], 255, "0 1", [0.0, 1.0, 255.0]),
         (["-1", "0", "1"], -1, "0 1", [-1.0, 0.0, 1.0]),
         (["-1", "cat", "dog"], -1, "cat dog", [-1.0, 0.0, 1.0]),
-        (["0", "1", "2"], 2, "0 1", [0.0, 1.0, 2.0]),
+        (["0", "1", "2"], 2, "0 1 2", [0.0, 1.0, 2.0]),
         (["0", "1", "2"], 0, "0 1 2", [0.0, 1.0, 2.0]),
-        (["1", "2", "3"], 1, "2 1 3", [1.0, 0.0, 2.0]),
+        (["1", "2", "3"], 3, "1 2", [0.0, 1.0, 3.0]),
     ] {
         let data = ignoring(&labels, &[ignored], &[]).open(TRAIN);
         assert_eq!(numbering(&data), (classes.into(), numbers.into()), "{labels:?}");
         assert_eq!(data.warnings, [""; 0]);
     }
-    let by_metric = |labels, ignored| numbering(&ignoring(labels, &[], &[ignored]).open(TRAIN)).0;
-    assert_eq!(
-        [by_metric(&["0", "1", "2"], 2), by_metric(&["0", "1", "255"], 255)],
-        ["0 1 2", "0 1"]
-    );
+    for (labels, by_losses, by_metrics, class) in [
+        (["1", "2", "3"], &[1][..], &[][..], (1, 0)),
+        (["1", "2", "3"], &[], &[3], (3, 2)),
+        (["0", "1", "255"], &[], &[255], (255, 2)),
+    ] {
+        let data = ignoring(&labels, by_losses, by_metrics).open(TRAIN);
+        assert_eq!(numbering(&data), (labels.join(" "), vec![0.0, 1.0, 2.0]));
+        assert_eq!(data.ignored_classes, [class].into());
+    }
 
     let only_in_test =
         ignoring(&["0", "1"], &[255], &[]).with("u.csv", labelled(&["255", "1", "0"]));
@@ -54,6 +58,8 @@ fn an_ignored_label_keeps_its_value_and_takes_no_other_classs_number() {
 fn an_ignore_index_that_is_not_what_it_seems_gets_a_warning() {
     let data = ignoring(&["1", "2"], &[0], &[]).open(TRAIN);
     assert!(data.warnings[0].contains("ignores the class `1`"));
+    let data = ignoring(&["1", "2"], &[1], &[]).open(TRAIN);
+    assert!(data.warnings[0].contains("not output 1, which is the class `2`"));
     let mut stored = ignoring(&["0", "1", "255"], &[255], &[]);
     stored.resumed = Some(Fitted::default());
     let data = stored.open(TRAIN);
@@ -76,8 +82,8 @@ fn listed_classes_keep_their_order_and_may_be_absent() {
 
     let case = ignoring(&["1.0", "10", "255"], &[255], &[]);
     assert_eq!(numbering(&case.open(&with("[10, '1']"))).1, [1.0, 0.0, 255.0]);
-    case.refuses(&with("[1, 10, 255]"), &["leave it out"]);
-    ignoring(&["0", "1", "2"], &[0], &[]).refuses(&with("[1, 2]"), &["list it as entry 0"]);
+    assert_eq!(case.open(&with("[1, 10, 255]")).ignored_classes, [(255, 2)].into());
+    ignoring(&["0", "1", "2"], &[0], &[]).refuses(&with("[1, 2]"), &["list it"]);
 }
 
 #[test]

@@ -43,6 +43,7 @@ pub struct Feed {
     pub description: DataDescription,
     pub fitted: Option<Fitted>,
     pub held_out: BTreeMap<String, Vec<SampleId>>,
+    pub ignored_classes: BTreeMap<i64, i64>,
     pub notes: Vec<String>,
 }
 
@@ -83,7 +84,7 @@ impl Feed {
             targets_optional: matches!(job, Job::Predict { .. }),
             progress: &|| worker.slot().heartbeat(),
         };
-        let Data { splits, description, fitted, held_out, notes, warnings } =
+        let Data { splits, description, fitted, ignored_classes, held_out, notes, warnings } =
             worker.slot().during(Activity::Loading, || Data::open(&request))?;
         if worker.rank == 0 {
             warnings.into_iter().for_each(|text| worker.warn(text));
@@ -98,6 +99,7 @@ impl Feed {
             splits: splits.collect(),
             description,
             fitted: Some(fitted),
+            ignored_classes,
             held_out,
             notes,
         })
@@ -122,7 +124,15 @@ impl Feed {
         };
         let held_out = shares.map(|(name, split)| (name.clone(), rows(split))).collect();
         let splits = splits.into_iter().map(|(name, split)| (name, Split::Plugin(split))).collect();
-        Ok(Self { worker, splits, description, fitted: None, held_out, notes: Vec::new() })
+        Ok(Self {
+            worker,
+            splits,
+            description,
+            fitted: None,
+            ignored_classes: BTreeMap::new(),
+            held_out,
+            notes: Vec::new(),
+        })
     }
 
     pub fn lengths(&self) -> BTreeMap<String, u64> {
@@ -139,10 +149,10 @@ impl Feed {
     }
 
     /// `None` where only reading every sample would tell.
-    pub fn highest_class(&self, split: &str) -> Option<i64> {
+    pub fn highest_class(&self, split: &str, ignored: Option<i64>) -> Option<i64> {
         match self.splits.get(split)? {
             Split::Files(split, _) => {
-                self.worker.slot().during(Activity::Loading, || split.highest_class())
+                self.worker.slot().during(Activity::Loading, || split.highest_class(ignored))
             }
             Split::Plugin(_) => None,
         }

@@ -9,7 +9,7 @@ mod scores;
 use std::collections::{BTreeMap, BTreeSet};
 
 use orchestrator_config::experiment::Experiment;
-use orchestrator_config::options::parts::{Binding, LossOptions};
+use orchestrator_config::options::parts::{Binding, LossOptions, MetricOptions};
 use orchestrator_store::rows::{Block, PREDICTION};
 use orchestrator_store::sums::MetricSums;
 use orchestrator_toolbox::NO_CLASS;
@@ -27,7 +27,7 @@ use crate::stop::{Result, Stop};
 pub const METRIC_ROWS: &str = "metric/";
 
 pub struct Measurer {
-    experiment: &'static Experiment,
+    pub metrics: BTreeMap<String, MetricOptions>,
     /// The experiment's or, where neither it nor the model has any, the usual one for the task.
     pub losses: BTreeMap<String, LossOptions>,
     /// The fields that plugins want of every sample.
@@ -65,7 +65,7 @@ pub struct Measured {
 pub struct Rows {
     pub block: Block,
     /// A metric counts a sample once, in the first stage that gives its output.
-    counted: BTreeSet<&'static str>,
+    counted: BTreeSet<String>,
 }
 
 impl Rows {
@@ -88,7 +88,7 @@ impl Measurer {
         let target_scale = target_scale
             .map(|(mean, deviation)| (Tensor::from_slice(mean), Tensor::from_slice(deviation)));
         Self {
-            experiment,
+            metrics: experiment.metrics.clone(),
             losses: experiment.losses.clone(),
             gather: BTreeMap::new(),
             keeps_outputs: false,
@@ -96,6 +96,16 @@ impl Measurer {
             ignored_labels: BTreeSet::new(),
             data,
             target_scale,
+        }
+    }
+
+    /// Turns each `ignore_index` that names a label into that label's class number.
+    pub fn renumber_ignored(&mut self, classes: &BTreeMap<i64, i64>) {
+        let losses = self.losses.values_mut().filter(|loss| loss.binding.target == TARGET);
+        let losses = losses.filter_map(|loss| loss.kind.as_mut()?.ignore_index_mut());
+        let metrics = self.metrics.values_mut().filter(|metric| metric.binding.target == TARGET);
+        for index in losses.chain(metrics.filter_map(|metric| metric.kind.ignore_index_mut())) {
+            *index = classes.get(index).copied().unwrap_or(*index);
         }
     }
 
@@ -135,7 +145,7 @@ impl Measurer {
         tallies: &mut MetricSums,
     ) -> Result<()> {
         let _no_grad = tch::no_grad_guard();
-        for (name, options) in &self.experiment.metrics {
+        for (name, options) in &self.metrics {
             let in_phase = options.phases.as_ref().is_none_or(|phases| phases.contains(&phase));
             let Some((output, target)) =
                 self.bound(&options.binding, outputs, batch).filter(|_| in_phase)
@@ -143,7 +153,7 @@ impl Measurer {
                 continue;
             };
             let target = &self.without_ignored(&options.binding, target);
-            if !rows.counted.insert(name) {
+            if !rows.counted.insert(name.clone()) {
                 continue;
             }
             let tally = match options.kind.is_regression() && options.binding.target == TARGET {

@@ -37,7 +37,7 @@ impl Measurer {
 
     /// Whether anything needs this phase's per-sample rows.
     pub fn needs_rows(&self, phase: Phase) -> bool {
-        let mut metrics = self.experiment.metrics.values();
+        let mut metrics = self.metrics.values();
         self.gather.contains_key(&phase)
             || metrics.any(|each| {
                 each.kind.needs_rows()
@@ -51,7 +51,7 @@ impl Measurer {
         for place in gathered
             .index
             .iter()
-            .filter(|_| self.experiment.metrics.values().any(|each| each.kind.needs_rows()))
+            .filter(|_| self.metrics.values().any(|each| each.kind.needs_rows()))
         {
             for (field, column) in gathered.rows.read(place)?.fields {
                 if let Some(name) = field.strip_prefix(METRIC_ROWS)
@@ -76,7 +76,7 @@ impl Measurer {
 
     /// `None` for a metric that a resumed run no longer has.
     fn score(&self, name: &str, tally: &Tally) -> Option<(String, Reading)> {
-        let reading = match metric::score(&self.experiment.metrics.get(name)?.kind, tally) {
+        let reading = match metric::score(&self.metrics.get(name)?.kind, tally) {
             Score::Number(number) => number.into(),
             Score::Matrix(rows) => Reading::matrix(rows),
             other => unreachable!("the engine's own toolbox gave {other:?}"),

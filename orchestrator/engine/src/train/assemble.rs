@@ -92,6 +92,7 @@ impl Engine {
             measurer.gather.entry(*phase).or_default().extend(fields.iter().cloned());
         }
         measurer.ignored_labels = feed.ignored_labels();
+        measurer.renumber_ignored(&feed.ignored_classes);
         if is_prediction {
             measurer.keep_outputs();
         }

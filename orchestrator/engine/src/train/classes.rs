@@ -16,11 +16,11 @@ impl Engine {
     pub(super) fn check_classes(&self, attempts: &[Attempt]) -> Result<()> {
         let (classes, mut warnings) = (&self.feed.description.classes, BTreeSet::new());
         for attempt in attempts {
-            for width in
-                self.class_readers(attempt).filter_map(|binding| self.width(binding, attempt))
-            {
+            for (binding, ignored) in self.class_readers(attempt) {
+                let Some(width) = self.width(binding, attempt) else { continue };
                 let is_binary = width == 1 && classes.len() == 2;
-                if classes.is_empty() || width == classes.len() || is_binary {
+                let last_is_ignored = width + 1 == classes.len() && ignored == Some(width as i64);
+                if classes.is_empty() || width == classes.len() || is_binary || last_is_ignored {
                     continue;
                 }
                 let misfit = format!(
@@ -28,11 +28,14 @@ impl Engine {
                     classes.len(),
                     listing(classes)
                 );
-                let highest = || self.feed.highest_class(&attempt.split);
+                let highest = || self.feed.highest_class(&attempt.split, ignored);
                 if width < classes.len()
                     && highest().is_some_and(|class| class as usize >= width.max(2))
                 {
-                    let message = format!("{misfit}; give it one for each class");
+                    let message = format!(
+                        "{misfit}; give it one for each class, or name a label that is no class as the \
+                         `ignore_index` of each loss and metric"
+                    );
                     return Err(Stop::invalid("model", message));
                 }
                 let effect = match width < classes.len() {
@@ -40,7 +43,8 @@ impl Engine {
                     false => "They are taken for its first outputs, in this order",
                 };
                 warnings.insert(format!(
-                    "{misfit}. {effect}; `data.classes` lists the classes in the outputs' order"
+                    "{misfit}. {effect}; a new run can list the classes in the outputs' order, as \
+                     `data.classes`"
                 ));
             }
             warnings.extend(self.macro_averages_of_two(attempt));
@@ -52,8 +56,9 @@ impl Engine {
         Ok(())
     }
 
-    /// The bindings of the losses and metrics that take the output for one score a class.
-    fn class_readers(&self, attempt: &Attempt) -> impl Iterator<Item = &Binding> {
+    /// The bindings of the losses and metrics that take the output for one score a class, each
+    /// with its `ignore_index`.
+    fn class_readers(&self, attempt: &Attempt) -> impl Iterator<Item = (&Binding, Option<i64>)> {
         let losses = self.measurer.losses.values().filter(|loss| {
             let in_stage = attempt.phase != Phase::Train
                 || loss.stage.is_none()
@@ -61,12 +66,14 @@ impl Engine {
             let kind = loss.kind.as_ref().filter(|kind| in_stage && !kind.compares_embeddings());
             kind.and_then(|kind| kind.implied_task()) == Some(Task::Classification)
         });
-        let metrics = self.experiment.metrics.values().filter(|metric| {
+        let metrics = self.measurer.metrics.values().filter(|metric| {
             let in_phase =
                 metric.phases.as_ref().is_none_or(|phases| phases.contains(&attempt.phase));
             in_phase && !metric.kind.is_regression()
         });
-        losses.map(|loss| &loss.binding).chain(metrics.map(|metric| &metric.binding))
+        let losses =
+            losses.filter_map(|loss| Some((&loss.binding, loss.kind.as_ref()?.ignore_index())));
+        losses.chain(metrics.map(|metric| (&metric.binding, metric.kind.ignore_index())))
     }
 
     /// `None` unless the target is one class number for each row of the output; any other misfit is

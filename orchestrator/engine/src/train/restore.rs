@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
 
+use orchestrator_config::experiment::Experiment;
 use orchestrator_config::seed;
 use orchestrator_protocol::message::{Job, Resume};
 use orchestrator_store::checkpoint::{EMA_FILE, MODEL_FILE, Manifest, OPTIMIZER_FILE, ROWS_FILE};
@@ -98,7 +99,7 @@ impl Engine {
             self.progress = manifest.progress.clone();
             self.take_in_changes(resume)?;
         } else {
-            self.check_held_out(manifest)?;
+            self.check_evaluated_data(manifest)?;
             self.load_for_evaluation(folder).map_err(misfit("model"))?;
             self.progress.position = manifest.progress.position;
         }
@@ -113,19 +114,24 @@ impl Engine {
         Ok(())
     }
 
-    /// A share of another train file may hold samples that the model was trained on.
-    fn check_held_out(&self, manifest: &Manifest) -> Result<()> {
-        let is_other = |(split, now): &(String, String)| {
-            self.feed.held_out.contains_key(split)
-                && manifest.origin.fingerprints.get(split).is_some_and(|then| then != now)
-        };
-        match self.feed.fingerprints().into_iter().find(is_other) {
-            Some((split, _)) => Err(Stop::invalid(
-                format!("data.{split}"),
-                "its samples aren't those that were held out of training",
-            )),
-            None => Ok(()),
+    fn check_evaluated_data(&self, manifest: &Manifest) -> Result<()> {
+        let then = Experiment::from_toml(&manifest.origin.experiment).ok();
+        let is_scored = matches!(self.worker.assignment.job, Job::Evaluate { .. });
+        for (split, now) in self.feed.fingerprints() {
+            if manifest.origin.fingerprints.get(&split).is_none_or(|then| *then == now) {
+                continue;
+            }
+            // A share of another train file may hold samples that the model was trained on.
+            if self.feed.held_out.contains_key(&split) {
+                let message = "its samples aren't those that were held out of training";
+                return Err(Stop::invalid(format!("data.{split}"), message));
+            }
+            let options = then.as_ref().and_then(|then| then.data.get(&split));
+            if is_scored && self.worker.rank == 0 && options == self.experiment.data.get(&split) {
+                self.worker.warn(format!("the samples of data.{split} have changed since the run"));
+            }
         }
+        Ok(())
     }
 
     fn check_data(&self, manifest: &Manifest) -> Result<()> {
@@ -188,10 +194,12 @@ impl Engine {
         let gone = self.progress.best.as_ref().and_then(|best| best.steps().find(is_gone));
         // The checkpoints are on rank 0's disk, which the others may not see.
         if let Some(gone) = self.group.exchange(gone)?[0] {
-            self.plan.notes.push(format!(
-                "the best checkpoint, of step {gone}, is gone; the best of the steps to come \
-                 takes its place"
-            ));
+            if self.worker.rank == 0 {
+                self.worker.warn(format!(
+                    "the best checkpoint, of step {gone}, is gone; the best of the steps to come \
+                     takes its place"
+                ));
+            }
             self.progress.best = None;
         }
         Ok(())

@@ -84,9 +84,14 @@ impl LossKind {
 
     #[doc(hidden)]
     pub fn ignore_index(&self) -> Option<i64> {
+        self.clone().ignore_index_mut().copied()
+    }
+
+    #[doc(hidden)]
+    pub fn ignore_index_mut(&mut self) -> Option<&mut i64> {
         match self {
             Self::CrossEntropy(CrossEntropy { ignore_index, .. })
-            | Self::Nll(Nll { ignore_index, .. }) => Some(*ignore_index),
+            | Self::Nll(Nll { ignore_index, .. }) => Some(ignore_index),
             _ => None,
         }
     }

@@ -99,13 +99,18 @@ impl MetricKind {
 
     #[doc(hidden)]
     pub fn ignore_index(&self) -> Option<i64> {
+        self.clone().ignore_index_mut().copied()
+    }
+
+    #[doc(hidden)]
+    pub fn ignore_index_mut(&mut self) -> Option<&mut i64> {
         match self {
             Self::Accuracy(each) | Self::Precision(each) | Self::Recall(each) | Self::F1(each) => {
-                each.ignore_index
+                each.ignore_index.as_mut()
             }
-            Self::ConfusionMatrix(each) => each.ignore_index,
-            Self::Auroc(each) | Self::AveragePrecision(each) => each.ignore_index,
-            Self::Perplexity(each) => Some(each.ignore_index),
+            Self::ConfusionMatrix(each) => each.ignore_index.as_mut(),
+            Self::Auroc(each) | Self::AveragePrecision(each) => each.ignore_index.as_mut(),
+            Self::Perplexity(each) => Some(&mut each.ignore_index),
             _ => None,
         }
     }
