@@ -21,7 +21,7 @@ impl Str {
     /// `ptr` must point at `len` bytes that stay unchanged for `'a`.
     pub unsafe fn as_str<'a>(self) -> &'a str {
         // SAFETY: the caller's promise.
-        let bytes = unsafe { crate::value::slice(self.ptr, self.len) };
+        let bytes = unsafe { crate::slice(self.ptr, self.len) };
         bytes.utf8_chunks().next().map_or("", |chunk| chunk.valid())
     }
 }
@@ -51,7 +51,7 @@ pub struct Host {
     pub size: usize,
     /// To be passed back to `log`.
     pub context: *const c_void,
-    /// The most verbose [`level`] that the host wants.
+    /// The most verbose [`level`](crate::level) that the host wants.
     pub log_level: u32,
     /// Writes one line to the run's log.
     pub log: unsafe extern "C" fn(context: *const c_void, level: u32, message: Str),
@@ -64,28 +64,6 @@ unsafe impl Sync for Host {}
 // SAFETY: as above.
 unsafe impl Send for Host {}
 
-pub mod level {
-    pub const ERROR: u32 = 1;
-    pub const WARN: u32 = 2;
-    pub const INFO: u32 = 3;
-    pub const DEBUG: u32 = 4;
-    pub const TRACE: u32 = 5;
-}
-
-pub mod kind {
-    /// Its `work` gets `FIELD`s, and puts `OUTPUT`s and `LOSS`es. It may subscribe to events.
-    pub const MODEL: u32 = 1;
-    /// Runs on every rank, and the loop waits for it.
-    pub const HANDLER: u32 = 2;
-    /// Runs once, in a process of its own. It gets no tensors, and what it puts is ignored.
-    pub const BACKGROUND_HANDLER: u32 = 3;
-    /// Its `work` gets `SAMPLES`, and puts each `FIELD` of that batch, on the CPU.
-    pub const DATASET: u32 = 4;
-    /// Its `create` gets `PARAMETER`s. Its `work` gets their `GRADIENT`s and the `LEARNING_RATE`
-    /// named `lr`, and changes them in place.
-    pub const OPTIMIZER: u32 = 5;
-}
-
 /// One plugin of a library.
 ///
 /// The host calls an instance from one thread at a time, but not always from the same one. A hook
@@ -94,7 +72,7 @@ pub mod kind {
 #[derive(Clone, Copy)]
 pub struct Plugin {
     pub size: usize,
-    /// A [`kind`].
+    /// A [`kind`](crate::kind).
     pub kind: u32,
     /// What `type = "..."` picks it by.
     pub name: Str,

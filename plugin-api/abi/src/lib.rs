@@ -13,7 +13,7 @@
 //! # What `create` gets
 //!
 //! The topic `SETUP` has three JSON objects. `parameters` is the plugin's table in the experiment
-//! file, and `variables` is the table `[variables]`. `run context` has these keys:
+//! file, and `variables` is the table `[variables]`. `surroundings` has these keys:
 //!
 //! ```text
 //! name                 of the plugin's table
@@ -61,12 +61,14 @@
 #![allow(unsafe_code)]
 
 mod growing;
+pub mod kind;
 mod layout;
+pub mod level;
 pub mod topic;
 mod value;
 
 pub use growing::Growing;
-pub use layout::{Call, Fault, Host, Library, Moment, Plugin, RawValue, Str, kind, level};
+pub use layout::{Call, Fault, Host, Library, Moment, Plugin, RawValue, Str};
 pub use value::{ArrayRef, TensorRef, Value};
 
 /// A host loads only libraries of its own major version.
@@ -75,3 +77,10 @@ pub const MAJOR: u32 = 1;
 pub const MINOR: u32 = 0;
 /// The one symbol that a library exports: a [`Library`], as data.
 pub const SYMBOL: &str = "orchestrator_library";
+
+/// # Safety
+/// `start` must be null, or point at `len` values that stay unchanged for `'a`.
+unsafe fn slice<'a, T>(start: *const T, len: usize) -> &'a [T] {
+    // SAFETY: the caller's promise.
+    if start.is_null() { &[] } else { unsafe { std::slice::from_raw_parts(start, len) } }
+}

@@ -4,7 +4,7 @@ use std::ffi::c_void;
 use std::marker::PhantomData;
 use std::ptr::{self, NonNull};
 
-use crate::{RawValue, Str};
+use crate::{RawValue, Str, slice};
 
 /// An `at::Tensor` that lives for `'a`.
 #[derive(Clone, Copy, Debug)]
@@ -101,11 +101,4 @@ impl<'a> Value<'a> {
             }
         }
     }
-}
-
-/// # Safety
-/// `start` must be null, or point at `len` values that stay unchanged for `'a`.
-pub(crate) unsafe fn slice<'a, T>(start: *const T, len: usize) -> &'a [T] {
-    // SAFETY: the caller's promise.
-    if start.is_null() { &[] } else { unsafe { std::slice::from_raw_parts(start, len) } }
 }

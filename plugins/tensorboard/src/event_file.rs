@@ -7,14 +7,12 @@ use std::io::{self, BufReader, Read, Write};
 use std::path::Path;
 use std::time::SystemTime;
 
-use crate::protobuf::{Message, split_varint};
+use prost::Message;
 
-/// The fields of `Event`.
-const WALL_TIME: u64 = 1;
-const STEP: u64 = 2;
-const FILE_VERSION: u64 = 3;
-const SUMMARY: u64 = 5;
-const SESSION_LOG: u64 = 7;
+use crate::protobuf::{Event, SessionLog, Summary, SummaryValue};
+
+/// It discards whatever came before it with its step or a later one.
+const SESSION_START: SessionLog = SessionLog { status: 1 };
 
 pub struct EventFile {
     file: File,
@@ -36,30 +34,26 @@ impl EventFile {
             number += 1;
         }
         let mut file = File::create_new(path(number))?;
-        let version = Message::default().bytes(FILE_VERSION, "brain.Event:2");
-        file.write_all(&[frame(0, &version), frame(step + 1, &session_start())].concat())?;
+        let version = Event { file_version: Some("brain.Event:2".into()), ..Event::default() };
+        let start = Event { session_log: Some(SESSION_START), ..Event::default() };
+        file.write_all(&[frame(0, version), frame(step + 1, start)].concat())?;
         Ok(Self { file, first_step: step, known })
     }
 
-    /// `values` are `Summary.Value` messages.
-    pub fn write(&mut self, step: u64, values: &[Message]) -> io::Result<()> {
-        let summary = |value| Message::default().bytes(SUMMARY, Message::default().bytes(1, value));
-        let is_new =
-            |content: &Message| step != self.first_step || !self.known.contains(&content.0);
-        let frames = values.iter().map(summary).filter(is_new).map(|content| frame(step, &content));
+    pub fn write(&mut self, step: u64, values: Vec<SummaryValue>) -> io::Result<()> {
+        let is_new = |summary: &Summary| {
+            step != self.first_step || !self.known.contains(&summary.encode_to_vec())
+        };
+        let summaries = values.into_iter().map(|value| Summary { value: vec![value] });
+        let event = |summary| Event { summary: Some(summary), ..Event::default() };
+        let frames = summaries.filter(is_new).map(|summary| frame(step, event(summary)));
         self.file.write_all(&Vec::from_iter(frames).concat())
     }
 }
 
-/// It discards whatever came before it with its step or a later one.
-fn session_start() -> Message {
-    const START: u64 = 1;
-    Message::default().bytes(SESSION_LOG, Message::default().integer(1, START))
-}
-
-fn frame(step: u64, content: &Message) -> Vec<u8> {
-    let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs_f64();
-    let event = Message::default().double(WALL_TIME, now).integer(STEP, step).raw(&content.0).0;
+fn frame(step: u64, event: Event) -> Vec<u8> {
+    let wall_time = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs_f64();
+    let event = Event { wall_time, step, ..event }.encode_to_vec();
     let length = (event.len() as u64).to_le_bytes();
     [&length[..], &checksum(&length), &event, &checksum(&event)].concat()
 }
@@ -70,21 +64,19 @@ fn checksum(bytes: &[u8]) -> [u8; 4] {
 
 /// Brings `known` up to what a reader holds for `step` once it has read this file.
 fn recall(path: &Path, step: u64, known: &mut HashSet<Vec<u8>>) -> io::Result<()> {
-    /// The time with its key, and the step's key.
-    const BEFORE_STEP: usize = 10;
-    let (mut file, start) = (BufReader::new(File::open(path)?), session_start());
+    let mut file = BufReader::new(File::open(path)?);
     while let Some(event) = next_event(&mut file) {
-        match event.get(BEFORE_STEP..).and_then(split_varint) {
-            Some((from, content)) if from <= step && content == start.0 => known.clear(),
-            Some((own, content)) if own == step => drop(known.insert(content.to_vec())),
-            _ => {}
+        if event.session_log.is_some() && event.step <= step {
+            known.clear();
+        } else if event.step == step {
+            known.extend(event.summary.map(|summary| summary.encode_to_vec()));
         }
     }
     Ok(())
 }
 
 /// `None` at the end, and at a frame that a crash has torn.
-fn next_event(file: &mut impl Read) -> Option<Vec<u8>> {
+fn next_event(file: &mut impl Read) -> Option<Event> {
     let mut checked = |length: u64| {
         let (mut bytes, mut sum) = (Vec::new(), [0; 4]);
         file.by_ref().take(length).read_to_end(&mut bytes).ok()?;
@@ -92,5 +84,5 @@ fn next_event(file: &mut impl Read) -> Option<Vec<u8>> {
         (checksum(&bytes) == sum).then_some(bytes)
     };
     let length = u64::from_le_bytes(checked(8)?.try_into().ok()?);
-    checked(length)
+    Event::decode(&*checked(length)?).ok()
 }

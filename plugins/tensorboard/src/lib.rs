@@ -10,7 +10,7 @@ use event_file::EventFile;
 use orchestrator_plugin_base::{
     Context, Event, EventKind, Handler, Media, NoParameters, Phase, Plots, Result, Setup, export,
 };
-use protobuf::Message;
+use protobuf::SummaryValue;
 use summary::Label;
 
 struct TensorBoard {
@@ -18,7 +18,7 @@ struct TensorBoard {
     plots: Plots,
     classes: Vec<String>,
     /// What describes the experiment, until the run starts.
-    introduction: Vec<Message>,
+    introduction: Vec<SummaryValue>,
     /// Made only once the run starts: `check` must leave nothing behind.
     file: Option<EventFile>,
 }
@@ -51,10 +51,10 @@ impl TensorBoard {
             self.file = Some(EventFile::continuing(&self.folder, event.step())?);
         }
         let summaries = self.summaries(event);
-        self.file.as_mut().map_or(Ok(()), |file| file.write(event.step(), &summaries))
+        self.file.as_mut().map_or(Ok(()), |file| file.write(event.step(), summaries))
     }
 
-    fn summaries(&mut self, event: &Event) -> Vec<Message> {
+    fn summaries(&mut self, event: &Event) -> Vec<SummaryValue> {
         let phase = event.phase().unwrap_or(Phase::Train);
         let is_step = event.kind() == EventKind::StepEnd;
         let series = if is_step { "step" } else { phase.name() };

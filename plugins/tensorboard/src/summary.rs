@@ -1,19 +1,23 @@
-//! `Summary.Value` messages, with the field numbers of TensorBoard's `summary.proto`,
-//! `histogram.proto`, `tensor.proto` and the hparams plugin's `plugin_data.proto`.
+//! What is plotted, as the values of summaries.
+
+use std::collections::BTreeMap;
 
 use orchestrator_plugin_base::{Histogram, Image};
+use prost::Message;
 use serde_json::Value;
 
-use crate::protobuf::Message;
+use crate::protobuf::{
+    HParam, HParamsPluginData, HistogramProto, PluginData, SessionStartInfo, SummaryImage,
+    SummaryMetadata, SummaryValue, TensorProto,
+};
 
 pub struct Label {
     pub tag: String,
     pub title: Option<String>,
 }
 
-/// The values of `DataClass`.
 #[derive(Clone, Copy)]
-enum Class {
+enum DataClass {
     Scalar = 1,
     Tensor = 2,
     Blobs = 3,
@@ -24,72 +28,76 @@ impl Label {
         Self { tag: tag.to_owned(), title: None }
     }
 
-    /// The tag and its metadata; `content` is for the TensorBoard plugin that shows it.
-    fn begin(&self, plugin: &str, class: Class, content: &[u8]) -> Message {
-        let metadata = message()
-            .bytes(1, message().bytes(1, plugin).bytes(2, content))
-            .bytes(2, self.title.as_deref().unwrap_or_default())
-            .integer(4, class as u64);
-        message().bytes(1, &self.tag).bytes(9, metadata)
+    /// The tag and its metadata, for the TensorBoard plugin that shows it.
+    fn value(&self, plugin: &str, class: DataClass) -> SummaryValue {
+        let metadata = SummaryMetadata {
+            plugin_data: PluginData { plugin_name: plugin.into(), content: Vec::new() },
+            display_name: self.title.clone().unwrap_or_default(),
+            data_class: class as i32,
+        };
+        SummaryValue { tag: self.tag.clone(), metadata, ..SummaryValue::default() }
     }
 }
 
-fn message() -> Message {
-    Message::default()
+pub fn scalar(label: &Label, value: f64) -> SummaryValue {
+    SummaryValue { simple_value: Some(value as f32), ..label.value("scalars", DataClass::Scalar) }
 }
 
-pub fn scalar(label: &Label, value: f64) -> Message {
-    label.begin("scalars", Class::Scalar, &[]).float(2, value as f32)
-}
-
-pub fn histogram(label: &Label, histogram: &Histogram) -> Message {
+pub fn histogram(label: &Label, histogram: &Histogram) -> SummaryValue {
     let (edges, counts) = (&histogram.edges, histogram.counts.iter().map(|count| *count as f64));
-    let buckets = message()
-        .double(1, edges[0])
-        .double(2, edges[edges.len() - 1])
-        .double(3, counts.clone().sum())
-        .doubles(6, edges[1..].iter().copied())
-        .doubles(7, counts);
-    label.begin("histograms", Class::Tensor, &[]).bytes(5, buckets)
+    let buckets = HistogramProto {
+        min: edges[0],
+        max: edges[edges.len() - 1],
+        num: counts.clone().sum(),
+        bucket_limit: edges[1..].to_vec(),
+        bucket: counts.collect(),
+    };
+    SummaryValue { histo: Some(buckets), ..label.value("histograms", DataClass::Tensor) }
 }
 
-pub fn image(label: &Label, image: &Image) -> Message {
+pub fn image(label: &Label, image: &Image) -> SummaryValue {
     let (width, height) = image.size();
-    let encoded =
-        message().integer(1, height.into()).integer(2, width.into()).bytes(4, image.png());
-    label.begin("images", Class::Blobs, &[]).bytes(4, encoded)
+    let encoded = SummaryImage { height, width, encoded_image_string: image.png() };
+    SummaryValue { image: Some(encoded), ..label.value("images", DataClass::Blobs) }
 }
 
 /// TensorBoard renders text as Markdown, which leaves an indented block as it is.
-pub fn text(label: &Label, text: &str) -> Message {
+pub fn text(label: &Label, text: &str) -> SummaryValue {
     let block = format!("    {}", text.replace("\r\n", "\n").replace(['\r', '\n'], "\n    "));
-    label.begin("text", Class::Tensor, &[]).bytes(8, string_tensor(&block))
+    SummaryValue { tensor: Some(string_tensor(block)), ..label.value("text", DataClass::Tensor) }
 }
 
-fn string_tensor(text: &str) -> Message {
-    const DT_STRING: u64 = 7;
-    message().integer(1, DT_STRING).bytes(2, message()).bytes(8, text)
+fn string_tensor(text: String) -> TensorProto {
+    const DT_STRING: i32 = 7;
+    TensorProto { dtype: DT_STRING, tensor_shape: (), string_val: vec![text] }
 }
 
 /// Every setting, by its dotted key.
-pub fn hyperparameters(experiment: &Value) -> Message {
-    let content = message().bytes(3, add_settings(message(), "", experiment));
+pub fn hyperparameters(experiment: &Value) -> SummaryValue {
+    let mut hparams = BTreeMap::new();
+    add_settings(&mut hparams, "", experiment);
+    let content = HParamsPluginData { session_start_info: SessionStartInfo { hparams } };
     let label = Label::plain("_hparams_/session_start_info");
-    label.begin("hparams", Class::Tensor, &content.0).bytes(8, string_tensor(""))
+    let mut value = label.value("hparams", DataClass::Tensor);
+    value.metadata.plugin_data.content = content.encode_to_vec();
+    value.tensor = Some(string_tensor(String::new()));
+    value
 }
 
-fn add_settings(session: Message, key: &str, value: &Value) -> Message {
-    let value = match value {
+fn add_settings(settings: &mut BTreeMap<String, HParam>, key: &str, value: &Value) {
+    let mut setting = HParam::default();
+    match value {
         Value::Object(table) => {
             let dot = if key.is_empty() { "" } else { "." };
-            return table.iter().fold(session, |session, (inner, value)| {
-                add_settings(session, &format!("{key}{dot}{inner}"), value)
-            });
+            for (inner, value) in table {
+                add_settings(settings, &format!("{key}{dot}{inner}"), value);
+            }
+            return;
         }
-        Value::Number(number) => message().double(2, number.as_f64().unwrap_or(f64::NAN)),
-        Value::String(text) => message().bytes(3, text),
-        Value::Bool(flag) => message().integer(4, (*flag).into()),
-        other => message().bytes(3, other.to_string()),
-    };
-    session.bytes(1, message().bytes(1, key).bytes(2, value))
+        Value::Number(number) => setting.number_value = number.as_f64(),
+        Value::String(text) => setting.string_value = Some(text.clone()),
+        Value::Bool(flag) => setting.bool_value = Some(*flag),
+        other => setting.string_value = Some(other.to_string()),
+    }
+    settings.insert(key.to_owned(), setting);
 }

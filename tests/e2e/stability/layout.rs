@@ -19,16 +19,17 @@ fn the_header_is_the_one_that_the_rust_declarations_give() {
 }
 
 /// Each struct's fields, and each constant as the only "field" of its name.
-fn declarations(header: &str) -> BTreeMap<&str, Vec<&str>> {
+fn declarations(header: &str) -> BTreeMap<&str, Vec<String>> {
     let (mut all, mut open) = (BTreeMap::<_, Vec<_>>::new(), None);
     for line in header.lines().map(str::trim).filter(|line| !line.starts_with("//")) {
         match (line.split_once(' '), open) {
-            (Some(("struct", name)), _) => open = name.strip_suffix(" {"),
+            (_, None) if line.ends_with(" {") => open = line.rsplit(' ').nth(1),
             (Some(("#define", rest)), _) => {
-                all.extend(rest.split_once(' ').map(|(name, value)| (name, vec![value])));
+                all.extend(rest.split_once(' ').map(|(name, value)| (name, vec![value.into()])));
             }
-            _ if line == "};" => open = None,
-            (_, Some(name)) => all.entry(name).or_default().push(line),
+            _ if line.starts_with('}') => open = None,
+            // A struct's tag and its typedef are one type.
+            (_, Some(name)) => all.entry(name).or_default().push(line.replace("struct ", "")),
             _ => {}
         }
     }
@@ -38,7 +39,7 @@ fn declarations(header: &str) -> BTreeMap<&str, Vec<&str>> {
 /// The names of version 1.0 that `later` has changed in any way but growth.
 fn broken_by(later: &str) -> Vec<String> {
     let (frozen, later) = (header(FROZEN), declarations(later));
-    let is_kept = |name: &str, fields: &[&str]| match (name, later.get(name)) {
+    let is_kept = |name: &str, fields: &[String]| match (name, later.get(name)) {
         ("ORCH_MINOR", _) => true,
         // It has no size, and others hold it by value.
         ("OrchStr", now) => now.is_some_and(|now| now == fields),
@@ -53,11 +54,15 @@ fn nothing_of_version_1_0_has_changed_but_by_growth() {
     let now = generate::header();
     assert_eq!(broken_by(&now), [""; 0]);
     for (old, new, broken) in [
-        ("    OrchStr backtrace;\n", "    OrchStr backtrace;\n    uint64_t more;\n", &[][..]),
+        ("OrchStr backtrace;\n", "OrchStr backtrace;\n    uint64_t more;\n", &[][..]),
         ("    uint64_t count;\n", "    uint64_t count;\n    uint64_t more;\n", &["OrchMoment"]),
         ("    size_t len;\n", "    size_t len;\n    uint64_t more;\n", &["OrchStr"]),
         ("double weight;", "int64_t weight;", &["OrchRawValue"]),
-        ("uint32_t level, OrchStr message", "OrchStr message, uint32_t level", &["OrchHost"]),
+        (
+            "uint32_t level, struct OrchStr message",
+            "OrchStr message, uint32_t level",
+            &["OrchHost"],
+        ),
         ("ORCH_TOPIC_LOSS 10", "ORCH_TOPIC_LOSS 100", &["ORCH_TOPIC_LOSS"]),
         ("ORCH_EVENT_STEP_END", "ORCH_EVENT_STEP_DONE", &["ORCH_EVENT_STEP_END"]),
     ] {

@@ -52,8 +52,9 @@ fn one_with_other_flags_and_a_later_versions_structs_and_names_runs_too() {
     let minor = format!("ORCH_MINOR {}", orchestrator_abi::MINOR);
     let grown = header(CURRENT)
         .replace(&minor, "ORCH_MINOR 99")
-        .replace("\n};", "\n    uint64_t later[2];\n};")
+        .replace("\n} Orch", "\n    uint64_t later[2];\n} Orch")
         .replace("size_t len;\n    uint64_t later[2];", "size_t len;");
+    assert!(grown.contains("later[2];\n} OrchPlugin;"));
     lab.write("later/orchestrator.h", grown);
     let unknown = r#"{"gather": {"tune": ["output"]}, "data": {"task": "ranking"}, "new": 1,
         "subscriptions": [{"event": "tuned"}, {"event": "phase_scored", "phase": "tune"}, "#;
