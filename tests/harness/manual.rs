@@ -43,8 +43,8 @@ impl Page {
     }
 }
 
-/// The one block of `page` that holds `words`. Write both as plain literals: the inventory in
-/// `e2e/manual` finds these calls in the tests' source.
+/// The one block of `page` that holds `words`. Write both as plain literals, in the file of the
+/// test: the inventory in `e2e/manual` follows each test's source to these calls.
 #[track_caller]
 pub fn block(page: &str, words: &str) -> String {
     Page::read(page).block_with(words).text.clone()

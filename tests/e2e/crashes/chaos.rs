@@ -231,11 +231,8 @@ impl Round<'_> {
         }
 
         let lost = rig.last_step_heard().unwrap_or(0).saturating_sub(saved);
-        if let Some(finished) = finished.filter(|_| self.ranks.is_empty()) {
-            assert!(
-                ((lost * PACE_MS) as f64) < 1e3 * snapshot_bound_s(&finished),
-                "{lost} lost: {context}"
-            );
+        if finished.is_some() && self.ranks.is_empty() {
+            assert!(lost * PACE_MS < MOST_LOST_MS, "{lost} lost: {context}");
             *self.figures.lost_in_a_rescue.entry(lost).or_default() += 1;
         } else {
             // Only a dead rank can have been further on, and by no more than one step.

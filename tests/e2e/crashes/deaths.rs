@@ -165,7 +165,7 @@ fn the_rescue_needs_neither_model_nor_data_and_loses_under_a_second() {
     send(rig.worker(0).pid, Signal::SIGKILL);
     let finished = running.finish();
     let lost = 24 - rig.failure(&finished, "signal")["saved_step"].as_u64().unwrap();
-    assert!(lost as f64 * 0.1 < snapshot_bound_s(&finished), "{:#}", finished.json);
+    assert!(lost * 100 < MOST_LOST_MS, "{:#}", finished.json);
 }
 
 #[test]

@@ -1,9 +1,10 @@
 //! Deaths outside a training step: in validation, the test, a save and the start.
 
-use orchestrator_tests::{Signal, read_tensors, send};
+use orchestrator_tests::{Running, Signal, read_tensors, send};
 use serde_json::json;
 
 use super::rig::*;
+use crate::spine::support::compile;
 
 fn dies_in_evaluation(processes: u32) {
     let (rig, rank) = (Rig::new(processes), processes - 1);
@@ -61,16 +62,21 @@ fn a_kill_in_a_save_loses_no_step() {
 #[test]
 fn a_rescue_worker_that_is_killed_is_replaced() {
     let rig = Rig::new(1);
-    let running = rig.begin_until_held(&held_in_step(8, 0), &[]);
-    let first = rig.worker(0).pid;
-    send(first, Signal::SIGKILL);
-    let rescuer = orchestrator_tests::wait_for("the rescue worker", || {
-        Some(rig.worker(0).pid).filter(|pid| *pid != first)
-    });
-    send(rescuer, Signal::SIGKILL);
+    compile(&rig, "dies_at_start.c", "dies_at_start.so", &[]);
+    // The validation before this step is past the best one, so only a snapshot holds it.
+    let validated = STEPS - STEPS_PER_EPOCH;
+    let faults = [in_step("hang", validated + 1, 0)];
+    let mut command = rig.command_with(&faults, &["checkpoint.every=never"]);
+    command.env("LD_PRELOAD", rig.path("dies_at_start.so"));
+    let running = rig.until_held(Running::start(command));
+    assert!(rig.saved_steps().pop() < Some(validated));
+    let order = rig.write("kill-next", "");
+    send(rig.worker(0).pid, Signal::SIGKILL);
+
     let finished = running.finish();
+    assert!(!order.exists(), "no rescue worker was killed");
     assert_says(finished.message(), &["rank 0 was killed by SIGKILL"]);
-    assert!(rig.failure(&finished, "signal")["saved_step"].as_u64() >= Some(6));
+    assert_eq!(rig.failure(&finished, "signal")["saved_step"], validated);
     assert!(!finished.stderr.contains("the last save failed"), "{}", finished.stderr);
     rig.finish_as_if_unbroken();
 }

@@ -16,6 +16,8 @@ pub const STEPS_PER_EPOCH: u64 = 6;
 pub const STEPS: u64 = 48;
 /// Long enough for a batch on a machine that is very busy.
 pub const SHORT_STALL: &str = "launch.stall_timeout=3s";
+/// The work that a rescue may lose, since a model this small is copied in under 10 ms.
+pub const MOST_LOST_MS: u64 = 1000;
 pub const WITH_OBSERVER: &str = "[handlers.watcher]\ntype = 'background'\nplugin = 'HANDLERS'\n";
 
 /// A fault, as `tests/plugins/faults` reads them.
@@ -122,7 +124,11 @@ impl Rig {
     /// Gives the command once a plugin is held, or hangs.
     #[track_caller]
     pub fn begin_until_held(&self, faults: &[Value], settings: &[&str]) -> Running {
-        let mut running = self.begin(faults, settings);
+        self.until_held(self.begin(faults, settings))
+    }
+
+    #[track_caller]
+    pub fn until_held(&self, mut running: Running) -> Running {
         wait_for("a plugin to be held", || {
             assert!(!running.has_exited(), "{}", running.stderr());
             self.path("held").exists().then_some(())
@@ -324,10 +330,4 @@ pub fn unbroken(processes: u32) -> &'static Bits {
         assert_ne!(finished.checkpoint("best"), finished.checkpoint("last"));
         Bits::of(&finished)
     })
-}
-
-/// The work that a rescue may lose: a second, or 100 copies' time if that is more.
-pub fn snapshot_bound_s(finished: &Finished) -> f64 {
-    let timing = |key: &str| finished.json["timing"][key].as_f64().unwrap();
-    (100.0 * timing("snapshot_s") / timing("snapshots")).max(1.0)
 }

@@ -141,8 +141,12 @@ fn a_killed_supervisor_leaves_no_process_even_if_a_plugin_hangs() {
 #[test]
 fn a_plugins_children_end_with_their_rank() {
     let rig = Rig::new(2);
-    let faults = [in_step("spawn", 2, 0), in_step("spawn", 2, 1), in_step("segfault", 3, 1)];
-    rig.go(&faults, &[]).with_code(1);
+    let spawns = [0, 1].map(|rank| in_step("spawn", 2, rank));
+    let death = ["hold", "segfault"].map(|action| in_step(action, 3, 1));
+    let running = rig.begin_until_held(&[spawns, death].concat(), &[]);
+    assert_eq!(rig.processes().iter().filter(|process| process.name == "sleep").count(), 2);
+    rig.release();
+    running.finish().with_code(1);
     rig.wait_for_all_to_exit();
 }
 
