@@ -7,6 +7,9 @@ CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/orchestrator
 LINTERS := $(CACHE)/linters/bin
 TEST_PYTHON := $(CACHE)/test-python
 BENCH_PYTHON := $(CACHE)/bench-python
+# What an installation holds: the crates of the three programs, and the first-party plugins.
+PRODUCT := orchestrator orchestrator-engine orchestrator-loader \
+	$(patsubst plugins/%/Cargo.toml,orchestrator-%,$(wildcard plugins/*/Cargo.toml))
 SYSTEM_PACKAGES := chromium dataset-fashion-mnist iproute2 jq slurm-wlm
 
 .PHONY: run build setup install dist uninstall check-cuda gpu-bundle test test-system soak bench lint
@@ -15,7 +18,7 @@ run: build
 	target/release/orchestrator run examples/digits/experiment.toml
 
 build: setup
-	cargo build --release --locked
+	cargo build --release --locked $(addprefix -p ,$(PRODUCT))
 
 # Fetches libtorch once, and writes .cargo/config.toml so that plain cargo commands find it.
 setup:
@@ -57,7 +60,8 @@ test-system: setup
 		cargo test --workspace --locked --test e2e -- --ignored
 
 # 1,000 kills, from four seeds at once: a single one spends most of its time waiting.
-soak: build
+soak: setup
+	cargo build --release --locked $(addprefix -p ,$(PRODUCT) test-faults test-fault-handlers)
 	cargo test --workspace --locked --test e2e --no-run
 	seq 4 | ORCHESTRATOR_TEST_BINARIES=$(CURDIR)/target/release CHAOS_KILLS=250 xargs -P4 -I{} \
 		env CHAOS_SEED={} cargo test --workspace --locked --test e2e -- crashes::chaos --ignored --nocapture
