@@ -7,7 +7,7 @@ from pathlib import Path, PurePosixPath
 from tools import make_once
 from wheels import download, requirements, unpack
 
-# The supervisor's `installation/libtorch.rs` looks for these versions.
+# `orchestrator/install/src/libtorch.rs` looks for these versions.
 VERSION = "2.15.0"
 CUDA_VERSION = "13.2.86"
 

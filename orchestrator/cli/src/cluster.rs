@@ -4,7 +4,7 @@ use std::path::Path;
 
 use orchestrator_config::experiment::Refusal;
 use orchestrator_config::options::units::Span;
-use orchestrator_supervisor::cluster::{Endpoint, Flags, Layout, Meeting};
+use orchestrator_supervisor::cluster::{Endpoint, Flags, Layout, Rendezvous};
 
 #[derive(clap::Args)]
 #[group(id = "cluster")]
@@ -29,14 +29,14 @@ pub struct Arguments {
 
 impl Arguments {
     /// `run` is the run folder that `command` may take its experiment from.
-    pub fn meeting<'a>(
+    pub fn rendezvous<'a>(
         &self,
         command: &'a str,
         run: Option<&'a Path>,
-    ) -> Result<Meeting<'a>, Refusal> {
+    ) -> Result<Rendezvous<'a>, Refusal> {
         let flags =
             Flags { nodes: self.nodes, node_rank: self.node_rank, master: self.master.clone() };
-        Ok(Meeting {
+        Ok(Rendezvous {
             layout: Layout::find(&flags, &|name| std::env::var(name).ok()).map_err(Refusal::new)?,
             command,
             run,

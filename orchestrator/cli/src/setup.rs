@@ -3,10 +3,10 @@
 use std::path::PathBuf;
 
 use orchestrator_config::experiment::Refusal;
+use orchestrator_install::doctor::{self, Check, Verdict};
+use orchestrator_install::{self as install, Host, Needs, Preference, StartError};
 use orchestrator_store::result::{SCHEMA, Status};
 use orchestrator_supervisor::Supervisor;
-use orchestrator_supervisor::installation::doctor::{self, Check, Verdict};
-use orchestrator_supervisor::installation::{self, Needs, Preference, Setback};
 use serde_json::json;
 
 use crate::Answer;
@@ -36,7 +36,7 @@ enum Device {
 
 pub fn execute(Arguments { device, python, fetch }: &Arguments, quiet: bool) -> Answer {
     let cuda = match device {
-        Device::Auto => installation::sees_gpu(),
+        Device::Auto => install::gpus::any_visible(),
         Device::Cpu => false,
         Device::Cuda => true,
     };
@@ -45,8 +45,8 @@ pub fn execute(Arguments { device, python, fetch }: &Arguments, quiet: bool) -> 
         None if *fetch => Preference::Fetched,
         None => Preference::Any,
     };
-    with_console(quiet, |supervisor| {
-        let ready = installation::set_up(supervisor, Needs { cuda, nccl: cuda }, &preference)?;
+    with_console(quiet, |host| {
+        let ready = install::set_up(host, Needs { cuda, nccl: cuda }, &preference)?;
         let (libtorch, nccl) = (ready.libtorch, ready.nccl);
         say_unless(quiet, &format!("libtorch is ready in {}", libtorch.path.display()));
         let answer = json!({ "schema": SCHEMA, "status": Status::Completed, "libtorch": libtorch, "nccl": nccl });
@@ -55,8 +55,8 @@ pub fn execute(Arguments { device, python, fetch }: &Arguments, quiet: bool) -> 
 }
 
 pub fn doctor(quiet: bool) -> Answer {
-    with_console(quiet, |supervisor| {
-        let checks = doctor::examine(supervisor)?;
+    with_console(quiet, |host| {
+        let checks = doctor::examine(host)?;
         for Check { name, status, found, fix } in &checks {
             let mark = match status {
                 Verdict::Ok => "ok",
@@ -76,18 +76,18 @@ pub fn doctor(quiet: bool) -> Answer {
 /// Runs a command that may wait for a fetch, with this process's signals attached.
 pub fn with_console(
     quiet: bool,
-    command: impl FnOnce(&mut Supervisor) -> Result<Answer, Setback>,
+    command: impl FnOnce(&mut dyn Host) -> Result<Answer, StartError>,
 ) -> Answer {
     let mut console = Console::new(quiet, false);
     let mut supervisor = Supervisor::new(|update| console.show(update));
     let answer = match orchestrator_os::on_stop_signal(supervisor.signaller()) {
-        Ok(_listening) => command(&mut supervisor),
+        Ok(_listening) => command(supervisor.host()),
         Err(error) => Err(Refusal::because(error).into()),
     };
-    answer.unwrap_or_else(|setback| {
-        if let Setback::Refused(refusal) = &setback {
+    answer.unwrap_or_else(|error| {
+        if let StartError::Refused(refusal) = &error {
             console::refuse(refusal);
         }
-        setback.result().into()
+        error.result().into()
     })
 }

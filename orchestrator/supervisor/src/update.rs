@@ -2,9 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
-use orchestrator_config::experiment::Experiment;
+use orchestrator_config::experiment::{Experiment, Refusal};
 use orchestrator_protocol::message::Plan;
 use orchestrator_store::metrics_log::Record;
+use orchestrator_store::result::RunResult;
 use orchestrator_vocabulary::{Failure, Phase};
 
 #[non_exhaustive]
@@ -70,5 +71,26 @@ impl Report {
             save_error: None,
             run_dir: None,
         }
+    }
+}
+
+/// How a command ended.
+pub struct Outcome {
+    pub result: RunResult,
+    /// Why it is invalid, with the line at fault.
+    pub refusal: Option<Refusal>,
+    pub plan: Option<Plan>,
+}
+
+impl From<RunResult> for Outcome {
+    fn from(result: RunResult) -> Self {
+        Self { result, refusal: None, plan: None }
+    }
+}
+
+impl From<Refusal> for Outcome {
+    fn from(refusal: Refusal) -> Self {
+        let result = RunResult::invalid(refusal.kind, &refusal.message);
+        Self { result, refusal: Some(refusal), plan: None }
     }
 }

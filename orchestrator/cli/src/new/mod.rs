@@ -8,9 +8,9 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{self, Path, PathBuf};
 
 use orchestrator_config::experiment::Refusal;
+use orchestrator_install::{self as install, Installation, Needs, Preference};
 use orchestrator_store::files::naming;
 use orchestrator_store::result::{SCHEMA, Status};
-use orchestrator_supervisor::installation::{self, Installation, Needs, Preference};
 use serde_json::json;
 
 use crate::Answer;
@@ -37,7 +37,7 @@ enum Kind {
 }
 
 pub fn execute(Arguments { kind, folder: given }: &Arguments, quiet: bool) -> Answer {
-    with_console(quiet, |supervisor| {
+    with_console(quiet, |host| {
         let name = name_of(given)?;
         let folder = path::absolute(given).map_err(Refusal::because)?;
         let is_empty = fs::read_dir(&folder).is_ok_and(|mut entries| entries.next().is_none());
@@ -45,8 +45,8 @@ pub fn execute(Arguments { kind, folder: given }: &Arguments, quiet: bool) -> An
             return Err(Refusal::new(format!("{} already exists", folder.display())).into());
         }
         // The libtorch that its first run will use, so that only one is fetched.
-        let needs = Needs { cuda: installation::sees_gpu(), nccl: false };
-        let installation = installation::set_up(supervisor, needs, &Preference::Any)?;
+        let needs = Needs { cuda: install::gpus::any_visible(), nccl: false };
+        let installation = install::set_up(host, needs, &Preference::Any)?;
         let lock = installation.source_file("Cargo.lock")?;
         let written = write(&folder, *kind, name, &lock, &installation);
         written.map_err(naming(&folder)).map_err(Refusal::because)?;
@@ -102,6 +102,6 @@ fn write(
     }
     // The versions that the API was tested with. Cargo drops those that the crate doesn't use.
     fs::write(beside.path().join("Cargo.lock"), fs::read(lock).map_err(naming(lock))?)?;
-    installation.configure_crate(beside.path())?;
+    install::configure_crate(installation, beside.path())?;
     fs::rename(beside.path(), folder)
 }

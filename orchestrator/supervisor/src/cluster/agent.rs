@@ -6,8 +6,7 @@ use std::io::{self, Read, Write};
 use std::net::TcpStream;
 use std::time::Duration;
 
-use super::door::connect;
-use super::layout::Endpoint;
+use super::endpoint::Endpoint;
 
 const KEY: &str = "/orchestrator/port";
 const MAGIC: u32 = 0x3C85_F7CE;
@@ -30,7 +29,7 @@ pub fn find_port(store: &Endpoint) -> io::Result<u16> {
 }
 
 fn open(store: &Endpoint) -> io::Result<TcpStream> {
-    let mut stream = connect(store)?;
+    let mut stream = store.connect()?;
     stream.set_read_timeout(Some(Duration::from_secs(20)))?;
     stream.write_all(&[&[VALIDATE][..], &MAGIC.to_ne_bytes()].concat())?;
     Ok(stream)

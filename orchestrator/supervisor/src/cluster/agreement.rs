@@ -1,11 +1,31 @@
 //! What the nodes of a run must have alike, and what each may have its own way.
 
-use orchestrator_config::experiment::Experiment;
 use std::collections::{BTreeMap, BTreeSet};
+
+use orchestrator_config::experiment::{Experiment, Source};
+use orchestrator_install::StartError;
 use toml::{Table, Value};
 
-use crate::digests;
-use crate::equipment::Equipment;
+use super::protocol::Preparation;
+
+/// What node 0 has this node run, with this node's paths.
+pub fn own_experiment(
+    source: &Source,
+    preparation: &Preparation,
+) -> Result<Experiment, StartError> {
+    let own = source.experiment()?.to_table();
+    let parse = |text: &str| text.parse::<Table>().map_err(StartError::because);
+    let differences = differences(&parse(&preparation.as_read)?, &own, &[]);
+    if !differences.is_empty() {
+        return Err(StartError::refused(format!(
+            "the experiment differs: {}",
+            differences.join("; ")
+        )));
+    }
+    let mut to_run = parse(&preparation.to_run)?;
+    localize(&mut to_run, &own, &[]);
+    Experiment::from_toml(&to_run.to_string()).map_err(StartError::because)
+}
 
 /// Machines may keep the same files in other places, and have other numbers of GPUs.
 fn is_local(key: &[&str], value: &Value) -> bool {
@@ -21,7 +41,7 @@ fn is_local(key: &[&str], value: &Value) -> bool {
 }
 
 /// Each key that differs, with both values.
-pub fn differences(head: &Table, own: &Table, within: &[&str]) -> Vec<String> {
+fn differences(head: &Table, own: &Table, within: &[&str]) -> Vec<String> {
     let show = |value: Option<&Value>| match value {
         None => "unset".to_owned(),
         Some(Value::Table(_)) => "set".to_owned(),
@@ -48,7 +68,7 @@ pub fn differences(head: &Table, own: &Table, within: &[&str]) -> Vec<String> {
 }
 
 /// Puts this node's paths into what node 0 has it run.
-pub fn localize(to_run: &mut Table, own: &Table, within: &[&str]) {
+fn localize(to_run: &mut Table, own: &Table, within: &[&str]) {
     for (name, value) in to_run.iter_mut() {
         let key = [within, &[name]].concat();
         match (value, own.get(name)) {
@@ -59,18 +79,20 @@ pub fn localize(to_run: &mut Table, own: &Table, within: &[&str]) {
     }
 }
 
-/// What nodes must have alike beside their experiment, each by its name for people.
-pub fn traits(experiment: &Experiment, equipment: &Equipment) -> BTreeMap<String, String> {
-    let place = &equipment.placements[0];
-    let devices = match (place.gpus.len(), place.nccl) {
-        (0, _) => "the CPU".to_owned(),
-        (count, nccl) => format!("{count} GPUs over {}", if nccl { "NCCL" } else { "Gloo" }),
+pub fn compare_properties(
+    node: u32,
+    theirs: &BTreeMap<String, String>,
+    own: &BTreeMap<String, String>,
+) -> Result<(), StartError> {
+    let Some(name) =
+        own.keys().chain(theirs.keys()).find(|name| own.get(*name) != theirs.get(*name))
+    else {
+        return Ok(());
     };
-    let plugins = equipment
-        .digests
-        .iter()
-        .map(|(key, digest)| (digests::subject(experiment, key), digest.clone()));
-    plugins.chain([("what a rank runs on".to_owned(), devices)]).collect()
+    let [theirs, own] = [theirs, own].map(|all| all.get(name).map_or("none", String::as_str));
+    Err(StartError::refused(format!(
+        "{name} differs: {theirs} on node {node}, and {own} on node 0"
+    )))
 }
 
 #[cfg(test)]

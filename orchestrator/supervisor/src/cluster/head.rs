@@ -1,4 +1,4 @@
-//! Node 0 lets the others in, and dismisses them.
+//! Node 0 lets the others in, and tells them the result.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
@@ -6,55 +6,57 @@ use std::sync::mpsc::Receiver;
 use std::time::{Duration, Instant};
 
 use orchestrator_config::options::units::Span;
+use orchestrator_install::StartError;
 use orchestrator_store::result::RunResult;
 use orchestrator_store::run_dir::RunDir;
 use orchestrator_vocabulary::{Failure, FailureKind};
 
-use super::door::{self, Arrival};
-use super::link::{Link, write_json};
+use super::link::{Link, POLL, write_json};
+use super::listener::{self, JoinRequest};
 use super::protocol::{Greeting, Hello, Message};
-use super::{POLL, Setback, Terms};
-use crate::Update;
-
-/// A wait that lasts this long is mentioned.
-pub const NOTICEABLE: Duration = Duration::from_secs(2);
+use super::rendezvous::{JoinOptions, NOTICEABLE};
+use crate::update::Update;
 
 pub struct Head {
-    pub(super) terms: Terms,
-    arrivals: Receiver<Arrival>,
+    pub options: JoinOptions,
+    requests: Receiver<JoinRequest>,
     /// By node, each with its instance.
-    seats: BTreeMap<u32, (Link, u64)>,
+    members: BTreeMap<u32, (Link, u64)>,
     experiment: Option<String>,
 }
 
 impl Head {
-    pub(super) fn open(terms: Terms, run: Option<&Path>) -> Result<Self, Setback> {
-        let arrivals = door::open(&terms.layout).map_err(|error| {
-            Setback::refused(format!("node 0 can't listen at {}: {error}", terms.layout.master))
+    pub fn open(options: JoinOptions, run: Option<&Path>) -> Result<Self, StartError> {
+        let requests = listener::open(&options.layout).map_err(|error| {
+            StartError::refused(format!(
+                "node 0 can't listen at {}: {error}",
+                options.layout.master
+            ))
         })?;
         let read = |run| std::fs::read_to_string(RunDir::at(run).ok()?.experiment()).ok();
-        Ok(Self { terms, arrivals, seats: BTreeMap::new(), experiment: run.and_then(read) })
+        Ok(Self { options, requests, members: BTreeMap::new(), experiment: run.and_then(read) })
     }
 
     /// In the order of their nodes.
     pub fn links(&self) -> impl Iterator<Item = &Link> {
-        self.seats.values().map(|(link, _)| link)
+        self.members.values().map(|(link, _)| link)
     }
 
-    pub(super) fn hear(&self, link: &Link) -> Result<Message, Setback> {
-        link.receive(|| self.terms.unless_signalled())
+    pub fn hear(&self, link: &Link) -> Result<Message, StartError> {
+        link.receive(|| self.options.unless_signalled())
     }
 
-    /// Returns once every node is there. After a misfit it still waits for the rest, to tell them.
-    pub(super) fn gather(&mut self, tell: &mut dyn FnMut(Update)) -> Result<(), Setback> {
+    /// Returns once every node is there. After a mismatch it still waits for the rest, to tell them.
+    pub fn gather(&mut self, tell: &mut dyn FnMut(Update)) -> Result<(), StartError> {
         let (start, mut has_said) = (Instant::now(), false);
-        let (mut misfits, mut refusal) = (BTreeSet::new(), None);
+        let (mut mismatched, mut refusal) = (BTreeSet::new(), None);
         loop {
-            self.terms.unless_signalled()?;
-            self.seats.retain(|_, (link, _)| !link.is_lost());
-            let is_missing = |node: &u32| !self.seats.contains_key(node) && !misfits.contains(node);
-            let missing = Vec::from_iter((1..self.terms.layout.nodes).filter(is_missing));
-            let is_late = start.elapsed() >= self.terms.join_timeout;
+            self.options.unless_signalled()?;
+            self.members.retain(|_, (link, _)| !link.is_lost());
+            let is_missing =
+                |node: &u32| !self.members.contains_key(node) && !mismatched.contains(node);
+            let missing = Vec::from_iter((1..self.options.layout.nodes).filter(is_missing));
+            let is_late = start.elapsed() >= self.options.join_timeout;
             let who = || {
                 format!(
                     "node{} {}",
@@ -63,34 +65,34 @@ impl Head {
                 )
             };
             let wait = if missing.is_empty() { Duration::ZERO } else { POLL };
-            match self.arrivals.recv_timeout(wait).ok().filter(|_| !is_late) {
-                Some(arrival) if arrival.has_left() => {}
-                Some(Arrival { hello, stream }) => {
-                    let (stray, misfit) = (self.why_stray(&hello), self.why_misfit(&hello));
-                    if let Some(why) = stray.as_ref().or(misfit.as_ref()) {
+            match self.requests.recv_timeout(wait).ok().filter(|_| !is_late) {
+                Some(request) if request.has_left() => {}
+                Some(JoinRequest { hello, stream }) => {
+                    let (foreign, mismatch) = (self.why_foreign(&hello), self.why_mismatch(&hello));
+                    if let Some(why) = foreign.as_ref().or(mismatch.as_ref()) {
                         let _ = write_json(&stream, &Greeting::Rejected(why.clone()));
                     }
-                    if let Some(why) = stray {
+                    if let Some(why) = foreign {
                         tell(Update::Warning(format!("a node was turned away: {why}")));
-                    } else if misfit.is_some() {
-                        misfits.insert(hello.node);
-                        refusal = refusal.or(misfit);
+                    } else if mismatch.is_some() {
+                        mismatched.insert(hello.node);
+                        refusal = refusal.or(mismatch);
                     } else if let Ok(link) =
                         write_json(&stream, &Greeting::Welcome(self.experiment.clone())).and_then(
-                            |()| Link::open(stream, hello.node, self.terms.wiring.clone()),
+                            |()| Link::open(stream, hello.node, self.options.link.clone()),
                         )
                     {
-                        self.seats.insert(hello.node, (link, hello.instance));
+                        self.members.insert(hello.node, (link, hello.instance));
                     }
                 }
                 None if missing.is_empty() || (is_late && refusal.is_some()) => {
-                    return refusal.map_or(Ok(()), |why| Err(Setback::refused(why)));
+                    return refusal.map_or(Ok(()), |why| Err(StartError::refused(why)));
                 }
                 None if is_late => {
                     let message = format!(
                         "{} didn't join within {} (--join-timeout)",
                         who(),
-                        Span(self.terms.join_timeout)
+                        Span(self.options.join_timeout)
                     );
                     return Err(Failure::new(FailureKind::Stall, message).into());
                 }
@@ -104,21 +106,21 @@ impl Head {
     }
 
     /// It belongs to some other run, which must not cost this one.
-    fn why_stray(&self, Hello { job, node, nodes, instance, .. }: &Hello) -> Option<String> {
-        let own = &self.terms.hello;
+    fn why_foreign(&self, Hello { job, node, nodes, instance, .. }: &Hello) -> Option<String> {
+        let own = &self.options.hello;
         if *job != own.job {
-            Some(format!("{} is another job's port", self.terms.layout.master))
+            Some(format!("{} is another job's port", self.options.layout.master))
         } else if *nodes != own.nodes || !(1..own.nodes).contains(node) {
             Some(format!("node {node} expects {nodes} nodes, and node 0 expects {}", own.nodes))
-        } else if self.seats.get(node).is_some_and(|(_, seated)| seated != instance) {
+        } else if self.members.get(node).is_some_and(|(_, known)| known != instance) {
             Some(format!("there is already a node {node}"))
         } else {
             None
         }
     }
 
-    fn why_misfit(&self, Hello { orchestrator, command, node, .. }: &Hello) -> Option<String> {
-        let own = &self.terms.hello;
+    fn why_mismatch(&self, Hello { orchestrator, command, node, .. }: &Hello) -> Option<String> {
+        let own = &self.options.hello;
         if *orchestrator != own.orchestrator {
             let version = &own.orchestrator;
             Some(format!("node {node} has orchestrator {orchestrator}, and node 0 has {version}"))
@@ -129,7 +131,7 @@ impl Head {
     }
 
     /// Waits for their answers, since the end of this process might discard what is unsent.
-    pub(super) fn dismiss(&self, result: &RunResult) {
+    pub fn finish(&self, result: &RunResult) {
         let deadline = Instant::now() + NOTICEABLE;
         self.links().for_each(|link| link.send(Message::End(Box::new(result.clone()))));
         for link in self.links() {

@@ -12,15 +12,16 @@ use std::thread;
 use std::time::Duration;
 
 use orchestrator_config::options::units::Span;
+use orchestrator_install::StartError;
 use orchestrator_store::result::RunResult;
 use orchestrator_vocabulary::{Failure, FailureKind};
 use serde::Serialize;
 
 use super::protocol::{Event, Message};
-use super::{POLL, Setback};
-use crate::attempt::Input;
 
-pub const BEAT: Duration = Duration::from_millis(200);
+pub const HEARTBEAT: Duration = Duration::from_millis(200);
+/// How often a wait looks for signals and deadlines.
+pub const POLL: Duration = Duration::from_millis(25);
 const JSON: u8 = 0;
 const RAW: u8 = 1;
 
@@ -29,7 +30,7 @@ pub struct Link {
     pub node: u32,
     pub own_address: IpAddr,
     pub their_address: IpAddr,
-    pub outbox: Sender<Message>,
+    outbox: Sender<Message>,
     inbox: Receiver<Message>,
     stream: TcpStream,
     state: Arc<State>,
@@ -44,19 +45,21 @@ struct State {
     is_lost: OnceLock<Option<String>>,
 }
 
-/// Where a link delivers what can't wait to be asked for.
+/// Takes what can't wait to be asked for, with the node that it is from.
+pub type Deliver = Arc<dyn Fn(u32, Event) + Send + Sync>;
+
 #[derive(Clone)]
-pub struct Wiring {
-    pub inputs: Sender<Input>,
+pub struct LinkOptions {
+    pub deliver: Deliver,
     /// The first signal that reached this node or was passed on to it.
     pub signal: Arc<AtomicI32>,
     pub timeout: Duration,
 }
 
 impl Link {
-    pub fn open(stream: TcpStream, node: u32, wiring: Wiring) -> io::Result<Self> {
+    pub fn open(stream: TcpStream, node: u32, options: LinkOptions) -> io::Result<Self> {
         stream.set_nodelay(true)?;
-        stream.set_read_timeout(Some(BEAT))?;
+        stream.set_read_timeout(Some(HEARTBEAT))?;
         let (reading, writing) = (stream.try_clone()?, stream.try_clone()?);
         let ((outbox, queued), (answers, inbox)) = (mpsc::channel(), mpsc::channel());
         let link = Self {
@@ -71,11 +74,11 @@ impl Link {
         let state = link.state.clone();
         thread::Builder::new().spawn(move || speak(&writing, &queued))?;
         thread::Builder::new().spawn(move || {
-            let error = listen(&reading, node, &state, &wiring, &outbox, &answers).err();
+            let error = listen(&reading, node, &state, &options, &outbox, &answers).err();
             let garbled = error.filter(|error| error.kind() == ErrorKind::InvalidData);
             let _ = reading.shutdown(Shutdown::Both);
             let _ = state.is_lost.set(garbled.map(|error| error.to_string()));
-            let _ = wiring.inputs.send(Input::Node(node, Event::Lost));
+            (options.deliver)(node, Event::Lost);
         })?;
         Ok(link)
     }
@@ -91,13 +94,13 @@ impl Link {
     /// The next message that is no event. `meanwhile` is called now and then, and may end the wait.
     pub fn receive(
         &self,
-        mut meanwhile: impl FnMut() -> Result<(), Setback>,
-    ) -> Result<Message, Setback> {
+        mut meanwhile: impl FnMut() -> Result<(), StartError>,
+    ) -> Result<Message, StartError> {
         loop {
             meanwhile()?;
             match self.inbox.recv_timeout(POLL) {
                 Ok(Message::Refused(why)) => {
-                    return Err(Setback::refused(format!("on node {}: {why}", self.node)));
+                    return Err(StartError::refused(format!("on node {}: {why}", self.node)));
                 }
                 Ok(message) => return Ok(message),
                 Err(RecvTimeoutError::Timeout) if self.end().is_none() => {}
@@ -111,12 +114,12 @@ impl Link {
     }
 
     /// Both ends run one version, so this would be a fault of ours.
-    pub fn out_of_turn(&self) -> Setback {
+    pub fn out_of_turn(&self) -> StartError {
         Failure::new(FailureKind::Error, format!("node {} spoke out of turn", self.node)).into()
     }
 
     pub fn silence(&self) -> Duration {
-        BEAT * self.state.missed_beats.load(SeqCst)
+        HEARTBEAT * self.state.missed_beats.load(SeqCst)
     }
 
     pub fn is_lost(&self) -> bool {
@@ -164,7 +167,7 @@ impl Drop for Link {
 
 fn speak(stream: &TcpStream, queued: &Receiver<Message>) -> io::Result<()> {
     loop {
-        match queued.recv_timeout(BEAT) {
+        match queued.recv_timeout(HEARTBEAT) {
             Ok(Message::Chunk(bytes)) => write_frame(stream, RAW, &bytes)?,
             Ok(message) => write_json(stream, &message)?,
             Err(RecvTimeoutError::Timeout) => write_frame(stream, JSON, &[])?,
@@ -177,13 +180,13 @@ fn listen(
     stream: &TcpStream,
     node: u32,
     state: &State,
-    wiring: &Wiring,
+    options: &LinkOptions,
     outbox: &Sender<Message>,
     answers: &Sender<Message>,
 ) -> io::Result<()> {
     let keep_waiting = |missed: u32| {
         state.missed_beats.store(missed, SeqCst);
-        BEAT * missed < wiring.timeout
+        HEARTBEAT * missed < options.timeout
     };
     let mut reader = BufReader::new(Patient { stream, keep_waiting });
     loop {
@@ -195,9 +198,9 @@ fn listen(
         match message {
             Message::Event(event) => {
                 if let Event::Signalled(signal) = event {
-                    let _ = wiring.signal.compare_exchange(0, signal, SeqCst, SeqCst);
+                    let _ = options.signal.compare_exchange(0, signal, SeqCst, SeqCst);
                 }
-                let _ = wiring.inputs.send(Input::Node(node, event));
+                (options.deliver)(node, event);
             }
             Message::End(result) => {
                 let _ = state.end.set(*result);
@@ -208,7 +211,7 @@ fn listen(
     }
 }
 
-/// Reads from a stream whose timeout is a [`BEAT`]. `keep_waiting` hears how many have passed in
+/// Reads from a stream whose timeout is a [`HEARTBEAT`]. `keep_waiting` hears how many have passed in
 /// silence, and 0 when bytes come.
 pub struct Patient<'a, F> {
     pub stream: &'a TcpStream,

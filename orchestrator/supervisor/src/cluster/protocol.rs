@@ -1,8 +1,9 @@
 //! What supervisors say to each other. Node 0 asks, and the others answer.
 
 use std::collections::BTreeMap;
+use std::hash::{BuildHasher, RandomState};
 use std::net::IpAddr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use orchestrator_protocol::message::{FromChild, Job, ToChild};
 use orchestrator_protocol::status::SlotCopy;
@@ -74,13 +75,13 @@ pub enum Event {
         rank: u32,
         message: Option<ToChild>,
     },
-    Posts(Vec<(u32, SlotCopy)>),
+    Status(Vec<(u32, SlotCopy)>),
     LogTail {
         rank: u32,
         path: PathBuf,
         tail: String,
     },
-    Said {
+    Message {
         rank: u32,
         message: FromChild,
     },
@@ -113,14 +114,14 @@ pub struct Readiness {
     pub ranks: u32,
     pub cores: u32,
     /// What all nodes must have alike, by the name that a refusal gives it.
-    pub traits: BTreeMap<String, String>,
+    pub properties: BTreeMap<String, String>,
     /// From one node of each disk that node 0 doesn't see.
-    pub holding: Option<Holding>,
+    pub local_run: Option<LocalRun>,
 }
 
 /// Checkpoints in a node's own run folder.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Holding {
+pub struct LocalRun {
     pub folder: PathBuf,
     pub run_id: Option<String>,
     pub commit: u64,
@@ -129,7 +130,7 @@ pub struct Holding {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Start {
     pub job: Job,
-    pub berth: Berth,
+    pub assignment: NodeAssignment,
     pub run_id: String,
     /// Whether node 0 would wait for this node to come back.
     pub may_restart: bool,
@@ -137,7 +138,7 @@ pub struct Start {
 
 /// A node's place in one attempt.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Berth {
+pub struct NodeAssignment {
     pub attempt: u64,
     pub first_rank: u32,
     pub world_size: u32,
@@ -147,4 +148,14 @@ pub struct Berth {
     pub port: u16,
     /// Where the other ranks reach this node's.
     pub address: IpAddr,
+}
+
+pub fn random_id() -> u64 {
+    RandomState::new().hash_one(std::process::id())
+}
+
+/// From the working directory if it lies within, so that each node finds it in its own.
+pub fn portable(path: &Path) -> PathBuf {
+    let within = std::env::current_dir().ok().and_then(|here| path.strip_prefix(here).ok());
+    Path::new(".").join(within.unwrap_or(path))
 }

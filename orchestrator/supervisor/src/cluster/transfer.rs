@@ -5,17 +5,17 @@ use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::path::Path;
 
+use orchestrator_install::StartError;
 use orchestrator_store::checkpoint::{Checkpoint, Contents, Manifest, Store};
 use orchestrator_store::files::naming;
 
-use super::Setback;
 use super::link::Link;
 use super::protocol::Message;
 
 const CHUNK_BYTES: u64 = 8 << 20;
 
 /// Answers reads until the other node is done.
-pub fn serve(link: &Link, checkpoint: Option<&Checkpoint>) -> Result<(), Setback> {
+pub fn serve(link: &Link, checkpoint: Option<&Checkpoint>) -> Result<(), StartError> {
     loop {
         let (name, offset) = match link.receive(|| Ok(()))? {
             Message::Read { name, offset } => (name, offset),
@@ -62,7 +62,7 @@ impl Contents for Remote<'_> {
     }
 
     fn write_file(&self, name: &str, out: &mut dyn Write) -> io::Result<()> {
-        let failed = |setback: Setback| io::Error::other(setback.to_string());
+        let failed = |error: StartError| io::Error::other(error.to_string());
         for offset in (0..).step_by(CHUNK_BYTES as usize) {
             self.link.send(Message::Read { name: name.to_owned(), offset });
             let Message::Chunk(bytes) = self.link.receive(|| Ok(())).map_err(failed)? else {

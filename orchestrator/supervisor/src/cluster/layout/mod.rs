@@ -1,13 +1,12 @@
 //! Which of a run's supervisors this one is, from its flags or its launcher's variables.
 
 mod slurm;
-
-use std::fmt;
-use std::net::Ipv4Addr;
-use std::str::FromStr;
+mod variables;
 
 use orchestrator_config::options::running::Launch;
 
+use self::variables::Variables;
+use super::endpoint::Endpoint;
 use crate::devices::LocalRanks;
 
 #[derive(Clone, Debug, Default)]
@@ -15,12 +14,6 @@ pub struct Flags {
     pub nodes: Option<u32>,
     pub node_rank: Option<u32>,
     pub master: Option<Endpoint>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Endpoint {
-    pub host: String,
-    pub port: u16,
 }
 
 /// A *node* is one supervisor. A launcher may start several on one machine, each with one rank.
@@ -48,19 +41,6 @@ pub struct Layout {
 pub enum Launcher {
     Slurm,
     Torchrun,
-}
-
-struct Variables<'a>(&'a dyn Fn(&str) -> Option<String>);
-
-impl Variables<'_> {
-    fn text(&self, name: &str) -> Result<String, String> {
-        self.0(name).filter(|text| !text.is_empty()).ok_or_else(|| format!("{name} is not set"))
-    }
-
-    fn number<T: FromStr>(&self, name: &str) -> Result<T, String> {
-        let text = self.text(name)?;
-        text.trim().parse().map_err(|_| format!("{name} is `{text}`, which is no fitting number"))
-    }
 }
 
 impl Default for Layout {
@@ -95,7 +75,7 @@ impl Layout {
                 None => Self::under_torchrun(&variables).map_err(hint)?,
             },
             None if slurm::is_task(&variables) => {
-                slurm::layout(&variables, flags.master.clone()).map_err(hint)?
+                Self::under_slurm(&variables, flags.master.clone()).map_err(hint)?
             }
             None if flags.master.is_some() && variable("SLURM_JOB_ID").is_none() => {
                 return Err("--master needs --nodes".into());
@@ -146,6 +126,35 @@ impl Layout {
         })
     }
 
+    fn under_slurm(variables: &Variables, master: Option<Endpoint>) -> Result<Self, String> {
+        let [job, step] =
+            ["SLURM_JOB_ID", "SLURM_STEP_ID"].map(|name| variables.number::<u64>(name));
+        let (job, step) = (job?, step?);
+        let nodes: u32 = variables.number("SLURM_STEP_NUM_TASKS")?;
+        let machines: u32 = variables.number("SLURM_STEP_NUM_NODES")?;
+        let machine = variables.number("SLURM_NODEID")?;
+        let counts = variables.text("SLURM_STEP_TASKS_PER_NODE")?;
+        let tasks = slurm::tasks_on(machine, &counts).ok_or_else(|| {
+            format!("SLURM_STEP_TASKS_PER_NODE `{counts}` lacks machine {machine}")
+        })?;
+
+        let master = slurm::master(variables, master, job, step)?;
+        let shared = || Some(variables.number::<u32>("SLURM_CPUS_ON_NODE").ok()? / tasks);
+        Ok(Self {
+            node: variables.number("SLURM_PROCID")?,
+            nodes,
+            master,
+            has_agent: false,
+            launcher: Some(Launcher::Slurm),
+            job: format!("{job}.{step}"),
+            machine,
+            task: variables.number("SLURM_LOCALID")?,
+            tasks,
+            is_one_rank: nodes > machines,
+            cores: variables.number("SLURM_CPUS_PER_TASK").ok().or_else(shared),
+        })
+    }
+
     /// `fitting` is how many ranks the machine would run with no launcher.
     pub fn local_ranks(&self, launch: &Launch, fitting: u32) -> LocalRanks {
         match self.tasks {
@@ -162,36 +171,6 @@ impl Layout {
     /// This node's share of the `usable` ones.
     pub fn cores(&self, usable: u32) -> u32 {
         self.cores.map_or(usable / self.tasks, |share| share.min(usable))
-    }
-}
-
-impl Endpoint {
-    pub fn loopback(port: u16) -> Self {
-        Self { host: Ipv4Addr::LOCALHOST.to_string(), port }
-    }
-}
-
-impl FromStr for Endpoint {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let parts = text.rsplit_once(':').and_then(|(host, port)| {
-            let bracketed = host.strip_prefix('[').and_then(|rest| rest.strip_suffix(']'));
-            let host = bracketed.or((!host.contains([':', '/', ' '])).then_some(host))?;
-            Some(Self { host: host.to_owned(), port: port.parse().ok()? })
-        });
-        parts
-            .filter(|parts| !parts.host.is_empty() && parts.port > 0)
-            .ok_or("expected HOST:PORT, as in node0:29400 or [fd00::1]:29400")
-    }
-}
-
-impl fmt::Display for Endpoint {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.host.contains(':') {
-            true => write!(f, "[{}]:{}", self.host, self.port),
-            false => write!(f, "{}:{}", self.host, self.port),
-        }
     }
 }
 

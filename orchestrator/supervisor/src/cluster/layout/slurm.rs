@@ -1,8 +1,9 @@
-//! The layout of a step that `srun` started.
+//! How to read the variables of a step that `srun` started.
 
 use std::iter;
 
-use super::{Endpoint, Launcher, Layout, Variables};
+use super::variables::Variables;
+use crate::cluster::endpoint::Endpoint;
 
 /// Slurm numbers its own steps, the batch script and `salloc`'s shell among them, from here up.
 const FIRST_SPECIAL_STEP: u32 = 0xFFFF_FFF0;
@@ -11,50 +12,32 @@ const PORTS: std::ops::Range<u64> = 20_000..30_000;
 
 /// A batch script has `SLURM_PROCID` and `SLURM_NTASKS` too, though it runs once. Of the tasks of
 /// `srun --pty`, a person types in one only.
-pub(super) fn is_task(variables: &Variables) -> bool {
+pub fn is_task(variables: &Variables) -> bool {
     variables.number::<u32>("SLURM_STEP_ID").is_ok_and(|step| step < FIRST_SPECIAL_STEP)
         && variables.number::<u32>("SLURM_STEP_NUM_TASKS").is_ok_and(|tasks| tasks > 1)
         && variables.text("SLURM_PTY_PORT").is_err()
 }
 
-pub(super) fn layout(variables: &Variables, master: Option<Endpoint>) -> Result<Layout, String> {
-    let [job, step] = ["SLURM_JOB_ID", "SLURM_STEP_ID"].map(|name| variables.number::<u64>(name));
-    let (job, step) = (job?, step?);
-    let nodes: u32 = variables.number("SLURM_STEP_NUM_TASKS")?;
-    let machines: u32 = variables.number("SLURM_STEP_NUM_NODES")?;
-    let machine = variables.number("SLURM_NODEID")?;
-    let counts = variables.text("SLURM_STEP_TASKS_PER_NODE")?;
-    let tasks = tasks_on(machine, &counts)
-        .ok_or_else(|| format!("SLURM_STEP_TASKS_PER_NODE `{counts}` lacks machine {machine}"))?;
-
+pub fn master(
+    variables: &Variables,
+    given: Option<Endpoint>,
+    job: u64,
+    step: u64,
+) -> Result<Endpoint, String> {
     let port = match variables.text("MASTER_PORT") {
         Ok(_) => variables.number("MASTER_PORT")?,
         Err(_) => (PORTS.start + (job * 31 + step) % (PORTS.end - PORTS.start)) as u16,
     };
-    let master = match (master, variables.text("MASTER_ADDR")) {
+    Ok(match (given, variables.text("MASTER_ADDR")) {
         (Some(given), _) => given,
-        _ if machines == 1 => Endpoint::loopback(port),
+        _ if variables.number("SLURM_STEP_NUM_NODES") == Ok(1) => Endpoint::loopback(port),
         (None, Ok(host)) => Endpoint { host, port },
         _ => Endpoint { host: first_host(&variables.text("SLURM_STEP_NODELIST")?), port },
-    };
-    let shared = || Some(variables.number::<u32>("SLURM_CPUS_ON_NODE").ok()? / tasks);
-    Ok(Layout {
-        node: variables.number("SLURM_PROCID")?,
-        nodes,
-        master,
-        has_agent: false,
-        launcher: Some(Launcher::Slurm),
-        job: format!("{job}.{step}"),
-        machine,
-        task: variables.number("SLURM_LOCALID")?,
-        tasks,
-        is_one_rank: nodes > machines,
-        cores: variables.number("SLURM_CPUS_PER_TASK").ok().or_else(shared),
     })
 }
 
 /// `2(x3),1` is three machines with two tasks, and one with one.
-fn tasks_on(machine: u32, counts: &str) -> Option<u32> {
+pub fn tasks_on(machine: u32, counts: &str) -> Option<u32> {
     let expand = |group: &str| {
         let (count, times) = group.trim_end_matches(')').split_once("(x").unwrap_or((group, "1"));
         Some(iter::repeat_n(count.parse().ok()?, times.parse().ok()?))

@@ -1,0 +1,163 @@
+//! Choosing a libtorch, and fetching one where none will do.
+
+use std::fs;
+use std::io;
+use std::os::unix::fs::symlink;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use orchestrator_config::experiment::Refusal;
+use orchestrator_store::files::naming;
+
+use crate::error::StartError;
+use crate::home::{Home, SETUP_SCRIPT, digest};
+use crate::installation::Installation;
+use crate::libtorch::{self, Libtorch, Origin, VARIABLE};
+use crate::tool::{Host, output_of, run_quiet_tool};
+
+pub const PYTHON: &str = "python3";
+const NCCL: &str = "liborchestrator_nccl.so";
+/// Importing it would take seconds. The working folder is taken off the path first.
+const FIND_PYTORCH: &str = "import sys; sys.path = [each for each in sys.path if each]
+from importlib.util import find_spec
+print(getattr(find_spec('torch'), 'origin', None) or '')";
+
+#[derive(Clone, Copy, Default)]
+pub struct Needs {
+    pub cuda: bool,
+    pub nccl: bool,
+}
+
+pub enum Preference {
+    /// One that is at hand, or else `python3`'s PyTorch, or else a fetched one.
+    Any,
+    Fetched,
+    PytorchOf(PathBuf),
+}
+
+pub fn set_up(
+    host: &mut dyn Host,
+    needs: Needs,
+    preference: &Preference,
+) -> Result<Installation, StartError> {
+    let home = Home::find()?;
+    let libtorch = choose(host, &home, needs.cuda, preference)?;
+    if std::env::join_paths([&libtorch.path]).is_err() {
+        let shown = libtorch.path.display();
+        return refuse(format!("libraries can't be loaded from {shown}, a path with a colon"));
+    }
+    let nccl = needs.nccl.then(|| nccl(host, &home, &libtorch)).transpose()?;
+    Ok(Installation { home, libtorch, nccl })
+}
+
+fn refuse<T>(message: String) -> Result<T, StartError> {
+    Err(StartError::refused(message))
+}
+
+fn choose(
+    host: &mut dyn Host,
+    home: &Home,
+    cuda: bool,
+    preference: &Preference,
+) -> Result<Libtorch, StartError> {
+    match (Libtorch::given(), preference) {
+        (Some(given), Preference::Any) => accept(host, given.map_err(Refusal::new)?, cuda),
+        (Some(_), _) => refuse(format!("{VARIABLE} already chooses a libtorch; unset it")),
+        (None, Preference::Any) => match Libtorch::at_hand(home, cuda) {
+            Some(libtorch) => Ok(libtorch),
+            None => match pytorch_of(host, Path::new(PYTHON), cuda)? {
+                Ok(pytorch) => remember(host, home, pytorch),
+                Err(_) => fetch(host, home, cuda),
+            },
+        },
+        (None, Preference::PytorchOf(python)) => {
+            let pytorch = pytorch_of(host, python, cuda)?.map_err(Refusal::new)?;
+            remember(host, home, pytorch)
+        }
+        (None, Preference::Fetched) => {
+            let _ = fs::remove_file(libtorch::pytorch_link(home));
+            Libtorch::at_hand(home, cuda).map_or_else(|| fetch(host, home, cuda), Ok)
+        }
+    }
+}
+
+fn accept(host: &mut dyn Host, given: Libtorch, cuda: bool) -> Result<Libtorch, StartError> {
+    let it = format!("the libtorch in {} ({VARIABLE})", given.path.display());
+    if cuda && !given.cuda {
+        return refuse(format!("{it} has no CUDA"));
+    }
+    if let Some(mismatch) = given.mismatch(false) {
+        host.warn(format!("{it} {mismatch}"));
+    }
+    Ok(given)
+}
+
+fn pytorch_of(
+    host: &mut dyn Host,
+    python: &Path,
+    cuda: bool,
+) -> Result<Result<Libtorch, String>, StartError> {
+    let origin = output_of(host, Command::new(python).args(["-c", FIND_PYTORCH]))?;
+    Ok(origin.and_then(|origin| {
+        let folder = Path::new(&origin).parent().and_then(|each| each.canonicalize().ok());
+        let pytorch = folder.and_then(|folder| Libtorch::at(folder, Origin::Pytorch));
+        let pytorch = pytorch.ok_or_else(|| format!("{} has no PyTorch", python.display()))?;
+        match pytorch.mismatch(cuda) {
+            Some(mismatch) => Err(format!("the PyTorch in {} {mismatch}", pytorch.path.display())),
+            None => Ok(pytorch),
+        }
+    }))
+}
+
+fn remember(host: &mut dyn Host, home: &Home, pytorch: Libtorch) -> Result<Libtorch, StartError> {
+    let link = || -> io::Result<()> {
+        fs::create_dir_all(&home.cache)?;
+        let beside = tempfile::Builder::new();
+        let beside = beside.make_in(&home.cache, |path| symlink(&pytorch.path, path))?;
+        Ok(beside.persist(libtorch::pytorch_link(home))?)
+    };
+    link().map_err(naming(&home.cache)).map_err(Refusal::because)?;
+    host.note(format!("using the PyTorch in {}", pytorch.path.display()));
+    Ok(pytorch)
+}
+
+fn fetch(host: &mut dyn Host, home: &Home, cuda: bool) -> Result<Libtorch, StartError> {
+    let device = if cuda { "cuda" } else { "cpu" };
+    let folder = libtorch::cache_folder(home, device);
+    script(host, home, "can't fetch libtorch", device, &[&folder])?;
+    let Some(fetched) = Libtorch::at_hand(home, cuda) else {
+        let (shown, version) = (folder.display(), libtorch::VERSION);
+        return refuse(format!("{shown} holds no libtorch {version}; delete it, and try again"));
+    };
+    Ok(fetched)
+}
+
+fn nccl(host: &mut dyn Host, home: &Home, libtorch: &Libtorch) -> Result<PathBuf, StartError> {
+    let library = nccl_library(home, libtorch)?;
+    if let (false, Some(folder)) = (library.exists(), library.parent()) {
+        script(host, home, "can't build the NCCL library", "nccl", &[&libtorch.path, folder])?;
+    }
+    Ok(library)
+}
+
+fn script(
+    host: &mut dyn Host,
+    home: &Home,
+    failure: &str,
+    task: &str,
+    paths: &[&Path],
+) -> Result<(), StartError> {
+    let mut command = Command::new(PYTHON);
+    command.arg("-B").arg(home.sources()?.join(SETUP_SCRIPT)).arg(task).args(paths);
+    let ended = run_quiet_tool(host, &mut command, |host, line| host.note(line))?;
+    ended.or_else(|cause| refuse(format!("{failure}: {cause}")))
+}
+
+/// Beside the programs, or else where it is or would be compiled for this libtorch.
+pub fn nccl_library(home: &Home, libtorch: &Libtorch) -> Result<PathBuf, Refusal> {
+    home.part(NCCL).or_else(|_| {
+        let source = fs::read(home.sources()?.join("orchestrator/setup/nccl.cpp")).ok();
+        let name = digest((source, &libtorch.path, &libtorch.version));
+        Ok(home.cache.join(format!("nccl-{name}")).join(NCCL))
+    })
+}

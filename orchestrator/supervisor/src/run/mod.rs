@@ -1,0 +1,25 @@
+//! Carries out a command: it starts processes, writes files, and performs what `attempt` decides.
+
+mod attempts;
+mod choose;
+mod context;
+mod digests;
+mod dispatch;
+mod follow;
+mod inbox;
+mod launch;
+mod mapped;
+mod media;
+mod model_file;
+mod outputs;
+mod predict;
+mod process;
+mod relay;
+mod resources;
+mod resume;
+mod session;
+mod supervisor;
+
+pub use choose::Which;
+pub use predict::Prediction;
+pub use supervisor::Supervisor;

@@ -1,0 +1,159 @@
+//! `predict`: workers leave every sample's row in a scratch folder, and the rows are then streamed
+//! into the output, which appears whole or not at all.
+
+mod csv;
+mod jsonl;
+mod safetensors;
+mod table;
+
+use std::cell::{Cell, RefCell};
+use std::fs::{self, File};
+use std::io;
+use std::path::{self, Path, PathBuf};
+
+use orchestrator_config::experiment::{Experiment, Refusal, Source};
+use orchestrator_config::options::parts::{SplitSource, hard_example_files};
+use orchestrator_install::Host;
+use orchestrator_protocol::message::Job;
+use orchestrator_store::files::naming;
+use orchestrator_store::result::Status;
+use orchestrator_store::rows::RowLog;
+use orchestrator_store::run_dir::RunDir;
+use orchestrator_vocabulary::media::MEDIA_FILE;
+use orchestrator_vocabulary::{Failure, FailureKind};
+use table::Table;
+
+use super::attempts::supervise;
+use super::choose::{Which, choose};
+use super::context::Context;
+use super::session::{Session, Work, check_split};
+use crate::cluster::Head;
+use crate::failure;
+use crate::update::Outcome;
+
+type Writer = fn(&Table, &File) -> io::Result<()>;
+
+/// What to predict, with which weights, and where to.
+pub struct Prediction<'a> {
+    pub run: &'a Path,
+    pub split: &'a str,
+    pub checkpoint: Option<Which>,
+    pub output: &'a Path,
+}
+
+pub fn predict(
+    context: &mut Context,
+    head: Option<&mut Head>,
+    source: &Source,
+    request: &Prediction,
+) -> Result<Outcome, Refusal> {
+    let Prediction { run, split, output, .. } = *request;
+    let write = writer_for(output)?;
+    let mut experiment = source.experiment()?;
+    check_split(source, &experiment, split)?;
+    let lists = hard_example_files(&experiment.handlers);
+    experiment.handlers.clear();
+    experiment.metrics.clear();
+    experiment.training.max_batches = None;
+    let checkpoint = choose(context, &mut experiment, Some(run), request.checkpoint.clone())?;
+    let checkpoint = checkpoint.map(|each| (each.path, Box::new(each.manifest.origin)));
+    let (checkpoint, origin) = checkpoint.unzip();
+
+    let output = resolved(output).map_err(Refusal::because)?;
+    if is_needed(&output, &experiment, run, &lists, checkpoint.as_deref()) {
+        let shown = output.display();
+        return Err(Refusal::new(format!("--output {shown} is a file that the run needs")));
+    }
+    let scratch = scratch_beside(&output).map_err(Refusal::because)?;
+    let rows = scratch.path().join("rows");
+    let job = Job::Predict { split: split.to_owned(), checkpoint, rows: rows.clone() };
+    let run_dir = RunDir::at(scratch.path()).map_err(Refusal::because)?;
+    let work = Work::Once { job, origin };
+    let mut outcome =
+        supervise(context, head, &Session { source, experiment, run_dir, lock: None, work })?;
+    (outcome.result.run_dir, outcome.result.objective) = (path::absolute(run).ok(), None);
+
+    let Some(plan) = outcome.plan.as_ref().filter(|_| outcome.result.status == Status::Completed)
+    else {
+        return Ok(outcome);
+    };
+    let signal = Cell::new(None);
+    let inbox = RefCell::new(&mut context.inbox);
+    let is_interrupted = || {
+        signal.set(inbox.borrow_mut().take_signal());
+        signal.get().is_some()
+    };
+    let save = || {
+        let (log, draft) = (RowLog::open(&rows)?, scratch.path().join("output"));
+        let file = File::create(&draft)?;
+        write(&Table::survey(&log, &plan.run_context.data.classes, &is_interrupted)?, &file)?;
+        file.sync_data()?;
+        fs::rename(&draft, &output)
+    };
+    if let Err(error) = save() {
+        let message = format!("can't write {}", naming(&output)(error));
+        (outcome.result.status, outcome.result.failure) = match signal.get() {
+            Some(signal) => (Status::Interrupted, Some(failure::interrupt(signal))),
+            None => {
+                context.warn(message.clone());
+                (Status::Failed, Some(Failure::new(FailureKind::Error, message)))
+            }
+        };
+    }
+    Ok(outcome)
+}
+
+fn writer_for(output: &Path) -> Result<Writer, Refusal> {
+    let refuse = |why: &str| Err(Refusal::new(format!("--output {} {why}", output.display())));
+    match output.extension().unwrap_or_default().to_ascii_lowercase().to_str() {
+        _ if output.exists() && !output.is_file() => refuse("is there, and is not a file"),
+        Some("jsonl") => Ok(jsonl::write),
+        Some("csv") => Ok(csv::write),
+        Some("safetensors") => Ok(safetensors::write),
+        _ => refuse("must end in .jsonl, .csv or .safetensors"),
+    }
+}
+
+/// Without links, as far as the path exists.
+fn resolved(path: &Path) -> io::Result<PathBuf> {
+    let path = path::absolute(path)?;
+    let real = |known: &Path| {
+        let mut real = known.canonicalize().ok()?;
+        real.extend(path.strip_prefix(known).ok()?);
+        Some(real)
+    };
+    Ok(path.ancestors().find_map(real).unwrap_or_else(|| path.clone()))
+}
+
+fn is_needed(
+    output: &Path,
+    experiment: &Experiment,
+    run: &Path,
+    lists: &[String],
+    checkpoint: Option<&Path>,
+) -> bool {
+    let own = ["metrics.jsonl", MEDIA_FILE, "checkpoints"];
+    let mut needed = Vec::from(own.map(|own| run.join(own)));
+    needed.extend(lists.iter().map(|list| run.join(list)));
+    needed.extend(checkpoint.map(Path::to_owned));
+    needed.extend(experiment.model.weights.iter().map(|weights| weights.path.clone()));
+    for split in experiment.data.values() {
+        let files = match split {
+            SplitSource::Files(options) => [options.path.clone(), options.labels.clone()],
+            SplitSource::Plugin { plugin, .. } => ["path", "labels"].map(|key| {
+                plugin.parameters.get(key).and_then(|path| path.as_str()).map(Into::into)
+            }),
+            SplitSource::ShareOfPlugin(_) => continue,
+        };
+        needed.extend(files.into_iter().flatten().filter(|path| path.is_file()));
+    }
+    needed.iter().any(|path| resolved(path).is_ok_and(|path| output.starts_with(path)))
+}
+
+/// There the output can be renamed into place, and the rows fill no memory, as they might in /tmp.
+fn scratch_beside(output: &Path) -> io::Result<tempfile::TempDir> {
+    let folder = output.parent().unwrap_or(output);
+    fs::create_dir_all(folder)
+        .and_then(|()| tempfile::Builder::new().prefix(".predict-").tempdir_in(folder))
+        .map_err(naming(folder))
+}
