@@ -7,6 +7,8 @@ mod observers;
 mod ranks;
 pub mod relay;
 pub mod restart;
+#[cfg(test)]
+mod tests;
 mod watchdog;
 
 pub use interface::{Command, Input, Reading, Settings, Status, TICK, Verdict, Who};
