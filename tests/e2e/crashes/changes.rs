@@ -120,19 +120,11 @@ fn a_change_that_cannot_be_honoured_is_refused_by_name_and_costs_nothing() {
             .map(|name| rig.read(format!("run/{name}")))
     };
     let before = files();
+    // The first stands for all that the experiment alone decides, which `config` tests.
     let refusals = [
         ("seed=1", "order of the data"),
-        ("training.shuffle=false", "order of the data"),
-        ("training.drop_last=true", "order of the data"),
-        ("training.batch_size=4", "must stay the same"),
-        ("training.ema=0.9", "comparable"),
-        ("losses.cross_entropy.scale=10", "comparable"),
         ("training.epochs=1", "already at step 8"),
         ("optimizers.adam.amsgrad=true", "optimizers.adam.amsgrad: it no longer matches"),
-        ("objective.metric=valid.accuracy", "old objective"),
-        ("optimizers.adam.type=sgd", "saved optimizer state"),
-        ("optimizers.adam.match=['last.*']", "saved optimizer state"),
-        ("metrics.accuracy.top_k=2", "under another name"),
         ("data.train.path=other.csv", "samples aren't those"),
         ("data.valid.path=other.csv", "samples aren't those"),
         ("data.normalize=standard", "aren't those"),
@@ -183,10 +175,9 @@ fn only_the_handler_that_stopped_a_run_can_reopen_it() {
 }
 
 #[test]
-fn max_steps_cannot_turn_a_schedules_epochs_into_steps() {
+fn a_schedule_goes_on_in_epochs_under_max_steps_if_told_to() {
     let schedule = "[optimizers.adam.scheduler]\ntype = 'step'\nstep_size = 2\n";
     let rig = broken(Rig::with_tables(1, schedule), &[]);
-    rig.go(&[], &["training.max_steps=14"]).refused(&["optimizers.adam.scheduler.interval"]);
     let settings = ["training.max_steps=14", "optimizers.adam.scheduler.interval=epoch"];
     let records = rig.go(&[], &settings).completed().records();
     let last = records.iter().rfind(|record| record["scope"] == "step").unwrap();

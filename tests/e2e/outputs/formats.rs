@@ -24,12 +24,12 @@ fn assert_same_runs(lab: &Lab, splits: &[String]) {
     splits[1..].iter().for_each(|keys| assert_eq!(train(keys), expected, "{keys}"));
 }
 
+/// A table that is decoded, and an array that is read in place. The crate `data` compares the rest.
 #[test]
-fn each_format_gives_the_same_run_as_csv() {
-    let tables = ["table.csv", "table.tsv", "table.jsonl", "zstd.parquet", "table.npz"];
+fn other_formats_give_the_same_run_as_csv() {
+    let tables = ["table.csv", "zstd.parquet"];
     let mut splits = Vec::from(tables.map(|file| files(file, "target = 'y', id = 'name'")));
     splits.push(files("x.npy", &format!("labels = {:?}", fixture("y.npy"))));
-    splits.push(files("table.safetensors", "target = 'y'"));
     assert_same_runs(&Lab::new(), &splits);
 }
 
@@ -101,37 +101,12 @@ fn messy_files_give_the_same_run_as_a_clean_one() {
 }
 
 #[test]
-fn wrong_data_is_refused_with_its_place() {
+fn a_damaged_image_is_refused_by_name() {
     let lab = Lab::new();
-    lab.write("clean.csv", CLEAN);
-    experiment(
-        &lab,
-        "e",
-        &format!(
-            "{MLP}data = {{ target = 'kind', id = 'name', train.path = 'clean.csv', test.path = \
-             'bad.csv' }}"
-        ),
-    );
-    for (line, words) in [
-        ("e,,1,thé", &["`weight`"][..]),
-        ("e,1,big,thé", &["`size`", "big"]),
-        ("e,1,thé", &["3"]),
-        ("e,1,1,eau", &["`kind`", "eau"]),
-        ("b,1,1,thé", &["`name`", "`b`"]),
-    ] {
-        lab.write("bad.csv", format!("{CLEAN}{line}\n"));
-        run(&lab, "run e.toml").refused(&[&["bad.csv", "row 6"], words].concat());
-    }
-    lab.write("short.npy", npy("<f4", &[4, 2], &[0; 31]));
-    lab.write("huge.npy", npy("<f4", &[1 << 40, 1 << 20], &[0; 32]));
     lab.write("images/cat/good.png", std::fs::read(fixture("images/cat/a.png")).unwrap());
     lab.write("images/dog/cut.png", &std::fs::read(fixture("images/dog/c.png")).unwrap()[..90]);
-    for (path, culprit) in
-        [("short.npy", "short.npy"), ("huge.npy", "huge.npy"), ("images", "cut.png")]
-    {
-        experiment(&lab, "e", &format!("{MLP}data.train.path = '{path}'"));
-        run(&lab, "run e.toml").refused(&[culprit]);
-    }
+    experiment(&lab, "e", &format!("{MLP}data.train.path = 'images'"));
+    run(&lab, "run e.toml").refused(&["cut.png"]);
 }
 
 #[test]

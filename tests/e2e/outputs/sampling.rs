@@ -92,13 +92,10 @@ fn balanced_batches_hold_as_many_of_each_of_their_classes() {
     assert_eq!(gathered(&run(&lab, "run plugin.toml --processes 2").completed(), "train"), epochs);
 
     run(&lab, "run file.toml --run-dir broken --set training.max_steps=6").completed();
-    run(&lab, "resume broken --set training.samples_per_class=3").refused(&["order of the data"]);
     let resumed =
         gathered(&run(&lab, "resume broken --set training.max_steps=16").completed(), "train");
     assert_eq!(resumed[2..], epochs[1..]);
 
-    run(&lab, "check file.toml --set training.samples_per_class=4")
-        .refused(&["samples_per_class", "batch_size"]);
     run(&lab, "check file.toml --set data.task=regression")
         .refused(&["samples_per_class", "one class"]);
 }

@@ -43,28 +43,12 @@ fn a_loss_or_metric_that_does_not_fit_is_named_with_both_shapes() {
 }
 
 #[test]
-fn a_bad_argument_is_named() {
+fn a_plateau_must_follow_a_metric_that_something_produces() {
+    let plateau =
+        "optimizers.sgd.scheduler = { type = 'reduce_on_plateau', metric = 'valid.accuracy' }";
     assert_refused(
         PLAIN,
-        &[
-            ("optimizers.sgd.nesterov = true", &["optimizers.sgd.nesterov"]),
-            ("optimizers.sgd.betas = [0.9, 0.99]", &["optimizers.sgd.betas"]),
-            ("optimizers.sgd.scheduler = 'step'", &["optimizers.sgd.scheduler", "step_size"]),
-            ("optimizers.sgd.scheduler = 'cosine_anealing'", &["did you mean `cosine_annealing`"]),
-            ("losses.cross_entropy.label_smoothing = 2", &["losses.cross_entropy.label_smoothing"]),
-            ("metrics.f1.average = 'mean'", &["metrics.f1.average"]),
-            ("training.clip = { norm = 1, value = 1 }", &["training.clip"]),
-            ("training.ema = 1", &["training.ema"]),
-            (
-                "losses.cross_entropy.stage = 'first'",
-                &["losses.cross_entropy.stage", "training.stages"],
-            ),
-            (
-                "optimizers.sgd.scheduler = { type = 'reduce_on_plateau', metric = \
-                 'valid.accuracy' }",
-                &["optimizers.sgd.scheduler.metric", "nothing produces it"],
-            ),
-        ],
+        &[(plateau, &["optimizers.sgd.scheduler.metric", "nothing produces it"])],
     );
 }
 

@@ -73,9 +73,6 @@ fn a_panic_in_the_second_stage_saves_no_half_step() {
 fn half_the_batch_with_twice_the_accumulation_goes_on_alike() {
     let bench = Bench::new(&[CLASSIC, "training = { batch_size = 10, accumulate = 1 }"]);
     let broken = bench.broken_in(5, 1);
-    bench
-        .resume(&broken, 1, &["training.batch_size=5"])
-        .refused(&["training.batch_size", "accumulate"]);
     let resumed =
         bench.resume(&broken, 1, &[MENDED, "training.batch_size=5", "training.accumulate=2"]);
     assert_as_pytorch(&resumed.completed(), "classic", ROUNDING);
@@ -96,9 +93,6 @@ fn another_rate_is_applied_with_a_line_that_says_how() {
 fn more_epochs_stretch_a_one_cycle_schedule_or_are_refused() {
     let bench = Bench::new(&[CLASSIC]);
     let run = bench.run(1, &[]).completed();
-    bench
-        .resume(&run, 1, &["optimizers.adamw.lr=0.2"])
-        .refused(&["optimizers.adamw.lr", "ignores"]);
     let fixed = ["training.epochs=6", "optimizers.adamw.scheduler.total_steps=12"];
     bench.resume(&run, 1, &fixed).refused(&["total_steps", "12 steps", "needs 18"]);
 

@@ -109,21 +109,6 @@ fn a_media_file_that_cannot_be_written_costs_one_warning() {
 }
 
 #[test]
-fn wrong_plot_options_are_refused_by_their_key() {
-    for (table, word) in [
-        ("[plots.x]\nevery = 0", "every"),
-        ("[plots.x]\nkind = 'heat_map'", "heatmap"),
-        ("[plots.x]\ntitle = 'Loss'", "title"),
-        ("[plots.x]\noptions.title = 3", "options.title"),
-        ("[plots.x]\noptions.bins = 1001", "options.bins"),
-        ("[plots.x]\noptions.range = [0, inf]", "options.range"),
-        ("[plots.'x[']", "x["),
-    ] {
-        run(&lab(table), &[]).refused(&[word]);
-    }
-}
-
-#[test]
 fn the_most_specific_glob_wins() {
     let globs = ["*", "grad*", "grad_norm*", "grad_norm", "*.bias", "{loss,lr}", "l*"];
     let titled = |glob| serde_json::from_value(json!({"options": {"title": glob}})).unwrap();

@@ -5,35 +5,10 @@ use super::support::{TINY, names_in, run, tiny};
 /// Text of the tiny experiment, what replaces it, the line to blame, and words of the message.
 type Mistake = (&'static str, &'static str, u32, &'static str);
 
+/// One of syntax and one of meaning. The crate `config` tests the rest.
 const IN_THE_FILE: &[Mistake] = &[
-    ("[training]", "[trainig]", 11, "did you mean `training`"),
     ("[training]", "[training", 11, "`]`"),
-    ("epochs = 2", "epochs\u{a0}= 2", 12, "a special space (U+00A0)"),
-    ("\"mlp\"", "“mlp”", 2, "a curly quote"),
     ("epochs = 2", "epoch = 2", 12, "did you mean `epochs`"),
-    ("epochs = 2", "epochs = \"two\"", 12, "\"two\""),
-    ("epochs = 2", "epochs = 2.5", 12, "2.5"),
-    ("epochs = 2", "epochs = -1", 12, "-1"),
-    ("batch_size = 2", "batch_size = 0", 13, "batch_size"),
-    ("batch_size = 2", "epochs = 3", 13, "duplicate"),
-    ("shuffle = false", "shuffle = \"no\"", 14, "true or false"),
-    ("shuffle = false", "precision = \"bf61\"", 14, "`bf16`"),
-    ("shuffle = false", "validate_every = \"often\"", 14, "\"500 steps\""),
-    ("\"mlp\"", "\"mpl\"", 2, "`mlp`"),
-    ("target =", "targt =", 6, "did you mean `target`"),
-    ("{ path = \"train.csv\" }", "\"train.csv\"", 7, "path ="),
-    ("path = \"valid.csv\"", "fraction = 1.5", 8, "below 1"),
-    ("path = \"test.csv\"", "pth = \"test.csv\"", 9, "did you mean `path`"),
-    ("cross_entropy", "crossentropy", 16, "did you mean `cross_entropy`"),
-    ("accuracy", "acuracy", 17, "did you mean `accuracy`"),
-    ("optimizers.sgd", "optimizers.adamm", 19, "did you mean `adam`"),
-    ("optimizers.sgd", "optimizer.sgd", 19, "did you mean `optimizers`"),
-    ("lr = 0.1", "lr = -0.1", 20, "lr"),
-    ("lr = 0.1", "lr = nan", 20, "lr"),
-    ("lr = 0.1", "momentun = 0.9", 20, "did you mean `momentum`"),
-    ("lr = 0.1", "[handlers.early_stoping]", 20, "did you mean `early_stopping`"),
-    ("lr = 0.1", "[launch]\nprocesses = 0", 21, "processes"),
-    ("lr = 0.1", "[objective]\nmetric = \"test.loss\"", 21, "train or valid"),
 ];
 
 const FOUND_BY_A_WORKER: &[Mistake] = &[
@@ -94,10 +69,7 @@ fn a_mistake_on_the_command_line_is_quoted() {
         ("run absent.toml", "absent.toml"),
         ("run tiny.toml --procesess 2", "'--processes'"),
         ("run tiny.toml --processes 0", "--processes 0"),
-        ("run tiny.toml --set seed", "KEY=VALUE"),
-        ("run tiny.toml --set seed.x=1", "--set seed.x=1"),
         ("run tiny.toml --set training.epoch=3", "did you mean `epochs`"),
-        ("run tiny.toml --set model.hidden=[1,", "--set model.hidden=[1,"),
         ("run tiny.toml --run-dir train.csv", "train.csv"),
     ] {
         lab.run(&Vec::from_iter(command.split_whitespace())).refused(&[words]);

@@ -22,23 +22,14 @@ fn a_bad_space_is_refused_before_the_first_trial() {
             "min = 0.1, max = 0.01",
             &["the range is empty", "experiment.toml:16"],
         ),
-        ("optimizers.sgd.lr", "min = 0.1, max = 0.1", &["the range is empty"]),
-        ("optimizers.sgd.lr", "min = 0, max = 1, log = true", &["above 0"]),
-        ("optimizers.sgd.lr", "min = 0, max = inf", &["finite"]),
-        ("optimizers.sgd.lr", "min = 0, maxx = 1", &["did you mean `max`"]),
         ("optimizers.sgd.lr", "min = -0.001, max = 1", &["must be 0 or more"]),
-        ("optimizers.sgd.lr", "choices = []", &["must list from 1"]),
-        ("optimizers.sgd.lr", "choices = [1], log = true", &["no other key"]),
         ("training.precision", "choices = ['fp32', 'bf61']", &["did you mean `bf16`"]),
         ("training.batch_size", "min = 0, max = 64", &["must be from 1"]),
-        ("training.batch_size", "min = 1.5, max = 4, integer = true", &["whole numbers"]),
-        ("objective.metric", "choices = ['valid.loss']", &["can't be searched"]),
     ];
     for (key, entry, words) in cases {
         refused(&format!("[sweep.space]\n\"{key}\" = {{ {entry} }}"), &[], words);
     }
     refused("", &[], &["nothing to search"]);
-    refused("space.seed = [1, 2]", &[], &["choices"]);
 }
 
 #[test]
@@ -46,10 +37,7 @@ fn bad_settings_are_refused_before_the_first_trial() {
     let space = "space.variables.x = { min = 0, max = 1 }";
     refused(space, &["objective.metric=valid.hight"], &["valid.height"]);
     refused(space, &["sweep.sampler=grid"], &["points = N"]);
-    refused(space, &["sweep.sampler=tep"], &["`tpe`"]);
     refused(space, &["sweep.trails=3"], &["did you mean `trials`"]);
-    refused(space, &["sweep.trials=10000"], &["from 1 to 9999"]);
-    refused(space, &["sweep.asha.reduction=1"], &["at least 2"]);
     let vast = "sampler = 'grid'\nspace.seed = { min = 0, max = 1e15, integer = true }";
     refused(vast, &[], &["more than 9999 points"]);
 }

@@ -203,23 +203,3 @@ fn flatten(experiment: &Experiment) -> Flat {
     walk(&[], tree, &mut flat);
     flat
 }
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_change_is_within_its_tables_and_not_a_key_that_starts_alike() {
-        let with = |keys: &str| {
-            let text = format!(
-                "name = 'a'\nmodel.type = 'mlp'\ndata.train.path = 'a.csv'\n\
-                 [optimizers.adagrad]\n{keys}"
-            );
-            Experiment::from_toml(&text).unwrap()
-        };
-        let changes = compare(&with(""), &with("lr_decay = 0.5")).unwrap();
-        assert_eq!(changes.len(), 1);
-        let keys = ["optimizers.adagrad", "optimizers.adagrad.lr_decay", "optimizers.adagrad.lr"];
-        assert_eq!(keys.map(|key| changes[0].is_within(key)), [true, true, false]);
-    }
-}

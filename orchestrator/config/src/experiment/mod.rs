@@ -7,6 +7,8 @@ mod read;
 mod schema;
 
 mod source;
+#[cfg(test)]
+mod tests;
 mod write;
 
 use std::collections::BTreeMap;
