@@ -43,7 +43,7 @@ gpu-bundle: setup
 	$(SETUP) gpu-bundle target/gpu-checks.tar.gz
 
 # Many tests wait for a timeout, so more run at once than there are cores.
-RUST_TEST_THREADS ?= $(shell expr $$(nproc) + 1)
+RUST_TEST_THREADS ?= $(shell expr $$(nproc) + 2)
 export RUST_TEST_THREADS
 
 test: setup
