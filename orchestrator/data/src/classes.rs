@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::error::{DataError, Result, quoted};
-use crate::formats::Reading;
 use crate::limits;
+use crate::reading::Reading;
 use crate::source::{Labels, Rows, Source, Targets};
 use crate::vocabulary::Vocabulary;
 

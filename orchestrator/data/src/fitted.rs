@@ -7,8 +7,8 @@ use orchestrator_vocabulary::{DType, DataDescription, FieldDescription, INPUT, T
 use serde::{Deserialize, Serialize};
 
 use crate::error::{DataError, Result, quoted};
-use crate::formats::Reading;
 use crate::limits;
+use crate::reading::{Reading, Trained};
 use crate::settings::{self, Settings};
 use crate::source::{Decoding, Inputs, Labels, Rows, Source, Targets};
 use crate::statistics::{Moments, Statistics, median};
@@ -19,13 +19,6 @@ const IMAGES_FOR_STATISTICS: usize = 2_000;
 const ROWS_PER_BLOCK: usize = 256;
 /// Of more values than this, evenly spaced samples give the medians.
 const VALUES_FOR_MEDIANS: usize = 1 << 27;
-
-/// Counts the corrections to the readers that change what a file gives. A run keeps the revision
-/// that it began with, or its data would no longer be what it was trained on.
-///
-/// 1: Pillow's grey for 16-bit colour, images without an extension, and Parquet's binary values
-/// and nested times.
-pub(crate) const REVISION: u32 = 1;
 
 /// Columns, classes, categories and statistics. Checkpoints hold it as JSON, so a new field
 /// needs a default that means what happened before it.
@@ -82,6 +75,11 @@ impl Fitted {
             fields.insert(TARGET.to_owned(), field(dtype, &self.target_shape));
         }
         DataDescription::new(fields, self.task, self.classes.names.clone())
+    }
+
+    pub(crate) fn trained(&self) -> Trained<'_> {
+        let categorical = self.categories.iter().map(|category| &category.column[..]).collect();
+        Trained { numbers: &self.columns, categorical, targets: &self.target_names }
     }
 
     /// Whether `shape` ends in the input's height and width, and so is cut and flipped with it.
@@ -170,7 +168,7 @@ impl Fitted {
         let (mut parts, mut values) = (vec![Vec::new(); self.width_and_parts().1], Vec::new());
         let per_part = (numbers.width() / parts.len().max(1)).max(1);
         for (count, row) in
-            train.spread(VALUES_FOR_MEDIANS.div_ceil(numbers.width().max(1))).enumerate()
+            train.evenly_spaced(VALUES_FOR_MEDIANS.div_ceil(numbers.width().max(1))).enumerate()
         {
             reading.tick(count);
             numbers.read(row, &mut values);
@@ -210,7 +208,7 @@ impl Fitted {
             let is_files = matches!(source.inputs, Inputs::Images(_));
             let most = if is_files { IMAGES_FOR_STATISTICS } else { usize::MAX };
             let mut values = Vec::new();
-            for (count, row) in train.spread(most).enumerate() {
+            for (count, row) in train.evenly_spaced(most).enumerate() {
                 if is_files {
                     (reading.progress)()
                 } else {

@@ -5,7 +5,6 @@
 
 mod classes;
 mod error;
-mod fingerprint;
 mod fitted;
 mod formats;
 mod hold_out;
@@ -15,6 +14,7 @@ mod open;
 pub mod order;
 mod overlap;
 mod read_ahead;
+mod reading;
 pub mod sampling;
 mod settings;
 mod source;

@@ -7,7 +7,8 @@ pub const COLUMNS: usize = 1_000_000;
 pub const CLASSES: usize = 1_000_000;
 pub const CATEGORIES: usize = 10_000;
 /// What a compressed file or array may unpack to, and what a table may take in memory.
-pub const BYTES_IN_MEMORY: u64 = 8 << 30;
+pub const GIB: u64 = 8;
+pub const BYTES_IN_MEMORY: u64 = GIB << 30;
 /// What NumPy itself allows by default.
 pub const NPY_HEADER_BYTES: usize = 10_000;
 pub const IMAGE_BYTES: u64 = 512 << 20;

@@ -7,7 +7,7 @@ use orchestrator_vocabulary::Task;
 
 use crate::Fitted;
 use crate::error::{DataError, Result, quoted, quoted_list};
-use crate::formats::Reading;
+use crate::reading::Reading;
 use crate::source::{Inputs, Label, Labels, Numbers, Rows, Source, Targets};
 use crate::vocabulary::NO_NUMBER;
 
@@ -18,7 +18,7 @@ const MOST_VALUES_SCANNED: usize = 1 << 28;
 pub(crate) fn usable_rows(source: &Source, reading: &Reading) -> Result<Rows> {
     let policy = reading.options.missing;
     let worth_scanning = |numbers: &&Numbers| {
-        numbers.is_float()
+        numbers.kind.is_float()
             && (policy == Missing::Drop || numbers.len * numbers.width() <= MOST_VALUES_SCANNED)
     };
     let mut numbers = Vec::new();

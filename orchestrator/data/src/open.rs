@@ -8,12 +8,11 @@ use orchestrator_config::options::data::{Missing, SplitOptions, UnknownCategory}
 use orchestrator_vocabulary::{DataDescription, SampleId, Task, unknown_name};
 
 use crate::error::{DataError, Result, quoted, quoted_list};
-use crate::fitted::REVISION;
-use crate::formats::{self, Reading};
 use crate::hold_out::{self, Share, Unit};
+use crate::reading::{REVISION, Reading};
 use crate::source::{Rows, Source, Targets, plain_number};
 use crate::vocabulary::{CLASS_ADVICE, Vocabulary};
-use crate::{Fitted, Ignored, Split, TRAIN, classes, missing, overlap, settings};
+use crate::{Fitted, Ignored, Split, TRAIN, classes, formats, missing, overlap, settings};
 
 pub struct Request<'a> {
     pub splits: &'a BTreeMap<String, SplitOptions>,
@@ -180,7 +179,7 @@ impl<'a> Opening<'a> {
                 .as_deref()
                 .ok_or_else(|| DataError::new("the split has no `path`"))?,
             options,
-            fitted,
+            trained: fitted.map(Fitted::trained),
             task,
             revision: fitted.or(resumed).map_or(REVISION, |run| run.revision),
             group: None,

@@ -1,11 +1,11 @@
 //! Decoding batches on other threads before they are needed.
 
 use std::collections::VecDeque;
-use std::sync::mpsc::{self, Receiver, Sender};
-use std::sync::{Arc, Mutex, Weak};
-use std::thread;
+use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver};
 
 use orchestrator_store::array::Column;
+use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use crate::{Augment, DataError, Split};
 
@@ -19,14 +19,11 @@ struct Batch {
     augment: Option<Augment>,
 }
 
-/// The batch is weak, so that one which was passed over is not decoded.
-type Job = (Weak<Batch>, Sender<Fetched>);
-
 /// Batches are expected in the order they were prepared: taking one drops those before it.
 /// Only the next few are decoded; the others wait as their indices.
 pub struct ReadAhead {
     split: Arc<Split>,
-    jobs: Sender<Job>,
+    pool: Option<ThreadPool>,
     queue: VecDeque<(Arc<Batch>, Option<Receiver<Fetched>>)>,
     depth: usize,
 }
@@ -34,17 +31,10 @@ pub struct ReadAhead {
 impl ReadAhead {
     /// The threads end once this is dropped and each has finished the batch that it is on.
     pub fn new(split: Arc<Split>, threads: usize) -> Self {
-        let (jobs, waiting) = mpsc::channel();
-        let waiting = Arc::new(Mutex::new(waiting));
-        let started = (0..threads).filter_map(|_| {
-            let (split, waiting) = (Arc::clone(&split), Arc::clone(&waiting));
-            thread::Builder::new()
-                .name("read-ahead".into())
-                .spawn(move || work(&split, &waiting))
-                .ok()
-        });
-        let depth = started.count() * BATCHES_PER_THREAD;
-        Self { split, jobs, queue: VecDeque::new(), depth }
+        let pool = ThreadPoolBuilder::new().num_threads(threads.max(1));
+        // After a panic, or without threads, `take` fetches by itself.
+        let pool = pool.thread_name(|_| "read-ahead".into()).panic_handler(drop).build().ok();
+        Self { split, pool, queue: VecDeque::new(), depth: threads * BATCHES_PER_THREAD }
     }
 
     pub fn prepare(&mut self, indices: Vec<u64>, augment: Option<Augment>) {
@@ -63,23 +53,19 @@ impl ReadAhead {
     }
 
     fn start_next(&mut self) {
-        for (batch, result) in self.queue.iter_mut().take(self.depth) {
-            if result.is_none() {
-                let (sender, receiver) = mpsc::channel();
-                // If every thread has died, the sender is dropped here and `take` fetches itself.
-                let _ = self.jobs.send((Arc::downgrade(batch), sender));
-                *result = Some(receiver);
-            }
-        }
-    }
-}
-
-fn work(split: &Split, waiting: &Mutex<Receiver<Job>>) {
-    let next = || waiting.lock().ok()?.recv().ok();
-    while let Some((batch, result)) = next() {
-        if let Some(batch) = batch.upgrade() {
-            // Nobody listens if the batch was passed over meanwhile.
-            let _ = result.send(split.fetch(&batch.indices, batch.augment));
+        let Some(pool) = &self.pool else { return };
+        for (batch, result) in self.queue.iter_mut().take(self.depth).filter(|job| job.1.is_none())
+        {
+            // The batch is weak, so that one which was passed over is not decoded.
+            let (split, batch) = (Arc::clone(&self.split), Arc::downgrade(batch));
+            let (sender, receiver) = mpsc::channel();
+            *result = Some(receiver);
+            pool.spawn_fifo(move || {
+                if let Some(batch) = batch.upgrade() {
+                    // Nobody listens if the batch was passed over meanwhile.
+                    let _ = sender.send(split.fetch(&batch.indices, batch.augment));
+                }
+            });
         }
     }
 }

@@ -9,10 +9,11 @@ use flate2::bufread::DeflateDecoder;
 use safetensors::{Dtype, SafeTensors};
 use zip::{CompressionMethod, ZipArchive};
 
-use super::arrays::{self, Array};
-use super::{Reading, npy};
+use super::array::Array;
+use super::{npy, samples};
 use crate::error::{Result, quoted, quoted_list};
-use crate::limits;
+use crate::limits::{self, BYTES_IN_MEMORY, GIB};
+use crate::reading::Reading;
 use crate::source::{Bytes, Interner, Kind, Numbers, Source, Stored};
 use crate::table::{Builder, Header, Plan};
 
@@ -60,10 +61,9 @@ pub(super) fn read_npz(bytes: &Arc<Bytes>, reading: &Reading) -> Result<Source> 
         if entry.method == CompressionMethod::STORE {
             return npy::open(bytes, entry.range.clone(), name);
         }
-        if entry.method != CompressionMethod::DEFLATE || entry.size > limits::BYTES_IN_MEMORY {
-            let most = limits::BYTES_IN_MEMORY >> 30;
+        if entry.method != CompressionMethod::DEFLATE || entry.size > BYTES_IN_MEMORY {
             return Err(format!(
-                "only deflated arrays of up to {most} GiB are unpacked; save it with `numpy.savez`"
+                "only deflated arrays of up to {GIB} GiB are unpacked; save it with `numpy.savez`"
             ));
         }
         let stream =
@@ -137,7 +137,7 @@ fn read(names: Vec<String>, open: Opener, reading: &Reading) -> Result<Source> {
         }
         arrays[number] = Some(array);
     }
-    let had_columns = reading.fitted.is_some_and(|fitted| fitted.columns.len() > 1);
+    let had_columns = reading.trained_numbers().len() > 1;
     let is_one_array = plan.categorical.is_empty() && plan.targets.len() <= 1 && !had_columns;
     let (&[inputs], true) = (&plan.numbers[..], is_one_array) else {
         return as_table(&header, &arrays, reading);
@@ -150,7 +150,7 @@ fn read(names: Vec<String>, open: Opener, reading: &Reading) -> Result<Source> {
         plan.targets.first().and_then(|&number| Some((name(number), arrays[number].take()?)));
     let inputs =
         arrays[inputs].take().ok_or_else(|| reading.fault("the target is also the input"))?;
-    let source = Source { ids, groups, ..arrays::source(inputs, targets, reading)? };
+    let source = Source { ids, groups, ..samples::source(inputs, targets, reading)? };
     if let (Some(ids), Some(number)) = (&source.ids, plan.id) {
         source.origin.check_ids(ids, name(number))?;
     }

@@ -5,14 +5,14 @@ use std::borrow::Cow;
 use csv::StringRecord;
 use memchr::{memchr, memchr_iter};
 
-use super::Reading;
 use super::header::{self, Dialect, reader};
 use super::rows::read_rows;
 use super::text::{BYTES_PER_THREAD, any_piece, line_at};
 use crate::error::Result;
+use crate::reading::Reading;
 use crate::source::Source;
 use crate::table::{Builder, Header, Plan, is_number};
-use crate::threads::{in_order, on_threads};
+use crate::threads;
 
 pub(super) fn read(text: &str, reading: &Reading) -> Result<Source> {
     let Dialect { delimiter, start } = header::find(text, reading)?;
@@ -42,9 +42,8 @@ pub(super) fn read(text: &str, reading: &Reading) -> Result<Source> {
     };
     let block = |block: usize| &text[boundary(block)..boundary(block + 1)];
     let count_lines = |number| memchr_iter(b'\n', block(number).as_bytes()).count();
-    let lines = on_threads(blocks - 1, |numbers| Ok(Vec::from_iter(numbers.map(count_lines))))?;
     let mut lines_above = vec![header_line + line_at(&text, body_start) - 2];
-    for (number, lines) in lines.concat().into_iter().enumerate() {
+    for (number, lines) in threads::map(blocks - 1, count_lines).into_iter().enumerate() {
         lines_above.push(lines_above[number] + lines);
     }
 
@@ -58,7 +57,7 @@ pub(super) fn read(text: &str, reading: &Reading) -> Result<Source> {
     // Blank lines are no rows, and a row takes at least a byte for each cell.
     let rows = lines_above[blocks - 1] - lines_above[0];
     whole.check_room(rows.min(text.len() / header.names.len().max(1)))?;
-    in_order(blocks, read_block, |later| whole.append(later))?;
+    threads::in_order(blocks, read_block, |later| whole.append(later))?;
     whole.finish()
 }
 

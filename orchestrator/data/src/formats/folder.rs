@@ -3,9 +3,9 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use super::Reading;
 use crate::error::{DataError, Result, quoted, quoted_list};
-use crate::source::{ImageFiles, Inputs, Interner, Origin, Source, Targets, Texts, images};
+use crate::reading::Reading;
+use crate::source::{ImageFiles, Inputs, Interner, Source, Targets, Texts, images};
 
 const SYSTEM_FILES: &[&str] = &["thumbs.db", "desktop.ini", "__macosx", "@eadir"];
 
@@ -53,15 +53,8 @@ pub(super) fn read(reading: &Reading) -> Result<Source> {
         ));
         ids = names.clone();
     }
-    Ok(Source {
-        origin: Origin { path: reading.path.into(), lines: Vec::new() },
-        len: images.len(),
-        ids: Some(ids),
-        inputs: Inputs::Images(ImageFiles { root: reading.path.into(), names, bytes }),
-        categorical: Vec::new(),
-        targets,
-        groups: None,
-    })
+    let inputs = Inputs::Images(ImageFiles { root: reading.path.into(), names, bytes });
+    Ok(Source { ids: Some(ids), ..Source::new(reading.path, inputs, targets) })
 }
 
 /// One image file, without a target.
@@ -69,15 +62,8 @@ pub(super) fn read_single(bytes: u64, reading: &Reading) -> Result<Source> {
     reading.without_columns("an image")?;
     let name = reading.path.file_name().unwrap_or_default().to_string_lossy();
     let (root, names) = (reading.path.with_file_name(""), Texts::from_iter([name]));
-    Ok(Source {
-        origin: Origin { path: reading.path.into(), lines: Vec::new() },
-        len: 1,
-        ids: Some(names.clone()),
-        inputs: Inputs::Images(ImageFiles { root, names, bytes }),
-        categorical: Vec::new(),
-        targets: Targets::None,
-        groups: None,
-    })
+    let inputs = Inputs::Images(ImageFiles { root, names: names.clone(), bytes });
+    Ok(Source { ids: Some(names), ..Source::new(reading.path, inputs, Targets::None) })
 }
 
 impl Listing {
@@ -103,14 +89,10 @@ impl Listing {
                 continue;
             }
             let metadata = fs::metadata(&path).map_err(|error| unreadable(&path, error))?;
-            let is_image = || match path.extension() {
-                Some(_) => images::has_image_extension(&path),
-                None => reading.revision > 0 && images::is_image(&path),
-            };
             let (name, before) = (format!("{prefix}{name}"), self.images.len());
             if metadata.is_dir() {
                 self.walk(&path, &format!("{name}/"), reading)?;
-            } else if metadata.is_file() && is_image() {
+            } else if metadata.is_file() && images::is_sample(&path, reading.revision) {
                 self.bytes += metadata.len();
                 self.images.push(name.clone());
             }

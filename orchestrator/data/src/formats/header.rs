@@ -5,8 +5,8 @@ use std::collections::HashSet;
 
 use csv::{Reader, ReaderBuilder, StringRecord};
 
-use super::Reading;
 use crate::error::{Result, quoted};
+use crate::reading::Reading;
 use crate::table::{fold, is_number};
 
 const DELIMITERS: [u8; 4] = [b',', b';', b'\t', b'|'];
@@ -94,14 +94,13 @@ fn best_row(text: &str, delimiter: u8, reading: &Reading) -> Option<(Likeness, u
         .into_iter()
         .flatten()
         .flat_map(|names| names.as_slice());
-    let trained = reading.fitted.iter().flat_map(|fitted| &fitted.columns);
     let named = reading
         .targets()
         .iter()
         .chain(&options.id)
         .chain(&options.image)
         .chain(listed)
-        .chain(trained);
+        .chain(reading.trained_numbers());
     // A name such as "0" would be found in any row of data.
     let named: HashSet<_> = named.filter(|name| !is_number(name)).map(|name| fold(name)).collect();
     let is_placed = options.skip_rows.is_some() || options.header == Some(false);

@@ -5,8 +5,8 @@ use std::fmt;
 
 use serde::de::{DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
 
-use super::Reading;
 use crate::error::Result;
+use crate::reading::Reading;
 use crate::source::Source;
 use crate::table::{Cell, Record, read_records};
 

@@ -5,11 +5,13 @@ use std::sync::Arc;
 
 use npyz::{DType, Endianness, NpyHeader, Order, TypeChar, TypeStr};
 
-use super::arrays::Array;
+use super::array::Array;
 use crate::limits;
 use crate::source::{Bytes, Kind, Numbers, Stored};
 
 pub(super) const MAGIC: &[u8] = b"\x93NUMPY";
+const STRUCTURED: &str =
+    "structured arrays aren't read; save each field as an array of an NPZ file";
 
 pub(super) fn open(bytes: &Arc<Bytes>, range: Range<usize>, name: &str) -> Result<Array, String> {
     let mut rest = &bytes[range.clone()];
@@ -18,9 +20,7 @@ pub(super) fn open(bytes: &Arc<Bytes>, range: Range<usize>, name: &str) -> Resul
         .map_err(|error| format!("the NPY header is damaged: {error}"))?;
     let range = range.end - rest.len()..range.end;
     let DType::Plain(element) = header.dtype() else {
-        return Err(
-            "structured arrays aren't read; save each field as an array of an NPZ file".into()
-        );
+        return Err(STRUCTURED.into());
     };
     let big_endian = element.endianness() == Endianness::Big;
     let (column_major, shape) = (header.order() == Order::Fortran, header.shape().to_vec());
@@ -71,9 +71,7 @@ fn check_header(bytes: &[u8]) -> Result<(), String> {
         || header.contains("[(")
         || header.matches('[').count() > 1
     {
-        return Err(
-            "structured arrays aren't read; save each field as an array of an NPZ file".into()
-        );
+        return Err(STRUCTURED.into());
     }
     let sizes = header.split(['(', ')']).nth(1).unwrap_or_default();
     let is_size = |size: &&str| !size.is_empty();

@@ -9,9 +9,9 @@ use parquet::file::reader::{FileReader, SerializedFileReader};
 use parquet::record::Field;
 use parquet::schema::types::Type;
 
-use super::Reading;
 use crate::error::Result;
 use crate::limits;
+use crate::reading::Reading;
 use crate::source::{Bytes, Source};
 use crate::table::{Cell, Record, read_records};
 

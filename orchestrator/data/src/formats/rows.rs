@@ -3,9 +3,9 @@
 use csv::StringRecord;
 use memchr::memchr2;
 
-use super::Reading;
 use super::header::reader;
 use crate::error::{Result, quoted};
+use crate::reading::Reading;
 use crate::table::{Builder, Cell, Header, leading_number, short_numbers};
 
 /// `text` is whole rows, below `lines_above` lines of the file.
@@ -93,8 +93,8 @@ impl Widths {
     }
 }
 
-/// Borrows cells where they lie, and reads most numbers as it passes them, which is several times
-/// faster than the full parser.
+/// Borrows cells where they lie, and reads most numbers as it passes them. With the `csv` crate
+/// alone, a table takes twice as long to load, or longer.
 struct Splitter<'a> {
     delimiter: u8,
     /// By column: how many numeric columns follow one another from there.

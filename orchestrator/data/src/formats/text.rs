@@ -5,19 +5,18 @@ use std::borrow::Cow;
 use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE, WINDOWS_1252};
 use memchr::{memchr, memchr_iter, memchr2_iter};
 
-use super::Reading;
 use crate::error::{DataError, Result, quoted};
-use crate::limits;
-use crate::threads::on_threads;
+use crate::limits::{BYTES_IN_MEMORY, GIB};
+use crate::reading::Reading;
+use crate::threads;
 
 /// Less than this isn't worth a thread.
 pub(super) const BYTES_PER_THREAD: usize = 1 << 20;
 
 pub(super) fn decode<'a>(bytes: &'a [u8], reading: &Reading) -> Result<Cow<'a, str>> {
-    if bytes.len() as u64 > limits::BYTES_IN_MEMORY {
-        let most = limits::BYTES_IN_MEMORY >> 30;
+    if bytes.len() as u64 > BYTES_IN_MEMORY {
         return Err(
-            reading.fault(format!("a text file may have {most} GiB; store larger data as NPY"))
+            reading.fault(format!("a text file may have {GIB} GiB; store larger data as NPY"))
         );
     }
     let asked = reading.options.encoding.as_ref().map(|name| {
@@ -72,11 +71,8 @@ pub(super) fn decode<'a>(bytes: &'a [u8], reading: &Reading) -> Result<Cow<'a, s
 /// Searches a long text on several threads. `holds` gets a piece's offset and its bytes.
 pub(super) fn any_piece(text: &str, holds: impl Fn(usize, &[u8]) -> bool + Sync) -> bool {
     let offset = |block: usize| text.len().min(block * BYTES_PER_THREAD);
-    let found = on_threads(text.len().div_ceil(BYTES_PER_THREAD), |blocks| {
-        let (start, end) = (offset(blocks.start), offset(blocks.end));
-        Ok(holds(start, &text.as_bytes()[start..end]))
-    });
-    found.is_ok_and(|found| found.contains(&true))
+    let search = |block| holds(offset(block), &text.as_bytes()[offset(block)..offset(block + 1)]);
+    threads::map(text.len().div_ceil(BYTES_PER_THREAD), search).contains(&true)
 }
 
 fn has_multibyte_utf8(bytes: &[u8]) -> bool {

@@ -9,7 +9,7 @@ use flate2::bufread::MultiGzDecoder;
 use memmap2::Mmap;
 
 use crate::error::{DataError, Result};
-use crate::limits;
+use crate::limits::{BYTES_IN_MEMORY, GIB};
 
 pub(crate) enum Bytes {
     Mapped(Mmap),
@@ -75,10 +75,9 @@ impl Bytes {
         let (mut stream, mut bytes, mut length) = (open(), Vec::new(), 0);
         while let read @ 1.. = stream.by_ref().take(PIECE).read_to_end(&mut bytes)? {
             length += read as u64;
-            if length > limits::BYTES_IN_MEMORY {
-                let most = limits::BYTES_IN_MEMORY >> 30;
+            if length > BYTES_IN_MEMORY {
                 return Err(io::Error::other(format!(
-                    "it holds more than {most} GiB; store it uncompressed"
+                    "it holds more than {GIB} GiB; store it uncompressed"
                 )));
             }
             if length > KEPT_UNMEASURED {

@@ -4,18 +4,13 @@ use std::fs::{self, File};
 use std::io::{BufReader, Cursor};
 use std::path::{Path, PathBuf};
 
-use image::imageops::FilterType;
-use image::{
-    ColorType, DynamicImage, ImageBuffer, ImageDecoder, ImageFormat, ImageReader, Limits, Luma,
-    Pixel, Primitive,
-};
+use image::{ColorType, DynamicImage, ImageDecoder, ImageFormat, ImageReader, Limits};
 use orchestrator_config::options::data::MAX_IMAGE_SIDE;
 
-use super::{Decoding, Rows, Texts};
+use super::{Rows, Texts};
 use crate::error::{DataError, Result};
-use crate::formats::Reading;
-use crate::limits;
-use crate::threads::on_threads;
+use crate::reading::Reading;
+use crate::{limits, threads};
 
 /// Up to this size, all of a split's files are decoded before training.
 const MOST_BYTES_SURVEYED: u64 = 64 << 20;
@@ -27,10 +22,33 @@ const EXTENSIONS: &[&str] = &[
     "avif", "bmp", "gif", "heic", "jfif", "jpe", "jpeg", "jpg", "pgm", "png", "ppm", "tif", "tiff",
     "webp",
 ];
+/// Since revision 2.
+const PNM_EXTENSIONS: &[&str] = &["pam", "pbm", "pnm"];
+/// Backups, and cameras' raw files, which pass for TIFF with their thumbnails.
+const NO_SAMPLES: &[&str] = &["arw", "bak", "cr2", "dng", "nef", "orig", "pef"];
 
-pub(crate) fn has_image_extension(path: &Path) -> bool {
+fn has_extension(path: &Path, among: &[&str]) -> bool {
     let extension = path.extension().unwrap_or_default();
-    EXTENSIONS.iter().any(|known| extension.eq_ignore_ascii_case(known))
+    among.iter().any(|known| extension.eq_ignore_ascii_case(known))
+}
+
+pub(crate) fn has_image_extension(path: &Path, revision: u32) -> bool {
+    has_extension(path, EXTENSIONS) || (revision >= 2 && has_extension(path, PNM_EXTENSIONS))
+}
+
+/// Whether a file in a folder of images is one of them.
+pub(crate) fn is_sample(path: &Path, revision: u32) -> bool {
+    let may_be = match path.extension() {
+        None => revision >= 1,
+        Some(_) => revision >= 2 && !has_extension(path, NO_SAMPLES),
+    };
+    has_image_extension(path, revision) || (may_be && is_image(path))
+}
+
+/// Whether a file that no reader takes was meant for an image.
+pub(crate) fn looks_like_image(path: &Path, bytes: &[u8]) -> bool {
+    let is_binary = bytes.iter().take(32).any(|byte| *byte == 0);
+    is_binary && (image::guess_format(bytes).is_ok() || has_extension(path, EXTENSIONS))
 }
 
 /// By its header: a table may well start with `BM` or `P1`, as some formats do.
@@ -48,14 +66,14 @@ pub(crate) struct ImageFiles {
 }
 
 pub(crate) struct Seen {
-    row: usize,
+    pub row: usize,
     /// `[height, width]`
     pub size: [u32; 2],
     pub has_colour: bool,
 }
 
 impl Seen {
-    fn of(row: usize, image: &DynamicImage) -> Self {
+    pub fn of(row: usize, image: &DynamicImage) -> Self {
         Self { row, size: [image.height(), image.width()], has_colour: image.color().has_color() }
     }
 }
@@ -71,7 +89,7 @@ impl ImageFiles {
             self.bytes / self.names.len() as u64 * rows.len() as u64 <= MOST_BYTES_SURVEYED;
         let most =
             if is_small || reading.options.verify_images { usize::MAX } else { IMAGES_SURVEYED };
-        let chosen: Vec<_> = rows.spread(most).collect();
+        let chosen: Vec<_> = rows.evenly_spaced(most).collect();
         if chosen.len() < rows.len() {
             let (count, all) = (chosen.len(), rows.len());
             reading.note(format!(
@@ -79,106 +97,22 @@ impl ImageFiles {
                  training"
             ));
         }
-        let look = |&row: &usize| {
+        let look = |index: usize| {
             (reading.progress)();
-            let image = decode(&self.path(row))?;
-            Ok((Seen::of(row, &image), image.color().has_alpha()))
+            let image = decode(&self.path(chosen[index]))?;
+            Ok((Seen::of(chosen[index], &image), image.color().has_alpha()))
         };
-        let pieces = on_threads(chosen.len(), |piece| {
-            chosen[piece].iter().map(look).collect::<Result<Vec<_>>>()
-        })?;
-        let (seen, has_alpha): (Vec<_>, Vec<_>) = pieces.into_iter().flatten().unzip();
+        let looks = threads::map(chosen.len(), look).into_iter();
+        let (seen, has_alpha): (Vec<_>, Vec<_>) = looks.collect::<Result<_>>()?;
         if has_alpha.contains(&true) {
             reading.note("the images' transparency is not used");
         }
         Ok(seen)
     }
-
-    pub fn check(&self, image: &Seen, decoding: &Decoding) -> Result<()> {
-        let fault =
-            |key, message| Err(DataError::in_file(&self.path(image.row), message).with_key(key));
-        let size = image.size.map(|side| side as usize);
-        if decoding.resize.is_none() && size != decoding.shape[1..] {
-            let first = &decoding.shape[1..];
-            return fault(
-                "resize",
-                format!(
-                    "its height and width are {size:?}, but the first training image has \
-                     {first:?}; set `resize`"
-                ),
-            );
-        }
-        if image.has_colour && decoding.assumes_grey {
-            return fault(
-                "channels",
-                "is in colour, but the training images looked grey; set `channels` to 1 or 3"
-                    .into(),
-            );
-        }
-        Ok(())
-    }
-
-    pub fn read(&self, row: usize, decoding: &Decoding, out: &mut Vec<f32>) -> Result<()> {
-        let image = decode(&self.path(row))?;
-        self.check(&Seen::of(row, &image), decoding)?;
-        let is_deep = image.color().bytes_per_pixel() > image.color().channel_count();
-        let mut image: DynamicImage = match (decoding.shape[0], is_deep) {
-            (1, false) if image.color().has_color() => {
-                to_grey(&image.into_rgb8(), |v| v as u8).into()
-            }
-            (1, true) if image.color().has_color() && decoding.has_one_grey => {
-                to_grey(&image.into_rgb16(), |value| value as u16).into()
-            }
-            (1, false) => image.into_luma8().into(),
-            (1, true) => image.into_luma16().into(),
-            (_, false) => image.into_rgb8().into(),
-            (_, true) => image.into_rgb16().into(),
-        };
-        if let Some(size) = decoding.resize {
-            image = resized(image, size);
-        }
-        out.clear();
-        append_planes(&image, out);
-        Ok(())
-    }
-}
-
-/// With the ITU-R 601 weights that Pillow uses; the image crate's own are Rec. 709.
-fn to_grey<T: Primitive + Into<u32>, P: Pixel<Subpixel = T>>(
-    image: &ImageBuffer<P, Vec<T>>,
-    narrow: impl Fn(u32) -> T,
-) -> ImageBuffer<Luma<T>, Vec<T>> {
-    ImageBuffer::from_fn(image.width(), image.height(), |x, y| {
-        let [red, green, blue]: [u32; 3] = image.get_pixel(x, y).to_rgb().0.map(Into::into);
-        Luma([narrow((red * 299 + green * 587 + blue * 114 + 500) / 1000)])
-    })
-}
-
-/// Bilinear, with antialiasing.
-pub(super) fn resized(image: DynamicImage, [height, width]: [u32; 2]) -> DynamicImage {
-    if (image.height(), image.width()) == (height, width) {
-        return image;
-    }
-    image.resize_exact(width, height, FilterType::Triangle)
-}
-
-/// Appends one channel after another, scaled to [0, 1].
-pub(super) fn append_planes(image: &DynamicImage, out: &mut Vec<f32>) {
-    let channels = usize::from(image.color().channel_count());
-    for channel in 0..channels {
-        match image.as_flat_samples_u16() {
-            Some(deep) => out.extend(
-                deep.samples[channel..].iter().step_by(channels).map(|&v| f32::from(v) / 65_535.0),
-            ),
-            None => out.extend(
-                image.as_bytes()[channel..].iter().step_by(channels).map(|&v| f32::from(v) / 255.0),
-            ),
-        }
-    }
 }
 
 /// The format is told from the content, and a photo is turned the way its camera says.
-fn decode(path: &Path) -> Result<DynamicImage> {
+pub(super) fn decode(path: &Path) -> Result<DynamicImage> {
     let decode = || -> Result<_, Box<dyn std::error::Error>> {
         if fs::metadata(path)?.len() > limits::IMAGE_BYTES {
             return Err(format!("it is past the limit of {} MiB", limits::IMAGE_BYTES >> 20).into());

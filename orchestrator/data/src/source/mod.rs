@@ -8,7 +8,7 @@ mod numbers;
 mod rows;
 
 use std::fmt::Display;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use orchestrator_vocabulary::SampleId;
 use xxhash_rust::xxh3::xxh3_64;
@@ -43,6 +43,16 @@ pub(crate) enum Targets {
 }
 
 impl Source {
+    /// One that has no lines, ids, categories or groups.
+    pub fn new(path: &Path, inputs: Inputs, targets: Targets) -> Self {
+        let len = match &inputs {
+            Inputs::Numbers(numbers) => numbers.len,
+            Inputs::Images(files) => files.names.len(),
+        };
+        let origin = Origin { path: path.into(), lines: Vec::new() };
+        Self { origin, len, ids: None, inputs, categorical: Vec::new(), targets, groups: None }
+    }
+
     pub fn id(&self, row: usize) -> SampleId {
         self.ids
             .as_ref()

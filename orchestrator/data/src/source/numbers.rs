@@ -181,10 +181,6 @@ impl Numbers {
         self.width
     }
 
-    pub fn is_float(&self) -> bool {
-        self.kind.is_float()
-    }
-
     pub fn is_table(&self) -> bool {
         self.as_table().is_some()
     }

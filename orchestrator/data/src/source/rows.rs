@@ -30,7 +30,7 @@ impl Rows {
     }
 
     /// All rows, or `most` evenly spaced ones.
-    pub fn spread(&self, most: usize) -> impl Iterator<Item = usize> {
+    pub fn evenly_spaced(&self, most: usize) -> impl Iterator<Item = usize> {
         let (len, count) = (self.len(), self.len().min(most));
         (0..count).map(move |step| self.get(if count == len { step } else { step * len / count }))
     }

@@ -79,7 +79,9 @@ impl Split {
         fill: Option<&[f64]>,
     ) -> Result<()> {
         // Without an early exit, this loop is vectorised.
-        if !numbers.is_float() || values.iter().fold(true, |all, value| all & value.is_finite()) {
+        if !numbers.kind.is_float()
+            || values.iter().fold(true, |all, value| all & value.is_finite())
+        {
             return Ok(());
         }
         let width = values.len();

@@ -1,6 +1,7 @@
 //! Some rows of a source, as the model sees them.
 
 mod batch;
+mod fingerprint;
 
 use std::sync::{Arc, OnceLock};
 
@@ -12,7 +13,7 @@ use crate::error::{DataError, Result};
 use crate::source::{Inputs, Rows, Source, Targets};
 use crate::vocabulary::{CATEGORY_ADVICE, CLASS_ADVICE};
 use crate::window::{Augment, Framing};
-use crate::{Fitted, fingerprint, limits};
+use crate::{Fitted, limits};
 
 pub struct Split {
     name: String,

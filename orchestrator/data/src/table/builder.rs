@@ -6,8 +6,8 @@ use super::image_names::ImageFinder;
 use super::number::{self, Marks};
 use super::{Cell, Header, Plan};
 use crate::error::{DataError, Result, quoted};
-use crate::formats::Reading;
-use crate::limits;
+use crate::limits::{BYTES_IN_MEMORY, GIB};
+use crate::reading::Reading;
 use crate::source::{
     ImageFiles, Inputs, Interner, Label, Labels, Numbers, Origin, Source, Targets, Texts,
 };
@@ -122,13 +122,12 @@ impl<'a> Builder<'a> {
     pub fn check_room(&self, rows: usize) -> Result<()> {
         let values =
             rows * (self.plan.numbers.len() + self.plan.targets.len() + self.labels.len() + 1);
-        if values as u64 * 4 <= limits::BYTES_IN_MEMORY {
+        if values as u64 * 4 <= BYTES_IN_MEMORY {
             return Ok(());
         }
-        let most = limits::BYTES_IN_MEMORY >> 30;
         Err(self
             .reading
-            .fault(format!("a table may take {most} GiB in memory; store larger data as NPY")))
+            .fault(format!("a table may take {GIB} GiB in memory; store larger data as NPY")))
     }
 
     fn fault(&self, row: usize, column: usize, message: impl std::fmt::Display) -> DataError {
@@ -244,15 +243,8 @@ impl<'a> Builder<'a> {
             }
         };
         let ids = self.plan.id.map(|_| self.ids);
-        Ok(Source {
-            origin: self.origin,
-            len: self.len,
-            ids,
-            inputs,
-            categorical: labels,
-            targets,
-            groups,
-        })
+        let Self { origin, len, .. } = self;
+        Ok(Source { origin, len, ids, inputs, categorical: labels, targets, groups })
     }
 
     fn check_whole(&self) -> Result<()> {

@@ -7,11 +7,12 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use crate::error::{quoted, quoted_list};
-use crate::formats::Reading;
+use crate::reading::Reading;
 use crate::source::images::has_image_extension;
 
 pub(super) struct ImageFinder {
     pub root: PathBuf,
+    revision: u32,
     /// By folder, and then by the name without its extension: the extensions that it comes with.
     listed: HashMap<PathBuf, HashMap<OsString, Vec<String>>>,
 }
@@ -20,7 +21,7 @@ impl ImageFinder {
     /// Without `image_root`, the images are beside the table or in a folder named after it, as
     /// `train/` is after `train.csv`. The `first` tells which.
     pub fn new(first: &str, reading: &Reading) -> Self {
-        let at = |root: PathBuf| Self { root, listed: HashMap::new() };
+        let at = |root: PathBuf| Self { root, revision: reading.revision, listed: HashMap::new() };
         if let Some(root) = &reading.options.image_root {
             return at(root.clone());
         }
@@ -38,7 +39,8 @@ impl ImageFinder {
         }
         let path = self.root.join(&name);
         let folder = path.parent().unwrap_or(&self.root);
-        let images = self.listed.entry(folder.into()).or_insert_with(|| images_in(folder));
+        let images =
+            self.listed.entry(folder.into()).or_insert_with(|| images_in(folder, self.revision));
         let extensions = path.file_name().and_then(|stem| images.get(stem)).into_iter().flatten();
         let names: Vec<_> = extensions.map(|extension| format!("{name}.{extension}")).collect();
         match &names[..] {
@@ -61,10 +63,10 @@ impl ImageFinder {
     }
 }
 
-fn images_in(folder: &Path) -> HashMap<OsString, Vec<String>> {
+fn images_in(folder: &Path, revision: u32) -> HashMap<OsString, Vec<String>> {
     let entries = fs::read_dir(folder).into_iter().flatten().flatten();
     let mut paths: Vec<_> = entries.map(|entry| entry.path()).collect();
-    paths.retain(|path| has_image_extension(path));
+    paths.retain(|path| has_image_extension(path, revision));
     paths.sort();
     let mut images = HashMap::<_, Vec<_>>::new();
     for (stem, extension) in paths.iter().filter_map(|path| path.file_stem().zip(path.extension()))

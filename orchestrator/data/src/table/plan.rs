@@ -7,8 +7,8 @@ use orchestrator_vocabulary::Task;
 use super::names::list_of;
 use super::{Header, fold};
 use crate::error::{Result, quoted, quoted_list};
-use crate::formats::Reading;
 use crate::limits;
+use crate::reading::Reading;
 
 /// Columns by their place in the header.
 #[derive(Default)]
@@ -31,6 +31,10 @@ struct Finder<'a> {
 }
 
 impl Finder<'_> {
+    fn is_group(&self, name: &str) -> bool {
+        self.reading.options.group.as_ref().is_some_and(|group| fold(group) == fold(name))
+    }
+
     fn all<S: AsRef<str>>(&self, key: &str, names: &[S]) -> Result<Vec<usize>> {
         let mut columns = Vec::new();
         for name in names {
@@ -54,8 +58,7 @@ impl Finder<'_> {
 
 impl Plan {
     pub fn new(header: &Header, reading: &Reading) -> Result<Self> {
-        let trained = reading.fitted.map(|fitted| fitted.columns.clone()).unwrap_or_default();
-        let plan = Self::with_columns(header, &trained, reading)?;
+        let plan = Self::with_columns(header, reading.trained_numbers(), reading)?;
         if reading.task == Some(Task::Classification) && plan.targets.len() > 1 {
             let message = r#"classification takes one target column; for several, set task = "multilabel" or "regression""#;
             return Err(reading.fault(message).with_key("target"));
@@ -65,7 +68,7 @@ impl Plan {
 
     /// For whole arrays, where training may have seen `x` as the columns `x[0]`, `x[1]` and so on.
     pub fn of_arrays(header: &Header, reading: &Reading) -> Result<Self> {
-        let columns = reading.fitted.iter().flat_map(|fitted| &fitted.columns);
+        let columns = reading.trained_numbers().iter();
         let mut trained: Vec<_> =
             columns.map(|name| list_of(name).unwrap_or(name).to_owned()).collect();
         trained.dedup();
@@ -103,10 +106,9 @@ impl Plan {
         if !indices.is_empty() && options.features.is_none() {
             reading.note("its unnamed index column is not a feature");
         }
-        let is_group =
-            |name: &str| options.group.as_ref().is_some_and(|group| fold(group) == fold(name));
         let unused = unused.iter().map(|&column| &header.names[column]);
-        let unused: Vec<_> = unused.filter(|name| !name.is_empty() && !is_group(name)).collect();
+        let unused: Vec<_> =
+            unused.filter(|name| !name.is_empty() && !find.is_group(name)).collect();
         if is_implicit && !unused.is_empty() {
             reading.note(format!("the model doesn't see {}", quoted_list(&unused)));
         }
@@ -116,11 +118,10 @@ impl Plan {
     fn choose_features(&mut self, trained: &[String], find: &Finder) -> Result<()> {
         let Finder { header, reading } = *find;
         let options = reading.options;
-        let categories = reading.fitted.iter().flat_map(|fitted| &fitted.categories);
-        let categories: Vec<_> = categories.map(|category| &category.column).collect();
+        let categories = reading.trained.as_ref().map_or(&[][..], |trained| &trained.categorical);
         if !trained.is_empty() || !categories.is_empty() {
             self.numbers = find.all("path", trained)?;
-            self.categorical = find.all("path", &categories)?;
+            self.categorical = find.all("path", categories)?;
             return Ok(());
         }
         if let Some(names) = &options.categorical {
@@ -131,13 +132,8 @@ impl Plan {
             self.numbers = find.all("features", names.as_slice())?;
             self.numbers.retain(|column| !self.categorical.contains(column));
         } else {
-            let is_group = |column: usize| {
-                options.group.as_deref().is_some_and(|g| fold(g) == fold(&header.names[column]))
-            };
-            let is_free = |column: &usize| {
-                !taken.contains(column) && !header.is_index(*column) && !is_group(*column)
-            };
-            let free = (0..header.names.len()).filter(is_free);
+            let free = (0..header.names.len()).filter(|column| !taken.contains(column));
+            let free = free.filter(|&at| !header.is_index(at) && !find.is_group(&header.names[at]));
             (self.nameless, self.numbers) =
                 free.partition(|&column| header.names[column].is_empty());
             self.takes_all = true;

@@ -2,6 +2,8 @@
 //!
 //! A table keeps a number as the `f32` nearest to the `f64` nearest to its text, and these give
 //! that `f32`. What they don't read, a text's last few numbers too, is left to the standard parser.
+//!
+//! With `fast-float2` in their place, a table takes 1.2 to 1.9 times as long to load.
 
 use super::Cell;
 

@@ -7,7 +7,7 @@ use std::ops::Range;
 use super::names::list_of;
 use super::{Builder, Cell, Header, Plan, fold};
 use crate::error::{Result, quoted};
-use crate::formats::Reading;
+use crate::reading::Reading;
 use crate::source::Source;
 
 enum Value {

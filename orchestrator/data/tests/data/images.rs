@@ -78,6 +78,37 @@ fn clutter_is_passed_over_and_repeated_names_get_their_folder() {
 }
 
 #[test]
+fn an_image_is_found_under_any_name_but_in_an_earlier_run() {
+    let mut case = Case::without_task()
+        .with("i/a.png", png())
+        .with("i/a.png.bak", png())
+        .with("i/b.pbm", "P1 2 1 0 1")
+        .with("i/c.PNM", b"P5 1 1 255\n\x7f")
+        .with("i/d.001", png())
+        .with("i/e.csv", "BMI,age\n20,30\n");
+    let settings = "resize = [2, 2] & train.path = 'i'";
+    let data = case.open(settings);
+    assert_eq!(ids(&data, "train"), ["a.png", "b.pbm", "c.PNM", "d.001"]);
+    assert_noted(&data, "holds no image: `a.png.bak`, `e.csv`");
+    case.resumed = Some(serde_json::from_str(r#"{"revision": 1}"#).unwrap());
+    assert_eq!(ids(&case.open(settings), "train"), ["a.png"]);
+    case.resumed = None;
+    case.with("i/f.pnm", "P5 cut").refuses(settings, &["f.pnm", "can't be read as an image"]);
+}
+
+#[test]
+fn a_single_image_that_cannot_be_read_is_called_an_image() {
+    for (name, content) in [("a", &b"II*\0\x08\0\0\0\xff"[..]), ("a.heic", b"\0\0\0\x18ftyp\xff")] {
+        let mut case = Case::new().with(name, content);
+        case.targets_optional = true;
+        let settings = format!("train.path = 'images' & test.path = '{name}'");
+        case.refuses(&settings, &["can't be read as an image"]);
+    }
+    let table = Case::new().with("t.csv", b"BMI,y\n1,\xff\n");
+    table.refuses("encoding = 'utf-8' & train.path = 't.csv'", &["row 2 is not valid UTF-8"]);
+}
+
+#[test]
 fn bad_images_are_refused_by_name_before_training() {
     let jpeg = fixture_bytes("turned.jpg");
     let mut huge = jpeg.clone();

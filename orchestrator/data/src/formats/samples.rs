@@ -6,52 +6,12 @@ use std::sync::Arc;
 use orchestrator_config::options::data::Layout;
 use orchestrator_vocabulary::Task;
 
-use super::{Reading, idx, npy};
+use super::array::Array;
+use super::{idx, npy};
 use crate::error::{DataError, Result, quoted};
 use crate::limits;
-use crate::source::{
-    Bytes, Inputs, Interner, Kind, Labels, Numbers, Origin, Source, Targets, Texts,
-};
-use crate::table::Cell;
-
-pub(super) enum Array {
-    Numbers(Numbers),
-    Texts(Texts),
-}
-
-impl Array {
-    pub fn len(&self) -> usize {
-        match self {
-            Self::Numbers(numbers) => numbers.len,
-            Self::Texts(texts) => texts.len(),
-        }
-    }
-
-    /// Of one sample.
-    pub fn shape(&self) -> &[usize] {
-        match self {
-            Self::Numbers(numbers) => &numbers.shape,
-            Self::Texts(_) => &[],
-        }
-    }
-
-    pub fn cell(&self, row: usize, index: usize) -> Cell<'_> {
-        match self {
-            Self::Texts(texts) => Cell::Text(texts.get(row)),
-            Self::Numbers(numbers) => match (numbers.kind, numbers.bits(row, index)) {
-                (Kind::Bool, bits) => Cell::Text(if bits == 0 { "false" } else { "true" }),
-                (kind, bits) => {
-                    kind.integer(bits).map_or_else(|| Cell::Float(kind.float(bits)), Cell::Integer)
-                }
-            },
-        }
-    }
-
-    /// Each sample's one value, as text.
-    pub fn texts(&self) -> impl Iterator<Item = std::borrow::Cow<'_, str>> {
-        (0..self.len()).map(|row| self.cell(row, 0).text())
-    }
-}
+use crate::reading::Reading;
+use crate::source::{Bytes, Inputs, Interner, Kind, Labels, Numbers, Source, Targets};
 
 /// Nothing if `bytes` is neither NPY nor IDX.
 pub(super) fn open(bytes: &Arc<Bytes>, name: &str) -> Option<Result<Array, String>> {
@@ -100,16 +60,9 @@ pub(super) fn source(
     let Array::Numbers(inputs) = inputs else {
         return Err(reading.fault("the inputs are text, not numbers"));
     };
-    Ok(Source {
-        origin: Origin { path: reading.path.into(), lines: Vec::new() },
-        len: inputs.len,
-        ids: None,
-        inputs: Inputs::Numbers(as_inputs(inputs, reading)?),
-        categorical: Vec::new(),
-        targets: targets
-            .map_or(Ok(Targets::None), |(name, array)| as_targets(name, array, reading))?,
-        groups: None,
-    })
+    let inputs = Inputs::Numbers(as_inputs(inputs, reading)?);
+    let targets = targets.map(|(name, array)| as_targets(name, array, reading)).transpose()?;
+    Ok(Source::new(reading.path, inputs, targets.unwrap_or(Targets::None)))
 }
 
 /// Bytes with a height and a width are images, which models get as `[channels, height, width]`.
@@ -144,7 +97,7 @@ fn as_targets(name: &str, array: Array, reading: &Reading) -> Result<Targets> {
     let is_classification = reading.task == Some(Task::Classification);
     let is_row = numbers.shape.len() == 1 && numbers.width() > 1;
     let may_be_classes =
-        reading.task.is_none() && !is_row && (numbers.width() == 1 || !numbers.is_float());
+        reading.task.is_none() && !is_row && (numbers.width() == 1 || !numbers.kind.is_float());
     if is_classification || may_be_classes {
         match Labels::in_array(&numbers, &|row| reading.tick(row)) {
             Some(labels) if is_classification || !labels.look_continuous() => {

@@ -4,16 +4,16 @@
 use orchestrator_store::array::Column;
 use xxhash_rust::xxh3::{Xxh3, xxh3_64, xxh3_64_with_seed};
 
-use crate::Split;
-use crate::source::{Inputs, Rows};
-use crate::threads::on_threads;
+use super::Split;
+use crate::source::Inputs;
+use crate::threads;
 
 /// About how many values of an array are hashed. A table is in memory, and hashed whole.
 const MOST_ARRAY_VALUES: usize = 1 << 22;
 const LEAST_SAMPLES: usize = 32;
 const VALUES_PER_FETCH: usize = 1 << 16;
 
-pub(crate) fn of(split: &Split) -> u64 {
+pub(super) fn of(split: &Split) -> u64 {
     let mut hasher = Xxh3::new();
     let mut add = |bytes: &[u8]| {
         hasher.update(&(bytes.len() as u64).to_le_bytes());
@@ -27,22 +27,20 @@ pub(crate) fn of(split: &Split) -> u64 {
         Inputs::Numbers(_) => (MOST_ARRAY_VALUES / width).max(LEAST_SAMPLES),
         Inputs::Images(_) => LEAST_SAMPLES,
     };
-    let all = Rows::First(split.len() as usize);
+    let len = split.len() as usize;
     if matches!(split.source.inputs, Inputs::Images(_)) {
-        for index in all.iter().map(|index| index as u64) {
+        for index in 0..split.len() {
             add(split.id(index).to_string().as_bytes());
             add(&split.class_of(index).unwrap_or_default().to_le_bytes());
         }
     }
-    let indices = || all.spread(most).map(|index| index as u64);
-    let per_fetch = VALUES_PER_FETCH.div_ceil(width);
+    let (count, per_fetch) = (len.min(most), VALUES_PER_FETCH.div_ceil(width));
     // Each batch is hashed by itself, so the number of threads makes no difference.
-    let digests = on_threads(all.len().min(most).div_ceil(per_fetch), |batches| {
-        let mut indices = indices().skip(batches.start * per_fetch);
-        let digest = |_| of_batch(split, &Vec::from_iter(indices.by_ref().take(per_fetch)));
-        Ok(Vec::from_iter(batches.map(digest)))
+    let digests = threads::map(count.div_ceil(per_fetch), |batch| {
+        let steps = (batch * per_fetch..count).take(per_fetch);
+        of_batch(split, &Vec::from_iter(steps.map(|step| (step * len / count) as u64)))
     });
-    digests.unwrap_or_default().concat().iter().for_each(|digest| add(&digest.to_le_bytes()));
+    digests.iter().for_each(|digest| add(&digest.to_le_bytes()));
     hasher.digest()
 }
 
