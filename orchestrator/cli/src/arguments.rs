@@ -2,9 +2,10 @@
 
 use std::path::PathBuf;
 
-use clap::{Args, Parser, Subcommand};
-use orchestrator_config::experiment::{Refusal, Source};
+use clap::{Parser, Subcommand};
 use orchestrator_supervisor::Which;
+
+use crate::overrides::{Overrides, which};
 
 /// Runs deep-learning experiments on several processes, and loses no work to a crash.
 ///
@@ -14,29 +15,9 @@ use orchestrator_supervisor::Which;
 #[command(name = "orchestrator", version)]
 pub struct Line {
     #[command(subcommand)]
-    pub command: AnyCommand,
+    pub command: Command,
     /// Say nothing but warnings and errors
     #[arg(long, short, global = true)]
-    pub quiet: bool,
-}
-
-#[derive(Subcommand)]
-pub enum AnyCommand {
-    #[command(flatten)]
-    OnExperiment(Box<Command>),
-    /// Write a plugin crate, with a test and an experiment that runs
-    New(crate::new::Arguments),
-    /// Find or fetch libtorch now, and not on first use
-    Setup(crate::setup::Arguments),
-    /// Say what was found, what is missing, and how to mend it
-    Doctor,
-    /// Print a script that completes commands and flags
-    Completions { shell: clap_complete::Shell },
-}
-
-/// A line whose command is about experiments or their runs.
-pub struct Arguments {
-    pub command: Command,
     pub quiet: bool,
 }
 
@@ -101,36 +82,12 @@ pub enum Command {
         #[command(flatten)]
         cluster: crate::cluster::Arguments,
     },
-}
-
-#[derive(Args)]
-pub struct Overrides {
-    /// Change a key of the experiment, as in optimizers.adam.lr=0.01
-    #[arg(long = "set", value_name = "KEY=VALUE")]
-    pub assignments: Vec<String>,
-    /// How many worker processes to start
-    #[arg(long, value_name = "N")]
-    pub processes: Option<u32>,
-}
-
-impl Overrides {
-    pub fn apply(&self, mut source: Source) -> Result<Source, Refusal> {
-        self.assignments.iter().try_for_each(|assignment| source.set(assignment))?;
-        if let Some(count) = self.processes {
-            source.set_value(
-                "launch.processes",
-                i64::from(count).into(),
-                format!("--processes {count}"),
-            )?;
-        }
-        Ok(source)
-    }
-}
-
-pub fn which(text: &str) -> Result<Which, String> {
-    Ok(match text {
-        "best" => Which::Best,
-        "last" => Which::Last,
-        path => Which::Path(path.into()),
-    })
+    /// Write a plugin crate, with a test and an experiment that runs
+    New(crate::new::Arguments),
+    /// Find or fetch libtorch now, and not on first use
+    Setup(crate::setup::Arguments),
+    /// Say what was found, what is missing, and how to mend it
+    Doctor,
+    /// Print a script that completes commands and flags
+    Completions { shell: clap_complete::Shell },
 }

@@ -1,22 +1,21 @@
 //! From arguments to the supervisor, and from its outcome to an answer.
 
-use std::cell::RefCell;
-
-use orchestrator_config::experiment::{Refusal, Source};
+use orchestrator_config::experiment::Source;
 use orchestrator_config::schedule::ENDLESS;
 use orchestrator_protocol::message::ParameterPlan;
 use orchestrator_store::result::RunResult;
-use orchestrator_supervisor::cluster::Meeting;
 use orchestrator_supervisor::{Outcome, Supervisor};
+use orchestrator_sweep::Sweeper;
 use serde::Serialize;
 
-use crate::arguments::{Arguments, Command};
+use crate::arguments::{Command, Line};
 use crate::console::Console;
-use crate::{Answer, predict, report, schema, sweep};
+use crate::supervised::supervised;
+use crate::{Answer, help, new, predict, report, schema, setup, sweep};
 
 const QUICK: [(&str, i64); 2] = [("training.epochs", 1), ("training.max_batches", 2)];
 
-pub fn execute(Arguments { command, quiet }: &Arguments) -> Answer {
+pub fn execute(Line { command, quiet }: &Line) -> Answer {
     let console = Console::new(*quiet, matches!(command, Command::Check { .. }));
     match command {
         Command::Run { experiment, run_dir, resume, quick, overrides, cluster } => {
@@ -27,9 +26,9 @@ pub fn execute(Arguments { command, quiet }: &Arguments) -> Answer {
                 }
                 supervisor.run(&source, run_dir.as_deref(), *resume)
             };
-            supervised(console, cluster.meeting("train", None), run).result.into()
+            supervised(console, cluster.rendezvous("train", None), run).result.into()
         }
-        Command::Resume { run_dir, overrides, cluster } if sweep::holds_sweep(run_dir) => {
+        Command::Resume { run_dir, overrides, cluster } if Sweeper::holds_sweep(run_dir) => {
             sweep::resume(run_dir, overrides, cluster.nodes(), *quiet)
         }
         Command::Resume { run_dir, overrides, cluster } => {
@@ -37,7 +36,7 @@ pub fn execute(Arguments { command, quiet }: &Arguments) -> Answer {
                 let source = overrides.apply(supervisor.open_run(run_dir)?)?;
                 supervisor.run(&source, Some(run_dir), true)
             };
-            supervised(console, cluster.meeting("train", Some(run_dir)), resume).result.into()
+            supervised(console, cluster.rendezvous("train", Some(run_dir)), resume).result.into()
         }
         Command::Evaluate { subject, split, checkpoint, run_dir, overrides, cluster } => {
             let evaluate = |supervisor: &mut Supervisor| {
@@ -52,10 +51,12 @@ pub fn execute(Arguments { command, quiet }: &Arguments) -> Answer {
                     run_dir.as_deref(),
                 )
             };
-            supervised(console, cluster.meeting("evaluate", Some(subject)), evaluate).result.into()
+            supervised(console, cluster.rendezvous("evaluate", Some(subject)), evaluate)
+                .result
+                .into()
         }
         Command::Check { experiment, overrides, cluster } => {
-            checked(supervised(console, cluster.meeting("check", None), |supervisor| {
+            checked(supervised(console, cluster.rendezvous("check", None), |supervisor| {
                 supervisor.check(&overrides.apply(Source::open(experiment)?)?)
             }))
         }
@@ -63,33 +64,11 @@ pub fn execute(Arguments { command, quiet }: &Arguments) -> Answer {
         Command::Sweep(arguments) => sweep::execute(arguments, *quiet),
         Command::Report(arguments) => report::execute(arguments, *quiet),
         Command::Schema(arguments) => schema::execute(arguments),
+        Command::New(arguments) => new::execute(arguments, *quiet),
+        Command::Setup(arguments) => setup::execute(arguments, *quiet),
+        Command::Doctor => setup::doctor(*quiet),
+        Command::Completions { shell } => Answer(help::completions(*shell), 0),
     }
-}
-
-/// Runs `command` with this process's signals and the console attached. On a node other than 0 it
-/// ends the process, since only that one prints a result.
-pub fn supervised(
-    console: Console,
-    meeting: Result<Meeting, Refusal>,
-    command: impl FnOnce(&mut Supervisor) -> Result<Outcome, Refusal>,
-) -> Outcome {
-    let console = RefCell::new(console);
-    let mut supervisor = Supervisor::new(|update| console.borrow_mut().show(update));
-    let listening =
-        orchestrator_os::on_stop_signal(supervisor.signaller()).map_err(Refusal::because);
-    let outcome = listening.and(meeting).and_then(|meeting| match supervisor.join(meeting) {
-        Ok(()) => command(&mut supervisor),
-        Err(outcome) => Ok(*outcome),
-    });
-    let outcome = supervisor.part(outcome.unwrap_or_else(Outcome::from));
-    if supervisor.is_follower() {
-        outcome.refusal.iter().for_each(crate::console::refuse);
-        std::process::exit(outcome.result.exit_code().into());
-    }
-    // The other nodes exit when their links close, which must not be before the result is printed.
-    std::mem::forget(supervisor);
-    console.borrow_mut().finish(&outcome);
-    outcome
 }
 
 fn checked(Outcome { result, plan, .. }: Outcome) -> Answer {

@@ -6,18 +6,21 @@ mod commands;
 mod console;
 mod help;
 mod new;
+mod overrides;
 mod predict;
 mod report;
 mod schema;
 mod setup;
+mod supervised;
 mod sweep;
 
 use std::io::{self, Write};
 use std::panic::{self, AssertUnwindSafe};
 use std::process::ExitCode;
 
-use arguments::{AnyCommand, Arguments, Line};
+use arguments::Line;
 use clap::FromArgMatches;
+use commands::execute;
 use orchestrator_store::result::{RunResult, Status};
 use orchestrator_vocabulary::{Failure, FailureKind, abridged};
 use serde::Serialize;
@@ -37,25 +40,13 @@ impl From<RunResult> for Answer {
     }
 }
 
-fn execute(Line { command, quiet }: Line) -> Answer {
-    match command {
-        AnyCommand::OnExperiment(command) => {
-            commands::execute(&Arguments { command: *command, quiet })
-        }
-        AnyCommand::New(arguments) => new::execute(&arguments, quiet),
-        AnyCommand::Setup(arguments) => setup::execute(&arguments, quiet),
-        AnyCommand::Doctor => setup::doctor(quiet),
-        AnyCommand::Completions { shell } => Answer(help::completions(shell), 0),
-    }
-}
-
 fn main() -> ExitCode {
     orchestrator_os::survive_file_size_limit();
     // Without it, Ctrl-Z still suspends this process.
     let _ = orchestrator_os::suspend_with_children();
     let line = help::command().try_get_matches().and_then(|found| Line::from_arg_matches(&found));
     let Answer(text, exit_code) = match line {
-        Ok(line) => panic::catch_unwind(AssertUnwindSafe(|| execute(line))).unwrap_or_else(|_| {
+        Ok(line) => panic::catch_unwind(AssertUnwindSafe(|| execute(&line))).unwrap_or_else(|_| {
             let mut result = RunResult::new(Status::Failed);
             let message = "the supervisor panicked; standard error says where";
             result.failure = Some(Failure::new(FailureKind::Panic, message));

@@ -8,9 +8,9 @@ use orchestrator_supervisor::{Prediction, Which};
 use serde::Serialize;
 
 use crate::Answer;
-use crate::arguments::{Overrides, which};
-use crate::commands::supervised;
 use crate::console::Console;
+use crate::overrides::{Overrides, which};
+use crate::supervised::supervised;
 
 /// The split that `--data` makes.
 const NEW_DATA: &str = "predict";
@@ -55,7 +55,7 @@ struct Predicted<'a> {
 pub fn execute(arguments: &Arguments, console: Console) -> Answer {
     let Arguments { run_dir, samples, output, checkpoint, overrides, cluster } = arguments;
     let split = samples.split.as_deref().unwrap_or(NEW_DATA);
-    let outcome = supervised(console, cluster.meeting("predict", Some(run_dir)), |supervisor| {
+    let outcome = supervised(console, cluster.rendezvous("predict", Some(run_dir)), |supervisor| {
         let mut source = supervisor.open_run(run_dir)?;
         samples.data.iter().try_for_each(|file| add_split(&mut source, file))?;
         let request = Prediction { run: run_dir, split, checkpoint: checkpoint.clone(), output };

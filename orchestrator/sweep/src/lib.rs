@@ -26,7 +26,7 @@ use folder::Folder;
 use orchestrator_config::experiment::{Refusal, Source};
 use orchestrator_store::run_dir::RunDir;
 use orchestrator_supervisor::Supervisor;
-use prepare::Unready;
+use probe::Unready;
 pub use result::{Objective, SweepResult, SweepStatus, TrialResult, TrialStatus};
 use running::Input;
 pub use space::{Point, Space};

@@ -8,11 +8,10 @@ use orchestrator_config::experiment::{Experiment, Refusal, Source};
 use orchestrator_config::options::running::Launch;
 use orchestrator_config::options::sweep::Sampler;
 use orchestrator_store::run_dir::RunDir;
-use orchestrator_vocabulary::Failure;
 
 use crate::definition::Definition;
 use crate::folder::Folder;
-use crate::probe::Probe;
+use crate::probe::{Probe, Unready};
 use crate::shares::{Machine, Share};
 use crate::state::{FORMAT, State};
 use crate::{Objective, Sweeper, Update, changes};
@@ -25,17 +24,6 @@ pub struct Prepared<'a> {
     pub seed: u64,
     /// One for each trial that runs at once.
     pub shares: Vec<Share>,
-}
-
-pub enum Unready {
-    Refused(Refusal),
-    Interrupted(Box<Failure>),
-}
-
-impl From<Refusal> for Unready {
-    fn from(refusal: Refusal) -> Self {
-        Self::Refused(refusal)
-    }
 }
 
 impl Sweeper<'_> {

@@ -7,10 +7,9 @@ use std::cmp::Ordering;
 
 use orchestrator_config::experiment::{Experiment, Refusal};
 use orchestrator_store::result::Status;
-use orchestrator_vocabulary::{Goal, Invalid, nearest};
+use orchestrator_vocabulary::{Failure, Goal, Invalid, nearest};
 
 use crate::definition::Definition;
-use crate::prepare::Unready;
 use crate::sampler::Dice;
 use crate::state::ProbedData;
 use crate::{Point, Sweeper, Update, idle};
@@ -25,6 +24,17 @@ pub struct Probe {
     pub example: Experiment,
     pub goal: Goal,
     pub data: ProbedData,
+}
+
+pub enum Unready {
+    Refused(Refusal),
+    Interrupted(Box<Failure>),
+}
+
+impl From<Refusal> for Unready {
+    fn from(refusal: Refusal) -> Self {
+        Self::Refused(refusal)
+    }
 }
 
 impl Sweeper<'_> {

@@ -26,6 +26,45 @@ fn a_disk_that_takes_no_more_stops_the_sweep_and_resume_does_that_trial() {
 }
 
 #[test]
+fn a_trial_that_is_too_large_for_the_disk_stops_the_sweep_only_once() {
+    let rig = Rig::with_tables(1, "[sweep]\nspace.seed.choices = [1, 2]");
+    let statuses = |arguments: &[&str]| {
+        let mut command = rig.command(arguments);
+        let full = fault("model", "step", "limit_files").with("step", 2).with("amount", 500);
+        command.env("TEST_FAULTS", format!("[{full}]"));
+        column(&Running::start(command).finish().with_code(1).json, "/status")
+    };
+    assert_eq!(statuses(&[SWEEP, &["--set", "training.epochs=1"]].concat()), ["interrupted"]);
+    assert_eq!(statuses(&["resume", "sweep"]), ["failed", "interrupted"]);
+    assert_eq!(
+        column(&rig.run(&["resume", "sweep"]).completed().json, "/status"),
+        ["completed"; 2]
+    );
+}
+
+#[test]
+fn a_trial_on_replaced_data_gets_a_warning() {
+    let lab = landscape("sampler = 'grid'\nspace.'variables.x'.choices = [1, 2]");
+    close_gate(&lab, 1);
+    let running = lab.start(SWEEP);
+    wait_at_gate(&lab, 1);
+    lab.write("other.csv", "a,y\n5,0\n6,1\n7,0\n8,1\n");
+    fs::rename(lab.path("other.csv"), lab.path("data.csv")).unwrap();
+    open_gate(&lab, 1);
+    let sweep = running.finish().completed();
+    assert_said(&sweep, "trial 2 had other samples in `data.train` than the sweep began with");
+    assert!(!sweep.stderr.contains("trial 1 had other"), "{}", sweep.stderr);
+}
+
+#[test]
+fn data_that_the_space_changes_gets_no_warning() {
+    let lab = landscape("sampler = 'grid'\nspace.'data.train.limit'.choices = [2, 4]");
+    let sweep = lab.run(SWEEP).completed();
+    assert_eq!(column(&sweep.json, "/status"), ["completed"; 2]);
+    assert!(!sweep.stderr.contains("had other samples"), "{}", sweep.stderr);
+}
+
+#[test]
 fn data_that_vanishes_fails_no_trial() {
     let lab = landscape(THREE);
     close_gate(&lab, 1);
@@ -78,4 +117,6 @@ fn of_a_launchers_tasks_only_the_first_sweeps() {
     assert_eq!(task("1").wait(), (Some(0), String::new(), String::new()));
     assert!(!lab.path("runs").exists());
     assert_said(&task("0").finish().completed(), "the launcher has started 2 tasks");
+    let garbled = task("one").finish().with_code(2);
+    assert!(garbled.message().contains("SLURM_PROCID is `one`"), "{}", garbled.message());
 }

@@ -12,8 +12,8 @@ use orchestrator_sweep::{SweepResult, SweepStatus, Sweeper, Update};
 use orchestrator_vocabulary::Failure;
 
 use crate::Answer;
-use crate::arguments::Overrides;
 use crate::console::Console;
+use crate::overrides::Overrides;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -37,10 +37,6 @@ pub fn execute(arguments: &Arguments, quiet: bool) -> Answer {
     sweep(source, run_dir.as_deref(), *resume, *nodes, quiet)
 }
 
-pub fn holds_sweep(folder: &Path) -> bool {
-    Sweeper::holds_sweep(folder)
-}
-
 pub fn resume(folder: &Path, overrides: &Overrides, nodes: Option<u32>, quiet: bool) -> Answer {
     let source = Sweeper::source_of_sweep(folder).and_then(|source| overrides.apply(source));
     sweep(source, Some(folder), true, nodes, quiet)
@@ -52,7 +48,7 @@ fn leave_unless_first(nodes: Option<u32>) -> Result<u32, Refusal> {
         return Err(Refusal::new("a sweep runs on one machine; leave --nodes out"));
     }
     let flags = Flags { nodes, ..Flags::default() };
-    let layout = Layout::find(&flags, &|name| std::env::var(name).ok()).unwrap_or_default();
+    let layout = Layout::find(&flags, &|name| std::env::var(name).ok()).map_err(Refusal::new)?;
     if layout.node > 0 {
         std::process::exit(0);
     }

@@ -3,7 +3,6 @@
 use std::io;
 
 use nix::errno::Errno;
-use orchestrator_store::checkpoint::Manifest;
 use orchestrator_store::result::{RunResult, Status};
 use orchestrator_supervisor::Supervisor;
 use orchestrator_vocabulary::Failure;
@@ -22,10 +21,17 @@ const OF_THE_MACHINE: [Errno; 7] = [
 ];
 
 /// A failure reaches us as text, from a plugin too.
+fn names(failure: &Failure, errno: Errno) -> bool {
+    failure.message.contains(&io::Error::from(errno).to_string())
+}
+
 pub fn names_the_machine(failure: &Failure) -> bool {
-    OF_THE_MACHINE
-        .iter()
-        .any(|errno| failure.message.contains(&io::Error::from(*errno).to_string()))
+    OF_THE_MACHINE.into_iter().any(|errno| names(failure, errno))
+}
+
+/// The limit on a file's size is the machine's, but smaller trials may well keep within it.
+pub fn is_too_large(failure: &Failure) -> bool {
+    names(failure, Errno::EFBIG)
 }
 
 /// A trial that couldn't start is not to blame if the point that worked at first no longer does:
@@ -39,19 +45,4 @@ pub fn is_the_machines(result: &RunResult, sweep: &Prepared) -> bool {
     result.failure.as_ref().is_some_and(names_the_machine)
         || sweep.folder.check_in_place().is_err()
         || (result.status == Status::Invalid && nothing_starts())
-}
-
-/// The tables whose code is no longer what the sweep began with, unless the space chooses it.
-pub fn changed_code(result: &RunResult, sweep: &Prepared) -> Vec<String> {
-    let manifest = result.checkpoints.last.as_ref().and_then(|last| Manifest::read(last).ok());
-    let at_first = sweep.state.data.as_ref().and_then(|data| data.digests.as_ref());
-    let Some((manifest, at_first)) = manifest.zip(at_first) else { return Vec::new() };
-    let is_searched = |table: &String| {
-        let own = [format!("{table}.path"), format!("{table}.plugin")];
-        sweep.definition.space.keys.iter().any(|key| table.starts_with(key) || own.contains(key))
-    };
-    let has_changed =
-        |(table, now): &(String, String)| at_first.get(table).is_some_and(|then| then != now);
-    let changed = manifest.origin.digests.into_iter().filter(has_changed).map(|(table, _)| table);
-    changed.filter(|table| !is_searched(table)).collect()
 }

@@ -5,6 +5,7 @@
 
 mod blame;
 mod curve;
+mod drift;
 mod process;
 mod publish;
 
@@ -38,6 +39,8 @@ struct Active {
     index: usize,
     process: Process,
     curve: Curve,
+    /// It has stopped the sweep once for that, and would stop every `resume`.
+    was_too_large: bool,
 }
 
 struct Dispatcher<'a> {
@@ -135,7 +138,8 @@ impl Dispatcher<'_> {
 
     fn start(&mut self, slot: usize, index: usize) -> io::Result<()> {
         let trial = &mut self.sweep.state.trials[index];
-        (trial.status, trial.failure) = (TrialStatus::Running, None);
+        let was_too_large = trial.failure.take().as_ref().is_some_and(blame::is_too_large);
+        trial.status = TrialStatus::Running;
         let run_dir = RunDir::at(&self.sweep.folder.path().join(trial.run_dir()))?;
         let experiment = match self.sweep.definition.experiment_of(trial) {
             Ok(experiment) => experiment,
@@ -154,7 +158,7 @@ impl Dispatcher<'_> {
         };
         let process = Process::start(&launch, slot, self.sweeper.sender.clone())?;
         let curve = Curve::new(run_dir.metrics(), &experiment, self.sweep.state.objective.goal);
-        self.slots[slot] = Some(Active { index, process, curve });
+        self.slots[slot] = Some(Active { index, process, curve, was_too_large });
         Ok(())
     }
 
@@ -189,19 +193,22 @@ impl Dispatcher<'_> {
     fn finish(&mut self, slot: usize, printed: &str) -> io::Result<()> {
         // A trial that outran the pruner is judged as if it hadn't.
         let judged = self.judge(slot);
-        let Some(Active { index, process, .. }) = self.slots[slot].take() else { return judged };
+        let Some(Active { index, process, was_too_large, .. }) = self.slots[slot].take() else {
+            return judged;
+        };
         let ending = process.finish(printed);
-        for table in ending.iter().flat_map(|result| blame::changed_code(result, &self.sweep)) {
-            let number = self.sweep.state.trials[index].number;
+        let trial @ Trial { number, point, .. } = &self.sweep.state.trials[index];
+        for change in ending.iter().flat_map(|result| drift::of_trial(point, result, &self.sweep)) {
             self.sweeper.tell(Update::Warning(format!(
-                "trial {number} ran other code for `{table}` than the sweep began with, so the \
-                 trials may not be comparable"
+                "trial {number} {change} than the sweep began with, so the trials may not be \
+                 comparable"
             )));
         }
-        let spared = ending.as_ref().ok().filter(|result| {
-            self.sweep.state.trials[index].is_open() && blame::is_the_machines(result, &self.sweep)
-        });
-        if let Some(cause) = spared.and_then(|result| result.failure.as_ref()) {
+        let is_spared =
+            |result: &&_| trial.is_open() && blame::is_the_machines(result, &self.sweep);
+        let cause =
+            ending.as_ref().ok().filter(is_spared).and_then(|result| result.failure.as_ref());
+        if let Some(cause) = cause.filter(|cause| !(was_too_large && blame::is_too_large(cause))) {
             let trial = &mut self.sweep.state.trials[index];
             (trial.status, trial.failure) = (TrialStatus::Interrupted, Some(cause.clone()));
             let message = format!(
