@@ -40,16 +40,16 @@ pub struct Moment<'a> {
 }
 
 struct Context<'a> {
-    exchange: &'a mut dyn HostCallbacks,
+    callbacks: &'a mut dyn HostCallbacks,
     value: Option<RawValue>,
     texts: Vec<Str>,
     fault: Option<Fault>,
 }
 
-/// Runs `hook` with a call that reaches `exchange`. The fault lacks its plugin and hook.
+/// Runs `hook` with a call that reaches `callbacks`. The fault lacks its plugin and hook.
 pub(crate) fn with_call<R>(
     moment: &Moment,
-    exchange: &mut dyn HostCallbacks,
+    callbacks: &mut dyn HostCallbacks,
     hook: impl FnOnce(*const abi::Call) -> R,
 ) -> (R, Option<Fault>) {
     let moment = abi::Moment {
@@ -64,7 +64,7 @@ pub(crate) fn with_call<R>(
         leader: moment.leader.into(),
         reserved: 0,
     };
-    let mut context = Context { exchange, value: None, texts: Vec::new(), fault: None };
+    let mut context = Context { callbacks, value: None, texts: Vec::new(), fault: None };
     let call = abi::Call {
         size: size_of::<abi::Call>(),
         context: (&raw mut context).cast(),
@@ -94,9 +94,10 @@ unsafe extern "C" fn get(
 ) -> *const RawValue {
     // SAFETY: the plugin passes back our context, on the calling thread, with a live name.
     let (context, name) = unsafe { (&mut *context.cast::<Context>(), name.as_str()) };
-    let Context { exchange, texts, fault, .. } = context;
+    let Context { callbacks, texts, fault, .. } = context;
     context.value =
-        unless_it_panics(fault, || Some(exchange.get(topic, name, index)?.to_raw(texts))).flatten();
+        unless_it_panics(fault, || Some(callbacks.get(topic, name, index)?.to_raw(texts)))
+            .flatten();
     context.value.as_ref().map_or(ptr::null(), ptr::from_ref)
 }
 
@@ -108,7 +109,7 @@ unsafe extern "C" fn put(context: *mut c_void, topic: u32, name: Str, value: *co
     };
     let taken = match given.or_else(|| value.is_null().then(Value::default)) {
         Some(given) => {
-            let put = || context.exchange.put(topic, name, given);
+            let put = || context.callbacks.put(topic, name, given);
             unless_it_panics(&mut context.fault, put).unwrap_or(Ok(()))
         }
         None => Err(format!("it put a value, `{name}`, without setting its `size`")),

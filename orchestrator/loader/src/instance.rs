@@ -60,24 +60,24 @@ impl Instance {
     pub fn on_event(
         &mut self,
         moment: &Moment,
-        exchange: &mut dyn HostCallbacks,
+        callbacks: &mut dyn HostCallbacks,
     ) -> Result<(), Box<Fault>> {
         let event = moment.event.map_or("an event", |event| event.name());
-        self.call(event, self.plugin.raw.on_event, moment, exchange)
+        self.call(event, self.plugin.raw.on_event, moment, callbacks)
     }
 
     /// A model's step, a dataset's batch or an optimizer's update.
     pub fn work(
         &mut self,
         moment: &Moment,
-        exchange: &mut dyn HostCallbacks,
+        callbacks: &mut dyn HostCallbacks,
     ) -> Result<(), Box<Fault>> {
         let name = match self.plugin.kind {
             Kind::Dataset => "sample",
             Kind::Optimizer => "update",
             Kind::Model | Kind::Handler => "step",
         };
-        self.call(name, self.plugin.raw.work, moment, exchange)
+        self.call(name, self.plugin.raw.work, moment, callbacks)
     }
 
     pub fn save_state(&mut self) -> Result<Option<Arc<str>>, Box<Fault>> {
@@ -100,23 +100,23 @@ impl Instance {
         name: &str,
         hook: Hook,
         moment: &Moment,
-        exchange: &mut dyn HostCallbacks,
+        callbacks: &mut dyn HostCallbacks,
     ) -> Result<(), Box<Fault>> {
         let Some(hook) = hook else { return Ok(()) };
         // SAFETY: the instance came from this plugin's `create`, and only `destroy`, which takes
         // `self`, ends it. The call is live until the hook returns.
-        self.enter(name, moment, exchange, |call| unsafe { hook(self.raw, call) })
+        self.enter(name, moment, callbacks, |call| unsafe { hook(self.raw, call) })
     }
 
     fn enter<R>(
         &self,
         name: &str,
         moment: &Moment,
-        exchange: &mut dyn HostCallbacks,
+        callbacks: &mut dyn HostCallbacks,
         hook: impl FnOnce(*const abi::Call) -> R,
     ) -> Result<R, Box<Fault>> {
         CALLING.set(Some(self.name.clone()));
-        let (result, fault) = with_call(moment, exchange, hook);
+        let (result, fault) = with_call(moment, callbacks, hook);
         CALLING.set(None);
         let Some(fault) = fault else { return Ok(result) };
         let plugin = format!("{} `{}`", self.plugin.kind.name(), self.name);

@@ -3,8 +3,8 @@ use std::path::PathBuf;
 
 use orchestrator_abi::{ArrayRef, Value, topic};
 
-use crate::boundary::Call;
-use crate::{Block, DType, EventKind, Failure, Goal, Phase};
+use crate::call::Call;
+use crate::{DType, EventKind, Failure, Goal, Phase};
 
 /// Something that happened in the run, what can be read at that moment, and what can be asked for.
 ///
@@ -73,11 +73,6 @@ impl Event<'_> {
     /// In a batch: the ids of this rank's samples, of which there may be none.
     pub fn sample_ids(&self) -> Vec<String> {
         self.call.texts(topic::SAMPLES, "id").unwrap_or_default()
-    }
-
-    /// At `OutputsGathered`: the phase's samples, block by block in data order.
-    pub fn gathered(&self) -> impl Iterator<Item = Block<'_>> {
-        (0..).map_while(|index| Block::at(self.call, index))
     }
 
     /// At `CheckpointSaved`, and at `Exception` if one was saved.

@@ -2,7 +2,7 @@
 
 use orchestrator_abi::{ArrayRef, topic};
 
-use crate::boundary::Call;
+use crate::call::Call;
 use crate::{DType, Event, SampleId};
 
 /// Consecutive samples of a phase. Shapes may differ from block to block.
@@ -21,6 +21,11 @@ pub struct Numbers {
 }
 
 impl Event<'_> {
+    /// At `OutputsGathered`: the phase's samples, block by block in data order.
+    pub fn gathered(&self) -> impl Iterator<Item = Block<'_>> {
+        (0..).map_while(|index| Block::at(self.call, index))
+    }
+
     /// At `OutputsGathered`: a field of the `sample`th gathered sample, from 0, read from the data
     /// again and without augmentation, as a block of one. It spares gathering all to look at a few.
     pub fn reread(&self, sample: usize, field: &str) -> Option<Numbers> {
@@ -42,7 +47,7 @@ impl Numbers {
 }
 
 impl<'a> Block<'a> {
-    pub(crate) fn at(call: &'a Call<'a>, index: u64) -> Option<Self> {
+    fn at(call: &'a Call<'a>, index: u64) -> Option<Self> {
         Some(Self { call, index, ids: call.texts_at(topic::GATHERED, "id", index)? })
     }
 

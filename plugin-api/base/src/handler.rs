@@ -1,6 +1,5 @@
 use serde::de::DeserializeOwned;
 
-use crate::boundary::{self, Call, Hooks};
 use crate::{Event, Result, Setup, State};
 
 /// Reacts to the events that it subscribes to in [`new`](Self::new).
@@ -64,27 +63,5 @@ pub trait Handler: Sized + Send + 'static {
     /// on every rank.
     fn state(&mut self) -> Option<&mut dyn State> {
         None
-    }
-}
-
-#[doc(hidden)]
-pub struct HandlerHooks<H>(pub(crate) H);
-
-impl<H: Handler> Hooks for HandlerHooks<H> {
-    const KIND: u32 = match H::BACKGROUND {
-        true => orchestrator_abi::kind::BACKGROUND_HANDLER,
-        false => orchestrator_abi::kind::HANDLER,
-    };
-
-    fn create(call: &Call) -> Result<Self> {
-        boundary::construct(call, H::new).map(Self)
-    }
-
-    fn on_event(&mut self, event: &mut Event) -> Result<()> {
-        self.0.on_event(event)
-    }
-
-    fn state(&mut self) -> Option<&mut dyn State> {
-        self.0.state()
     }
 }

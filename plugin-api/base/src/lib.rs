@@ -5,6 +5,7 @@
 
 #[doc(hidden)]
 pub mod boundary;
+mod call;
 mod event;
 mod gathered;
 mod handler;

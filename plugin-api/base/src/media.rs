@@ -2,7 +2,7 @@
 
 use orchestrator_abi::{ArrayRef, Value, topic};
 
-use crate::boundary::Call;
+use crate::call::Call;
 use crate::{DType, Event};
 
 impl Call<'_> {

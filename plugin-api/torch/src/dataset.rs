@@ -4,8 +4,8 @@ use orchestrator_abi::{Value, kind, topic};
 use orchestrator_plugin_base::boundary::{Call, Hooks, construct};
 use tch::Tensor;
 
-use crate::boundary::lend;
 use crate::serde::de::DeserializeOwned;
+use crate::tensors::lend;
 use crate::{Context, Phase, Result, Setup, bail, ensure};
 
 /// Samples by index. The engine decides their order and shares them out.

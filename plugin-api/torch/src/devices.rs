@@ -3,8 +3,8 @@
 use tch::{Device, nn};
 
 use crate::Setup;
-use crate::model::variables;
 use crate::sealed::Sealed;
+use crate::variables::variables;
 
 pub trait SetupDevices: Sealed {
     /// Where batches arrive, and where a model's `vars` puts its parameters.

@@ -3,8 +3,8 @@
 use orchestrator_abi::topic;
 use tch::Tensor;
 
-use crate::boundary::{lend, tensor, tensor_from, tensors};
 use crate::sealed::Sealed;
+use crate::tensors::{lend, tensor, tensor_from, tensors};
 use crate::{Block, Context, Event, Result};
 
 /// A handler gets copies of the parameters and buffers. It may change gradients in place, alike on

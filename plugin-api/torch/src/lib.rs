@@ -12,7 +12,9 @@ mod event;
 mod model;
 mod optimizer;
 mod step;
+mod tensors;
 pub mod testing;
+mod variables;
 
 pub use dataset::{Dataset, Field, Sample, SampleRequest};
 pub use devices::{PathDevices, SetupDevices};

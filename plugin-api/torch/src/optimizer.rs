@@ -4,8 +4,8 @@ use orchestrator_abi::{kind, topic};
 use orchestrator_plugin_base::boundary::{Call, Hooks, construct};
 use tch::Tensor;
 
-use crate::boundary::{lend, tensor, tensors};
 use crate::serde::de::DeserializeOwned;
+use crate::tensors::{lend, tensor, tensors};
 use crate::{Context, Result, Setup, ensure};
 
 /// An update rule. All that it remembers between steps must be in its per-parameter state, which is

@@ -4,7 +4,7 @@ use orchestrator_toolbox::loss::Terms;
 use orchestrator_vocabulary::unknown_name;
 use tch::Tensor;
 
-use crate::boundary::{self, lend};
+use crate::tensors::{self, lend};
 use crate::{Context, Phase, Result};
 
 /// A model's view of one batch: its fields come in; outputs, losses and records go out.
@@ -77,7 +77,7 @@ impl Step<'_> {
         self.call.moment().step
     }
 
-    /// The batch of this phase, from 1. It is 0 in the trial that checks shapes before a run, whose
+    /// The batch of this phase, from 1. It is 0 in the dry run that checks shapes before a run, whose
     /// effects on buffers and state are undone.
     pub fn batch(&self) -> u64 {
         self.call.moment().batch
@@ -92,7 +92,7 @@ impl Step<'_> {
     }
 
     pub fn tensor(&self, field: &str) -> Result<Tensor> {
-        boundary::tensor(self.call, topic::FIELD, field).with_context(|| self.lacks(field, "text"))
+        tensors::tensor(self.call, topic::FIELD, field).with_context(|| self.lacks(field, "text"))
     }
 
     pub fn texts(&self, field: &str) -> Result<Vec<String>> {

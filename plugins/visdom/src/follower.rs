@@ -1,4 +1,4 @@
-//! A thread that keeps one copy of the board up to date, a batch at a time.
+//! A thread that keeps one copy of the dashboard up to date, a batch at a time.
 
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::sync::{Arc, Mutex, MutexGuard, Once, PoisonError};
@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use orchestrator_plugin_base::{Result, tracing};
 
-use crate::board::{Board, Cursor, Request};
+use crate::dashboard::{Cursor, Dashboard, Request};
 
 const BETWEEN_BATCHES: Duration = Duration::from_secs(1);
 
@@ -15,7 +15,7 @@ pub trait Mirror: Send + 'static {
     /// Whether it still holds what it was given, which ended with this status.
     fn is_intact(&mut self, env: &str, status: &str) -> Result<bool>;
 
-    /// `is_whole` says that the requests make up the whole board.
+    /// `is_whole` says that the requests make up the whole dashboard.
     fn take(&mut self, requests: &[Request], is_whole: bool) -> Result<()>;
 
     /// What its failure means to the user.
@@ -42,16 +42,17 @@ impl Warning {
 }
 
 impl Follower {
-    pub fn start(mut mirror: impl Mirror, board: &Arc<Mutex<Board>>) -> Self {
+    pub fn start(mut mirror: impl Mirror, dashboard: &Arc<Mutex<Dashboard>>) -> Self {
         let ((end, has_ended), (alive, done)) = (mpsc::channel(), mpsc::channel());
         let warning = Arc::new(Warning { advice: mirror.advice(), once: Once::new() });
-        let (board, threads_warning) = (board.clone(), warning.clone());
+        let (dashboard, threads_warning) = (dashboard.clone(), warning.clone());
         thread::spawn(move || {
             let (mut cursor, mut is_last) = (None, false);
             loop {
                 // A batch that failed may have arrived in part, so the next starts over.
                 // So does the last, since what is saved must include the windows that were closed.
-                let outcome = catch_up(&mut mirror, &board, cursor.filter(|_| !is_last), is_last);
+                let outcome =
+                    catch_up(&mut mirror, &dashboard, cursor.filter(|_| !is_last), is_last);
                 cursor = outcome.map_err(|error| threads_warning.give(&format!("{error:#}"))).ok();
                 if is_last {
                     return drop::<Sender<()>>(alive);
@@ -77,23 +78,23 @@ impl Follower {
 
 fn catch_up(
     mirror: &mut impl Mirror,
-    board: &Mutex<Board>,
+    dashboard: &Mutex<Dashboard>,
     mut cursor: Option<Cursor>,
     is_last: bool,
 ) -> Result<Cursor> {
-    let env = lock(board).env.clone();
+    let env = lock(dashboard).env.clone();
     if let Some(had) = &cursor
         && !mirror.is_intact(&env, &had.status)?
     {
         cursor = None;
     }
     let (is_whole, mut cursor) = (cursor.is_none(), cursor.unwrap_or_default());
-    let mut requests = lock(board).changes(&mut cursor);
-    requests.extend(is_last.then(|| lock(board).save()));
+    let mut requests = lock(dashboard).changes(&mut cursor);
+    requests.extend(is_last.then(|| lock(dashboard).save()));
     mirror.take(&requests, is_whole)?;
     Ok(cursor)
 }
 
-pub fn lock(board: &Mutex<Board>) -> MutexGuard<'_, Board> {
-    board.lock().unwrap_or_else(PoisonError::into_inner)
+pub fn lock(dashboard: &Mutex<Dashboard>) -> MutexGuard<'_, Dashboard> {
+    dashboard.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -1,19 +1,20 @@
 //! `type = "visdom"`: windows on a Visdom server, and a log that can replay them.
 //!
-//! Events only change the [`Board`]. One thread keeps the log up with it and another the server, so
-//! a server that is slow or gone holds up nothing, and catching up is sending the board whole.
+//! Events only change the [`Dashboard`]. One thread keeps the log up with it and another the
+//! server, so a server that is slow or gone holds up nothing, and catching up is sending it whole.
 
-mod board;
+mod dashboard;
 mod follower;
 mod log;
 mod server;
+mod text;
 mod windows;
 
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use board::Board;
+use dashboard::Dashboard;
 use follower::{Follower, lock};
 use log::Log;
 use orchestrator_plugin_base::{Event, EventKind, Handler, Invalid, Result, Setup, export};
@@ -37,7 +38,7 @@ impl Default for Parameters {
 
 struct Visdom {
     painter: Painter,
-    board: Arc<Mutex<Board>>,
+    dashboard: Arc<Mutex<Dashboard>>,
     log: PathBuf,
     server: Server,
     timeout: Duration,
@@ -63,7 +64,7 @@ impl Handler for Visdom {
         let log = setup.run_dir().join(format!("{}.log", setup.name()));
         Ok(Self {
             painter: Painter::new(setup),
-            board: Arc::new(Mutex::new(Board::new(env))),
+            dashboard: Arc::new(Mutex::new(Dashboard::new(env))),
             server: Server::new(&server, timeout, &log)?,
             log,
             timeout,
@@ -72,16 +73,16 @@ impl Handler for Visdom {
     }
 
     fn on_event(&mut self, event: &mut Event) -> Result<()> {
-        let mut board = lock(&self.board);
+        let mut dashboard = lock(&self.dashboard);
         if event.kind() == EventKind::RunStart {
-            board.restore(log::read(&self.log), event.step());
+            dashboard.restore(log::read(&self.log), event.step());
             self.followers = vec![
-                Follower::start(Log::new(&self.log), &self.board),
-                Follower::start(self.server.clone(), &self.board),
+                Follower::start(Log::new(&self.log), &self.dashboard),
+                Follower::start(self.server.clone(), &self.dashboard),
             ];
         }
-        self.painter.paint(event, &mut board);
-        drop(board);
+        self.painter.paint(event, &mut dashboard);
+        drop(dashboard);
         if event.kind() == EventKind::RunEnd {
             let deadline = Instant::now() + self.timeout;
             self.followers.iter().for_each(Follower::end);

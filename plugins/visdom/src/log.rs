@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use orchestrator_plugin_base::Result;
 
-use crate::board::Request;
+use crate::dashboard::Request;
 use crate::follower::Mirror;
 
 /// Windows that were replaced may take this much room before the file is written anew.

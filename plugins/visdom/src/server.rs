@@ -8,9 +8,9 @@ use serde_json::{Value, json};
 use ureq::Agent;
 use ureq::http::Uri;
 
-use crate::board::{Request, STATUS};
+use crate::dashboard::{Request, STATUS};
 use crate::follower::Mirror;
-use crate::windows::text_window;
+use crate::text::text_window;
 
 #[derive(Clone)]
 pub struct Server {

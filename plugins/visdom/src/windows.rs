@@ -7,7 +7,8 @@ use orchestrator_plugin_base::{
 };
 use serde_json::{Value, json};
 
-use crate::board::Board;
+use crate::dashboard::Dashboard;
+use crate::text::{escape, text_window};
 
 /// The latest value of each name that a glob matches.
 type Group = BTreeMap<String, f64>;
@@ -30,30 +31,30 @@ impl Painter {
         }
     }
 
-    pub fn paint(&mut self, event: &Event, board: &mut Board) {
+    pub fn paint(&mut self, event: &Event, dashboard: &mut Dashboard) {
         let phase = event.phase().unwrap_or(Phase::Train);
         let place = format!("epoch {}, step {}", event.epoch(), event.step());
-        board.status = match (event.kind(), event.failure()) {
+        dashboard.status = match (event.kind(), event.failure()) {
             (_, Some(failure)) => format!("stopped at {place}: {}", failure.message),
             (EventKind::RunEnd, None) => format!("completed at {place}"),
             _ => format!("running: {place}"),
         };
-        self.numbers(event, phase, board);
+        self.numbers(event, phase, dashboard);
         match event.kind() {
             EventKind::RunStart => {
-                board.show("experiment", text_window("experiment", &self.experiment))
+                dashboard.show("experiment", text_window("experiment", &self.experiment))
             }
             EventKind::PhaseScored => {
                 for (name, rows) in event.matrices() {
-                    board
+                    dashboard
                         .show(&format!("matrix/{phase}/{name}"), self.heatmap(&name, phase, &rows));
                 }
             }
-            _ => event.media().into_iter().for_each(|record| self.media(&record, board)),
+            _ => event.media().into_iter().for_each(|record| self.media(&record, dashboard)),
         }
     }
 
-    fn numbers(&mut self, event: &Event, phase: Phase, board: &mut Board) {
+    fn numbers(&mut self, event: &Event, phase: Phase, dashboard: &mut Dashboard) {
         let series = if event.kind() == EventKind::StepEnd { "step" } else { phase.name() };
         let mut changed = BTreeSet::new();
         for (name, value) in event.plotted_metrics(&self.plots) {
@@ -68,8 +69,8 @@ impl Painter {
                     format!("line/{name}"),
                     json!({"showlegend": true, "xaxis": {"title": "step"}}),
                 );
-                board.show(&id, plot(&self.plots.title(&name), options, Value::Null, layout));
-                board.extend(&id, series, event.step(), value);
+                dashboard.show(&id, plot(&self.plots.title(&name), options, Value::Null, layout));
+                dashboard.extend(&id, series, event.step(), value);
             }
         }
         for glob in changed {
@@ -78,7 +79,7 @@ impl Painter {
                 continue;
             };
             let title = format!("{} ({series})", options.title().unwrap_or(glob));
-            board.show(&format!("group/{series}/{glob}"), group_window(&title, options, group));
+            dashboard.show(&format!("group/{series}/{glob}"), group_window(&title, options, group));
         }
     }
 
@@ -95,7 +96,7 @@ impl Painter {
         plot(&format!("{} ({phase})", self.plots.title(name)), options, json!([map]), layout)
     }
 
-    fn media(&self, record: &MediaRecord, board: &mut Board) {
+    fn media(&self, record: &MediaRecord, dashboard: &mut Dashboard) {
         let MediaRecord { name, phase, step, .. } = record;
         let (options, title) =
             (self.plots.of(name), format!("{} ({phase}, step {step})", self.plots.title(name)));
@@ -112,7 +113,7 @@ impl Painter {
             _ => return,
         };
         resize(&mut window, options);
-        board.show(&format!("media/{phase}/{name}"), window);
+        dashboard.show(&format!("media/{phase}/{name}"), window);
     }
 }
 
@@ -142,12 +143,6 @@ fn histogram_window(title: &str, options: &PlotOptions, histogram: &Histogram) -
     plot(title, options, bars, json!({"bargap": 0}))
 }
 
-/// Visdom takes a text window's content as HTML.
-pub fn text_window(title: &str, text: &str) -> Value {
-    let content = format!("<pre>{}</pre>", escape(text));
-    json!({"data": [{"type": "text", "content": content}], "opts": {"title": title}})
-}
-
 fn plot(title: &str, options: &PlotOptions, data: Value, mut layout: Value) -> Value {
     let own = &options.options;
     layout["title"] = escape(title).into();
@@ -173,9 +168,4 @@ fn resize(window: &mut Value, options: &PlotOptions) {
     {
         window["opts"][side] = pixels.clone();
     }
-}
-
-/// Plotly too reads tags in titles and labels.
-fn escape(text: &str) -> String {
-    text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
 }

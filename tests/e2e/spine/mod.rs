@@ -2,6 +2,7 @@
 
 mod arithmetic;
 mod commands;
+mod cycles;
 mod events;
 mod layers;
 mod learning;

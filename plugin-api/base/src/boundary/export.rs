@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 
 use super::panics::guard;
 use super::{Call, host};
-use crate::{Context, Event, EventKind, Result, Setup, State, parameters};
+use crate::{Context, Event, EventKind, Handler, Result, Setup, State, parameters};
 
 /// Exports a library's handlers, each under the name that `type = "…"` picks it by.
 ///
@@ -58,6 +58,27 @@ pub trait Hooks: Sized + Send + 'static {
 
     fn state(&mut self) -> Option<&mut dyn State> {
         None
+    }
+}
+
+pub struct HandlerHooks<H>(pub(crate) H);
+
+impl<H: Handler> Hooks for HandlerHooks<H> {
+    const KIND: u32 = match H::BACKGROUND {
+        true => abi::kind::BACKGROUND_HANDLER,
+        false => abi::kind::HANDLER,
+    };
+
+    fn create(call: &Call) -> Result<Self> {
+        construct(call, H::new).map(Self)
+    }
+
+    fn on_event(&mut self, event: &mut Event) -> Result<()> {
+        self.0.on_event(event)
+    }
+
+    fn state(&mut self) -> Option<&mut dyn State> {
+        self.0.state()
     }
 }
 

@@ -2,15 +2,13 @@
 
 #![allow(unsafe_code)]
 
-mod call;
 mod export;
 pub(crate) mod host;
 mod panics;
 pub mod stand_in;
 
-pub use call::Call;
-pub(crate) use export::deliver;
-pub use export::{Hooks, construct, describe, library};
+pub use export::{HandlerHooks as handler, Hooks, construct, describe, library};
+pub(crate) use export::{HandlerHooks, deliver};
 pub use orchestrator_abi as abi;
 
-pub use crate::handler::HandlerHooks as handler;
+pub use crate::call::Call;

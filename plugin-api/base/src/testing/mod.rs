@@ -51,8 +51,8 @@ pub use reply::Reply;
 pub use serde_json::json;
 pub use setup::TestSetup;
 
+use crate::boundary::HandlerHooks;
 use crate::boundary::stand_in::Offer;
-use crate::handler::HandlerHooks;
 use crate::{Handler, Result};
 
 /// A constructed handler.

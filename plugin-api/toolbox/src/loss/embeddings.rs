@@ -5,7 +5,7 @@
 
 use tch::{Kind, Tensor};
 
-use super::mining::{Relations, Triplets};
+use super::mining::{Relations, Triplets, distances, unit_length};
 use super::{Contrastive, Miner, Terms, TripletMargin};
 use crate::error::{Fit, require};
 use crate::pair::{Pair, whole_numbers};
@@ -69,15 +69,4 @@ fn read(pair: &Pair, normalize: bool) -> Fit<Option<(Tensor, Relations)>> {
 fn empty(pair: &Pair) -> Terms {
     let values = pair.output.sum_dim_intlist(1, false, None::<Kind>);
     Terms { weights: Some(values.zeros_like()), values }
-}
-
-pub(super) fn unit_length(embeddings: &Tensor) -> Tensor {
-    embeddings / embeddings.norm_scalaropt_dim(2, [1], true).clamp_min(1e-12)
-}
-
-/// `‖a − b + eps‖ₚ` for every two rows, as PyTorch's `pairwise_distance` has it.
-pub(super) fn distances(embeddings: &Tensor, p: f64, eps: f64) -> Tensor {
-    // The shortcut through a matrix product loses most digits of small distances.
-    const NO_MATRIX_PRODUCT: i64 = 2;
-    Tensor::cdist(&(embeddings + eps), embeddings, p, NO_MATRIX_PRODUCT)
 }

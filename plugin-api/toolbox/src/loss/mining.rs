@@ -108,8 +108,8 @@ fn odds(embeddings: &Tensor, negative: &Tensor) -> Tensor {
     const FARTHEST: f64 = 1.4;
 
     let dimensions = embeddings.size()[1] as f64;
-    let points = super::embeddings::unit_length(&embeddings.to_kind(Kind::Double));
-    let distances = super::embeddings::distances(&points, 2.0, 0.0).nan_to_num(2.0, None, None);
+    let points = unit_length(&embeddings.to_kind(Kind::Double));
+    let distances = distances(&points, 2.0, 0.0).nan_to_num(2.0, None, None);
     let near = negative.logical_and(&distances.lt(FARTHEST));
     let distances = distances.clamp(NEAREST, FARTHEST);
     let log_density = distances.log() * (dimensions - 2.0)
@@ -119,4 +119,15 @@ fn odds(embeddings: &Tensor, negative: &Tensor) -> Tensor {
     // An anchor with no negative at all is in no pair, but its row must still be a distribution.
     let any = negative.logical_or(&negative.any_dim(1, true).logical_not());
     chances.where_self(&near.any_dim(1, true), &any.to_kind(Kind::Double))
+}
+
+pub(super) fn unit_length(embeddings: &Tensor) -> Tensor {
+    embeddings / embeddings.norm_scalaropt_dim(2, [1], true).clamp_min(1e-12)
+}
+
+/// `‖a − b + eps‖ₚ` for every two rows, as PyTorch's `pairwise_distance` has it.
+pub(super) fn distances(embeddings: &Tensor, p: f64, eps: f64) -> Tensor {
+    // The shortcut through a matrix product loses most digits of small distances.
+    const NO_MATRIX_PRODUCT: i64 = 2;
+    Tensor::cdist(&(embeddings + eps), embeddings, p, NO_MATRIX_PRODUCT)
 }

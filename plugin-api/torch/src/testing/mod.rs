@@ -26,7 +26,7 @@ use orchestrator_plugin_base::testing::Driver;
 pub use orchestrator_plugin_base::testing::{Reply, TestEvent, TestHandler, TestSetup, json};
 use tch::Tensor;
 
-use crate::boundary::{adopt, lend};
+use crate::tensors::{adopt, lend};
 use crate::{Context, Result};
 
 struct Kept(Tensor);

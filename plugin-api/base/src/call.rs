@@ -1,5 +1,7 @@
 //! Safe access to the host during one hook.
 
+#![allow(unsafe_code)]
+
 use std::cell::RefCell;
 use std::marker::PhantomData;
 
@@ -19,7 +21,7 @@ pub struct Call<'a> {
 impl Call<'_> {
     /// # Safety
     /// `raw` must be the host's argument to a hook that outlasts the result.
-    pub(super) unsafe fn new(raw: *const abi::Call) -> Self {
+    pub(crate) unsafe fn new(raw: *const abi::Call) -> Self {
         // SAFETY: the caller's promise; the host keeps the moment alive for the whole call.
         let read =
             unsafe { abi::Call::read(raw).and_then(|raw| Some((Moment::read(raw.moment)?, raw))) };
@@ -85,7 +87,7 @@ impl Call<'_> {
         self.texts(topic, "").unwrap_or_default()
     }
 
-    pub(super) fn fail(&self, panicked: bool, message: &str, key: &str, backtrace: &str) {
+    pub(crate) fn fail(&self, panicked: bool, message: &str, key: &str, backtrace: &str) {
         let fault = abi::Fault {
             size: size_of::<abi::Fault>(),
             panicked: panicked.into(),

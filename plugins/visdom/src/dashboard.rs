@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
-use crate::windows::text_window;
+use crate::text::text_window;
 
 /// The window that says where the run is. It ends every batch.
 pub const STATUS: &str = "status";
@@ -12,7 +12,7 @@ pub const STATUS: &str = "status";
 /// An endpoint and its message: also a line of the log.
 pub type Request = (String, Value);
 
-pub struct Board {
+pub struct Dashboard {
     pub env: String,
     pub status: String,
     windows: BTreeMap<String, Window>,
@@ -28,7 +28,7 @@ struct Window {
     curves: BTreeMap<String, Vec<(u64, f64)>>,
 }
 
-/// How much of the board a copy has.
+/// How much of the dashboard a copy has.
 #[derive(Default)]
 pub struct Cursor {
     /// Each window's revision, and the lengths of its curves.
@@ -36,7 +36,7 @@ pub struct Cursor {
     pub status: String,
 }
 
-impl Board {
+impl Dashboard {
     pub fn new(env: String) -> Self {
         Self { env, status: String::new(), windows: BTreeMap::new() }
     }
