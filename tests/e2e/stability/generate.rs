@@ -62,12 +62,14 @@ __attribute__((visibility("default"))) const OrchLibrary {SYMBOL};
 
 /// One file at a time, since cbindgen knows no modules, and each has its own prefix.
 fn translate(file: &str, prefix: &str) -> String {
-    let mut config = Config::default();
-    config.language = Language::C;
-    config.no_includes = true;
-    config.usize_is_size_t = true;
-    config.tab_width = 4;
-    config.documentation_style = DocumentationStyle::C99;
+    let mut config = Config {
+        language: Language::C,
+        no_includes: true,
+        usize_is_size_t: true,
+        tab_width: 4,
+        documentation_style: DocumentationStyle::C99,
+        ..Config::default()
+    };
     config.function.args = Layout::Horizontal;
     config.export.prefix = Some(prefix.into());
     config.export.item_types = vec![ItemType::Structs, ItemType::Constants];
