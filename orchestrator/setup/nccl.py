@@ -4,11 +4,11 @@ import hashlib
 from pathlib import Path
 
 import libtorch
-from tools import SOURCES, cache_folder, compile_cpp, make_once, say
+from tools import cache_folder, compile_cpp, make_once, say
 from wheels import download, unpack
 
 LIBRARY = "liborchestrator_nccl.so"
-SHIM = SOURCES / "plugin-api/torch-ext/shim"
+SOURCE = Path(__file__).with_suffix(".cpp")
 # libtorch's headers name these types, which the shim never uses. The real headers come only with
 # 700 MB of libraries.
 STAND_INS = {
@@ -36,7 +36,7 @@ def build(torch: Path, folder: Path) -> None:
             torch,
             *["-O1", "-shared", "-DUSE_C10D_NCCL", "-DUSE_DISTRIBUTED"],
             *(f"-I{each}" for each in includes),
-            *(SHIM / "nccl.cpp", "-o", new / LIBRARY),
+            *(SOURCE, "-o", new / LIBRARY),
             # Without this, a symbol that libtorch lacks would first be missed on a GPU.
             "-Wl,--no-undefined",
             *[f"-L{torch}/lib", *(f"-l{name}" for name in libtorch.LINKED)],
@@ -47,7 +47,7 @@ def build(torch: Path, folder: Path) -> None:
 
 
 def cache_folder_for(version: str) -> Path:
-    inputs = [SHIM / "nccl.cpp", *sorted(SHIM.glob("*.h")), Path(__file__)]
+    inputs = [SOURCE, Path(__file__)]
     digest = hashlib.sha256(b"".join(file.read_bytes() for file in inputs)).hexdigest()
     return cache_folder() / f"nccl-{version}-{digest[:16]}"
 

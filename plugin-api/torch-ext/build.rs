@@ -2,15 +2,6 @@
 
 use std::{env, path::PathBuf};
 
-/// `nccl.cpp` is not among them: `orchestrator setup` makes a library of its own from it.
-const SOURCES: &[&str] = &[
-    "shim/autograd.cpp",
-    "shim/buckets.cpp",
-    "shim/collectives.cpp",
-    "shim/cuda.cpp",
-    "shim/lists.cpp",
-];
-
 fn main() {
     let lib = env::var_os("DEP_TCH_LIBTORCH_LIB").expect("libtorch is missing: run `make setup`");
     println!("cargo::rerun-if-changed=shim");
@@ -22,9 +13,7 @@ fn main() {
         .debug(false)
         .flag("-isystem")
         .flag(PathBuf::from(lib).join("../include"))
-        .include("shim/stand-ins")
         .define("AT_PER_OPERATOR_HEADERS", None)
-        .define("USE_C10D_GLOO", None)
-        .files(SOURCES)
+        .files(["shim/autograd.cpp", "shim/cuda.cpp", "shim/lists.cpp"])
         .compile("orchestrator_shim");
 }

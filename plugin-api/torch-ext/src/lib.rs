@@ -5,25 +5,19 @@
 #![allow(unsafe_code, reason = "this crate is the shim's wrapper")]
 
 mod autograd;
-mod buckets;
 mod bytes;
 pub mod cuda;
 mod error;
 mod ffi;
 pub mod foreach;
 pub mod fused;
-mod group;
 mod modes;
-mod shared;
-mod store;
 #[cfg(test)]
 mod tests;
 
 pub use autograd::{gradients, gradients_of_sum};
-pub use buckets::Buckets;
 pub use bytes::{to_bytes, with_bytes, with_bytes_mut};
 pub use error::{Error, Result};
-pub use group::{Aborter, Collectives, ProcessGroup};
+/// For other shims.
+pub use ffi::{Addresses, Failure, TensorRefs};
 pub use modes::{Autocast, set_flush_denormal};
-pub use shared::SharedGroup;
-pub use store::{Rendezvous, Store};

@@ -5,9 +5,7 @@ use orchestrator_store::array::Column;
 use orchestrator_toolbox::loss::Terms;
 use tch::Tensor;
 
-use crate::data::Field;
-use crate::reduce::Group;
-use crate::stop::Result;
+use crate::parts::{Field, GradientSync, Result};
 
 pub struct WholeBatch {
     pub output: Tensor,
@@ -17,31 +15,31 @@ pub struct WholeBatch {
 }
 
 /// `None` on a rank that has no rows of its own.
-pub fn join(group: &Group, own: Option<(&Tensor, &Tensor)>) -> Result<Option<WholeBatch>> {
+pub fn join(
+    sync: &dyn GradientSync,
+    own: Option<(&Tensor, &Tensor)>,
+) -> Result<Option<WholeBatch>> {
     let column = |tensor: &Tensor| Field::Tensor(tensor.shallow_clone()).to_column();
-    let note = own
-        .filter(|_| !group.is_alone())
+    let sent = own
+        .filter(|_| sync.world_size() > 1)
         .map(|(output, target)| Result::<_>::Ok([column(output)?, column(target)?]));
-    let ranks: Vec<Option<[Column; 2]>> = group.exchange(note.transpose()?)?;
+    let ranks: Vec<Option<[Column; 2]>> = sync.all_gather(sent.transpose()?)?;
     let Some((own_output, own_target)) = own else { return Ok(None) };
 
+    let received = |column, like: &Tensor| {
+        Result::<_>::Ok(
+            Field::from_column(column)?.tensor().map(|rows| rows.to_device(like.device())),
+        )
+    };
     let (mut outputs, mut targets, mut own_start) = (Vec::<Tensor>::new(), Vec::new(), 0);
     for (rank, columns) in (0..).zip(ranks) {
-        if rank == group.rank() {
+        if rank == sync.rank() {
             own_start = outputs.iter().map(|output| output.size()[0]).sum();
             outputs.push(own_output.shallow_clone());
             targets.push(own_target.shallow_clone());
         } else if let Some([output, target]) = columns {
-            outputs.extend(
-                Field::from_column(output)?
-                    .tensor()
-                    .map(|tensor| tensor.to_device(own_output.device())),
-            );
-            targets.extend(
-                Field::from_column(target)?
-                    .tensor()
-                    .map(|tensor| tensor.to_device(own_target.device())),
-            );
+            outputs.extend(received(output, own_output)?);
+            targets.extend(received(target, own_target)?);
         }
     }
     let (output, target) = (Tensor::f_cat(&outputs, 0)?, Tensor::f_cat(&targets, 0)?);

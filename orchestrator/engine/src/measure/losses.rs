@@ -1,17 +1,12 @@
 //! The model's own losses and the experiment's, as sums and weights.
 
-use std::collections::BTreeMap;
-
 use orchestrator_store::sums::{Mean, StageSums, add_mean};
 use orchestrator_toolbox::loss::{self, Terms};
 use orchestrator_torch_ext::foreach;
 use tch::Tensor;
 
-use super::{Measured, Measurer, Pass, coupled};
-use crate::data::Batch;
-use crate::plugins::Outputs;
-use crate::reduce::Group;
-use crate::stop::{Result, Stop};
+use super::{Measured, Measurer, coupled, is_in_stage};
+use crate::parts::{Forward, GradientSync, Result, Stop, Sums, batch_seed};
 
 /// The weighting in which every sample counts once. No loss has this name.
 const PER_SAMPLE: &str = "";
@@ -19,9 +14,17 @@ const PER_SAMPLE: &str = "";
 /// One batch's losses as tensors, of which no number has been read yet.
 #[derive(Default)]
 pub struct Losses {
-    /// Each weighting's terms with their factors, whose sum is to be differentiated.
-    pub sums: BTreeMap<String, Vec<(Tensor, f64)>>,
+    /// Empty unless they are trained on.
+    sums: Sums,
+    is_trained: bool,
     each: Vec<Loss>,
+}
+
+impl Losses {
+    /// What is to be differentiated.
+    pub fn take_sums(&mut self) -> Sums {
+        std::mem::take(&mut self.sums)
+    }
 }
 
 struct Loss {
@@ -37,18 +40,20 @@ impl Measurer {
     }
 
     /// Every rank calls it for every batch, with or without samples: a loss may need them all.
-    pub fn apply_losses(
+    /// `prescale` multiplies the sums that are to be differentiated, and is `None` if none are.
+    pub fn losses(
         &self,
-        group: &Group,
-        pass: Pass,
-        (batch, outputs): (&Batch, &Outputs),
+        forward: &Forward,
+        prescale: Option<f64>,
+        sync: &dyn GradientSync,
     ) -> Result<Losses> {
-        let mut losses = Losses::default();
+        let Forward { moment, batch, outputs } = forward;
+        let mut losses = Losses { is_trained: prescale.is_some(), ..Losses::default() };
         // `whole` has the graph to differentiate, where `terms` are only a part of it.
         let mut add =
             |name: &str, weighting: &str, whole: Option<&Tensor>, terms: Terms| -> Result<()> {
                 let weighting = if terms.weights.is_some() { weighting } else { PER_SAMPLE };
-                if let Some(prescale) = pass.prescale {
+                if let Some(prescale) = prescale {
                     let values = whole.unwrap_or(&terms.values).shallow_clone();
                     let sum = losses.sums.entry(weighting.to_owned()).or_default();
                     sum.push((values, self.scale(name) * prescale));
@@ -67,9 +72,7 @@ impl Measurer {
             add(&own.name, &own.weighting, None, terms)?;
         }
         for (name, options) in &self.losses {
-            let in_stage = pass.stage.is_none()
-                || options.stage.is_none()
-                || options.stage.as_deref() == pass.stage;
+            let in_stage = moment.stage.is_none() || is_in_stage(options, moment.stage);
             let Some(kind) = options.kind.as_ref().filter(|_| in_stage) else { continue };
             // A table named after a loss of the model's only sets its scale.
             let is_models = outputs.losses.iter().any(|own| own.name == *name);
@@ -80,8 +83,8 @@ impl Measurer {
                 terms.map_err(|error| Stop::invalid(format!("losses.{name}"), error.to_string()))
             };
             if kind.is_batch_coupled() {
-                let Some(whole) = coupled::join(group, pair)? else { continue };
-                tch::manual_seed(pass.seed as i64);
+                let Some(whole) = coupled::join(sync, pair)? else { continue };
+                tch::manual_seed(batch_seed(self.seed, moment) as i64);
                 let terms = compute(&whole.output, &whole.target)?;
                 add(name, name, Some(&terms.values), whole.own_part(&terms)?)?;
             } else if let Some((output, target)) = pair {
@@ -91,11 +94,10 @@ impl Measurer {
         Ok(losses)
     }
 
-    pub(super) fn tally_losses(
+    pub(super) fn sum_losses(
         &self,
-        pass: Pass,
         losses: &Losses,
-        (batch, outputs): (&Batch, &Outputs),
+        Forward { moment, batch, outputs }: &Forward,
         measured: &mut Measured,
     ) -> Result<()> {
         let samples = batch.ids.len() as f64;
@@ -107,8 +109,8 @@ impl Measurer {
         for Loss { name, weighting, terms } in &losses.each {
             let sum = totals.next().unwrap_or_default();
             let weight = terms.weights.as_ref().and_then(|_| totals.next()).unwrap_or(samples);
-            add_mean(&mut measured.tallies.losses, name, Mean::new(sum, weight));
-            if pass.prescale.is_some() {
+            add_mean(&mut measured.sums.losses, name, Mean::new(sum, weight));
+            if losses.is_trained {
                 let shared = *measured.weights.entry(weighting.clone()).or_insert(weight);
                 if (shared - weight).abs() > 1e-6 * weight.abs() {
                     return Err(Stop::error(format!(
@@ -122,10 +124,10 @@ impl Measurer {
             samples: batch.ids.len() as u64,
             per_sample_losses: unweighted.map(|own| own.name.clone()).collect(),
         };
-        measured.tallies.stages.insert(pass.stage.unwrap_or_default().to_owned(), stage);
+        measured.sums.stages.insert(moment.stage.unwrap_or_default().to_owned(), stage);
         // A model may leave a loss out where all its terms are zero. Those samples count all the
         // same, or the divisor would depend on how they were shared out.
-        if pass.prescale.is_some() {
+        if losses.is_trained {
             measured.weights.insert(PER_SAMPLE.to_owned(), samples);
         }
         Ok(())

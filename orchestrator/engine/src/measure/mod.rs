@@ -17,11 +17,8 @@ use orchestrator_toolbox::metric::{self, Tally};
 use orchestrator_vocabulary::{DataDescription, LOSS, OUTPUT, Phase, TARGET};
 use tch::{Device, Kind, Tensor};
 
-pub use self::losses::Losses;
-use crate::data::{Batch, Field, Fields};
-use crate::plugins::Outputs;
-
-use crate::stop::{Result, Stop};
+use self::losses::Losses;
+use crate::parts::{Batch, Data, Field, Fields, Forward, Result, Stop};
 
 /// Starts the name of a field in which a metric keeps its rows.
 pub const METRIC_ROWS: &str = "metric/";
@@ -37,27 +34,18 @@ pub struct Measurer {
     /// Where a model has one output in one mode and more in the other, that one is the main output.
     pub sole_output: Option<String>,
     /// Labels that one `ignore_index` names, and that all losses and metrics pass over.
-    pub ignored_labels: BTreeSet<i64>,
+    ignored_labels: BTreeSet<i64>,
+    seed: u64,
     data: DataDescription,
     /// The mean and deviation that turn normalised targets back into the user's units.
     target_scale: Option<(Tensor, Tensor)>,
-}
-
-#[derive(Clone, Copy)]
-pub struct Pass<'a> {
-    pub phase: Phase,
-    pub stage: Option<&'a str>,
-    /// Multiplies the sums that are to be differentiated; `None` if none are.
-    pub prescale: Option<f64>,
-    /// The same on every rank.
-    pub seed: u64,
 }
 
 #[derive(Default)]
 pub struct Measured {
     /// Of each weighting.
     pub weights: BTreeMap<String, f64>,
-    pub tallies: MetricSums,
+    pub sums: MetricSums,
 }
 
 /// What is known of one batch's samples, through all the stages of a step.
@@ -80,27 +68,29 @@ impl Rows {
 }
 
 impl Measurer {
-    pub fn new(
-        experiment: &'static Experiment,
-        data: DataDescription,
-        target_scale: Option<(&[f64], &[f64])>,
-    ) -> Self {
-        let target_scale = target_scale
+    pub fn new(experiment: &Experiment, data: &Data) -> Self {
+        let target_scale = data
+            .fitted
+            .as_ref()
+            .and_then(|fitted| fitted.target_scale())
             .map(|(mean, deviation)| (Tensor::from_slice(mean), Tensor::from_slice(deviation)));
-        Self {
+        let mut measurer = Self {
             metrics: experiment.metrics.clone(),
             losses: experiment.losses.clone(),
             gather: BTreeMap::new(),
             keeps_outputs: false,
             sole_output: None,
-            ignored_labels: BTreeSet::new(),
-            data,
+            ignored_labels: data.ignored_labels.clone(),
+            seed: experiment.seed,
+            data: data.description.clone(),
             target_scale,
-        }
+        };
+        measurer.renumber_ignored(&data.ignored_classes);
+        measurer
     }
 
     /// Turns each `ignore_index` that names a label into that label's class number.
-    pub fn renumber_ignored(&mut self, classes: &BTreeMap<i64, i64>) {
+    fn renumber_ignored(&mut self, classes: &BTreeMap<i64, i64>) {
         let losses = self.losses.values_mut().filter(|loss| loss.binding.target == TARGET);
         let losses = losses.filter_map(|loss| loss.kind.as_mut()?.ignore_index_mut());
         let metrics = self.metrics.values_mut().filter(|metric| metric.binding.target == TARGET);
@@ -118,20 +108,15 @@ impl Measurer {
 
     /// Reads the losses' numbers and applies the metrics. On a GPU that means waiting, so it comes
     /// when the backward pass is already queued.
-    pub fn measure(
-        &self,
-        pass: Pass,
-        losses: Losses,
-        (batch, outputs): (&Batch, &Outputs),
-        rows: &mut Rows,
-    ) -> Result<Measured> {
+    pub fn measure(&self, forward: &Forward, losses: Losses, rows: &mut Rows) -> Result<Measured> {
+        let (Forward { batch, outputs, .. }, phase) = (forward, forward.phase());
         let mut measured = Measured::default();
-        measured.tallies.scalars.clone_from(&outputs.scalars);
-        self.tally_losses(pass, &losses, (batch, outputs), &mut measured)?;
-        self.apply_metrics(pass.phase, batch, &outputs.fields, rows, &mut measured.tallies)?;
-        if let Some(wanted) = self.gather.get(&pass.phase).filter(|_| !batch.ids.is_empty()) {
+        measured.sums.scalars.clone_from(&outputs.scalars);
+        self.sum_losses(&losses, forward, &mut measured)?;
+        self.apply_metrics(phase, batch, &outputs.fields, rows, &mut measured.sums)?;
+        if let Some(wanted) = self.gather.get(&phase).filter(|_| !batch.ids.is_empty()) {
             let sample_losses = wanted.contains(LOSS).then(|| self.per_sample(&losses)).flatten();
-            self.fill_block(wanted, (batch, outputs), sample_losses, &mut rows.block)?;
+            self.fill_block(wanted, forward, sample_losses, &mut rows.block)?;
         }
         Ok(measured)
     }
@@ -142,13 +127,13 @@ impl Measurer {
         batch: &Batch,
         outputs: &Fields,
         rows: &mut Rows,
-        tallies: &mut MetricSums,
+        sums: &mut MetricSums,
     ) -> Result<()> {
         let _no_grad = tch::no_grad_guard();
         for (name, options) in &self.metrics {
-            let in_phase = options.phases.as_ref().is_none_or(|phases| phases.contains(&phase));
-            let Some((output, target)) =
-                self.bound(&options.binding, outputs, batch).filter(|_| in_phase)
+            let Some((output, target)) = self
+                .bound(&options.binding, outputs, batch)
+                .filter(|_| is_in_phase(options, phase))
             else {
                 continue;
             };
@@ -156,19 +141,15 @@ impl Measurer {
             if !rows.counted.insert(name.clone()) {
                 continue;
             }
-            let tally = match options.kind.is_regression() && options.binding.target == TARGET {
-                true => metric::tally(
-                    &options.kind,
-                    &self.in_users_units(output),
-                    &self.in_users_units(target),
-                    options.binding.class_dim,
-                ),
-                false => metric::tally(&options.kind, output, target, options.binding.class_dim),
-            };
+            let is_scaled = options.kind.is_regression() && options.binding.target == TARGET;
+            let unscaled =
+                is_scaled.then(|| [output, target].map(|each| self.in_users_units(each)));
+            let [output, target] = unscaled.as_ref().map_or([output, target], <[_; 2]>::each_ref);
+            let tally = metric::tally(&options.kind, output, target, options.binding.class_dim);
             match tally
                 .map_err(|error| Stop::invalid(format!("metrics.{name}"), error.to_string()))?
             {
-                Tally::Sums(sums) => tallies.add_sums(name, sums.into_iter())?,
+                Tally::Sums(more) => sums.add_sums(name, more.into_iter())?,
                 Tally::Rows(values) => drop(
                     rows.block
                         .fields
@@ -228,6 +209,14 @@ impl Measurer {
             target.masked_fill(&target.eq(*label), NO_CLASS)
         })
     }
+}
+
+pub fn is_in_stage(loss: &LossOptions, stage: Option<&str>) -> bool {
+    loss.stage.is_none() || loss.stage.as_deref() == stage
+}
+
+pub fn is_in_phase(metric: &MetricOptions, phase: Phase) -> bool {
+    metric.phases.as_ref().is_none_or(|phases| phases.contains(&phase))
 }
 
 pub fn only_tensor(outputs: &Fields) -> Option<(&String, &Field)> {

@@ -8,21 +8,19 @@ use orchestrator_vocabulary::{LOSS, OUTPUT, SampleId, TARGET, Task};
 use tch::{Kind, Tensor};
 
 use super::Measurer;
-use crate::data::{Batch, Field};
-use crate::plugins::Outputs;
-use crate::stop::Result;
+use crate::parts::{Field, Forward, Outputs, Result};
 
 impl Measurer {
     /// A field that an earlier stage gave stays as it is.
     pub(super) fn fill_block(
         &self,
         wanted: &BTreeSet<String>,
-        (batch, given): (&Batch, &Outputs),
+        Forward { batch, outputs: given, .. }: &Forward,
         losses: Option<Tensor>,
         block: &mut Block,
     ) -> Result<()> {
         let outputs = &given.fields;
-        block.ids = batch.id_texts().to_vec();
+        block.ids = batch.id_texts();
         block.ids_are_rows = matches!(batch.ids.first(), Some(SampleId::Row(_)));
         let is_main =
             |field: &Field| self.main_output(outputs).is_some_and(|main| std::ptr::eq(main, field));

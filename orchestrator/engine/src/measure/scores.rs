@@ -1,4 +1,4 @@
-//! Metrics from tallies, and from rows.
+//! Metrics from sums, and from rows.
 
 use std::collections::BTreeMap;
 
@@ -8,26 +8,21 @@ use orchestrator_toolbox::metric::{self, Score, Tally};
 use orchestrator_vocabulary::{LOSS, Phase};
 use tch::Tensor;
 
-use super::{METRIC_ROWS, Measurer};
-use crate::data::Field;
-use crate::plugins::Gathered;
-use crate::stop::Result;
+use super::{METRIC_ROWS, Measurer, is_in_phase};
+use crate::parts::{Field, Gathered, Result, readings};
 
 impl Measurer {
     /// `None` without a loss.
-    pub fn total_loss(&self, tallies: &MetricSums) -> Option<f64> {
-        let terms = tallies.mean_losses().map(|(name, mean)| self.scale(name) * mean);
+    pub fn total_loss(&self, sums: &MetricSums) -> Option<f64> {
+        let terms = sums.mean_losses().map(|(name, mean)| self.scale(name) * mean);
         terms.reduce(|total, term| total + term)
     }
 
-    pub fn scores(&self, tallies: &MetricSums) -> Metrics {
-        let scalars =
-            tallies.scalars.iter().map(|(name, mean)| (name, mean.value().unwrap_or(f64::NAN)));
-        let losses = tallies.mean_losses();
-        let mut metrics: Metrics =
-            scalars.chain(losses).map(|(name, value)| (name.clone(), value.into())).collect();
-        metrics.extend(self.total_loss(tallies).map(|total| (LOSS.to_owned(), total.into())));
-        let sums = tallies
+    pub fn scores(&self, sums: &MetricSums) -> Metrics {
+        let mut metrics = readings(&sums.scalars);
+        metrics.extend(sums.mean_losses().map(|(name, mean)| (name.clone(), mean.into())));
+        metrics.extend(self.total_loss(sums).map(|total| (LOSS.to_owned(), total.into())));
+        let sums = sums
             .sums
             .iter()
             .map(|(name, sums)| (name, Tally::Sums(sums.iter().map(|sum| sum.0).collect())));
@@ -39,20 +34,14 @@ impl Measurer {
     pub fn needs_rows(&self, phase: Phase) -> bool {
         let mut metrics = self.metrics.values();
         self.gather.contains_key(&phase)
-            || metrics.any(|each| {
-                each.kind.needs_rows()
-                    && each.phases.as_ref().is_none_or(|phases| phases.contains(&phase))
-            })
+            || metrics.any(|each| each.kind.needs_rows() && is_in_phase(each, phase))
     }
 
     /// The metrics that need every sample.
     pub fn row_scores(&self, gathered: &Gathered) -> Result<Metrics> {
         let mut by_metric: BTreeMap<String, Vec<Tensor>> = BTreeMap::new();
-        for place in gathered
-            .index
-            .iter()
-            .filter(|_| self.metrics.values().any(|each| each.kind.needs_rows()))
-        {
+        let is_needed = self.metrics.values().any(|each| each.kind.needs_rows());
+        for place in gathered.index.iter().filter(|_| is_needed) {
             for (field, column) in gathered.rows.read(place)?.fields {
                 if let Some(name) = field.strip_prefix(METRIC_ROWS)
                     && let Field::Tensor(rows) = Field::from_column(column)?

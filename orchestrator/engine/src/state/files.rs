@@ -50,7 +50,7 @@ pub fn write_tensors<'a>(
     out.write_all(&header)?;
     tensors.iter().try_for_each(|(_, tensor)| {
         // SAFETY: only the loop's thread changes committed tensors, and it is either this thread, or
-        // kept from them by the frozen vault.
+        // kept from them by the freeze.
         #[allow(unsafe_code)]
         unsafe { with_bytes(tensor, |bytes| out.write_all(bytes)) }.map_err(io::Error::other)?
     })

@@ -6,6 +6,7 @@ use std::io::{self, Read};
 use std::path::Path;
 
 use orchestrator_config::options::parts::glob;
+use orchestrator_store::checkpoint::{EMA_FILE, MODEL_FILE};
 use orchestrator_store::files::naming;
 use orchestrator_vocabulary::listing;
 use safetensors::tensor::TensorView;
@@ -13,7 +14,7 @@ use safetensors::{Dtype, SafeTensors};
 use tch::{Kind, TchError, Tensor};
 
 use super::files::DTYPES;
-use super::weights::{Alias, names_of};
+use crate::parts::{Alias, Weights, names_of};
 
 /// How closely a file must match.
 #[derive(Clone, Copy, Default)]
@@ -23,6 +24,20 @@ pub struct Fit<'a> {
     pub allow_missing: bool,
     /// The file needs only one of a tied tensor's names.
     pub aliases: &'a [Alias],
+}
+
+impl<'a> Fit<'a> {
+    /// For a file that must have every tensor, and no other.
+    pub fn exact(weights: &'a Weights) -> Self {
+        Self { aliases: &weights.aliases, ..Self::default() }
+    }
+}
+
+/// A checkpoint's folder stands for the weights that it is evaluated with: averaged, if it has
+/// them.
+pub fn load_weights(path: &Path, weights: &Weights, fit: Fit) -> Result<(), String> {
+    let mut within = [EMA_FILE, MODEL_FILE].map(|name| path.join(name)).into_iter();
+    load_tensors(within.find(|file| file.exists()).as_deref().unwrap_or(path), weights.all(), fit)
 }
 
 /// Copies a file into `targets`, each in its own type and on its own device. If anything is

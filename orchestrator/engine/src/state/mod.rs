@@ -1,14 +1,162 @@
-//! The run's tensors, and the last committed state.
+//! The run's state as the loop works on it, its last commit, and the ways to and from a checkpoint.
 
-mod collector;
+mod committed;
 mod files;
+mod folder;
 mod load;
+mod schedules;
 mod snapshots;
-mod vault;
-mod weights;
 
-pub use collector::Collector;
-pub use load::{Fit, load_tensors};
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use orchestrator_protocol::message::FromChild;
+use orchestrator_protocol::status::Cell;
+use orchestrator_store::checkpoint::{EMA_FILE, MODEL_FILE, OPTIMIZER_FILE, Occasion, Origin};
+use orchestrator_store::metrics_log::{Record, Scope};
+use orchestrator_store::number::Metrics;
+use orchestrator_store::progress::{Progress, Task};
+use orchestrator_store::rows::RowLog;
+use orchestrator_vocabulary::{EventKind, Phase};
+use tch::Tensor;
+
+use crate::parts::{Moment, Named, Reporter, Result, Weights};
+pub use committed::CommittedState;
+use committed::{Commit, Held};
+pub use folder::RunFolder;
+pub use load::{Fit, load_tensors, load_weights};
+pub use schedules::Schedules;
 pub use snapshots::Snapshotter;
-pub use vault::{Committed, Held, Vault};
-pub use weights::{Named, Weights, names_of, shared, tensors};
+
+pub const SAMPLING_FILE: &str = "sampling.safetensors";
+
+/// Ahead of the last commit by the task in progress. At every commit it is the same on all ranks.
+pub struct State<'a> {
+    pub progress: Progress,
+    /// This epoch's training rows.
+    pub rows: RowLog,
+    pub weights: Weights,
+    pub schedules: Schedules,
+    /// Nothing is committed any more: a test is redone rather than saved.
+    pub is_sealed: bool,
+    pub committed: &'a CommittedState,
+    pub folder: &'a RunFolder,
+    pub snapshotter: Snapshotter<'a>,
+    pub reporter: &'a dyn Reporter,
+}
+
+/// What a checkpoint holds beside the state's own weights.
+pub struct Tracked<'a> {
+    pub origin: Origin,
+    pub optimizer_state: Vec<&'a (String, Tensor)>,
+    pub sampling_weights: Option<&'a (String, Tensor)>,
+    /// Whether the user's code may change the parameters, and then fail before the commit.
+    pub copy_parameters: bool,
+    /// Likewise.
+    pub copy_optimizer_state: bool,
+}
+
+impl State<'_> {
+    pub fn first_commit(&mut self, tracked: Tracked) {
+        let Weights { parameters, buffers, aliases, committed_buffers, averaged, .. } =
+            &self.weights;
+        let with_buffers = |parameters: &Named, as_copy| {
+            let buffers = buffers.iter().zip(committed_buffers);
+            let buffers = buffers.map(|(buffer, copy)| Held::with_copy(buffer, copy));
+            parameters.iter().map(|each| Held::new(each, as_copy)).chain(buffers).collect()
+        };
+        let optimizer = tracked.optimizer_state.iter();
+        let mut files = BTreeMap::from([
+            (MODEL_FILE, with_buffers(parameters, tracked.copy_parameters)),
+            (
+                OPTIMIZER_FILE,
+                optimizer.map(|each| Held::new(each, tracked.copy_optimizer_state)).collect(),
+            ),
+        ]);
+        files.extend((!averaged.is_empty()).then(|| (EMA_FILE, with_buffers(averaged, false))));
+        files.extend(
+            tracked.sampling_weights.map(|all| (SAMPLING_FILE, vec![Held::new(all, false)])),
+        );
+        let (progress, rows, aliases) = (self.progress.clone(), self.rows.clone(), aliases.clone());
+        self.committed.fill(Commit { progress, origin: tracked.origin, rows, files, aliases });
+        self.reporter.status().set(Cell::Commit, self.progress.commit);
+        self.report_position(None, self.progress.position.step);
+        self.snapshotter.start(self.progress.commit);
+    }
+
+    pub fn commit(&mut self, tensors_changed: bool) -> Result<()> {
+        let status = self.reporter.status();
+        status.heartbeat();
+        if self.is_sealed {
+            return Ok(());
+        }
+        self.progress.commit += 1;
+        self.committed.commit(&self.progress, &self.rows, tensors_changed)?;
+        status.set(Cell::Commit, self.progress.commit);
+        self.snapshotter.take_if_due(self.progress.commit);
+        Ok(())
+    }
+
+    pub fn snapshot(&mut self) {
+        self.snapshotter.take(self.progress.commit);
+    }
+
+    /// Writes the last commit as a checkpoint.
+    pub fn save(&self) -> Result<()> {
+        let status = self.reporter.status();
+        let saved = self.committed.with_contents_unless_frozen(|contents| {
+            self.folder.save(contents, Occasion::Planned, status)
+        });
+        saved.transpose()?;
+        self.reporter.send(FromChild::Checkpointed);
+        Ok(())
+    }
+
+    /// Puts `tasks` before those that are already pending.
+    pub fn do_next(
+        &mut self,
+        tasks: impl IntoIterator<Item = Task, IntoIter: DoubleEndedIterator>,
+    ) {
+        tasks.into_iter().rev().for_each(|task| self.progress.pending.push_front(task));
+    }
+
+    /// Sent before the commit that counts it, so no saved state is ahead of what was sent.
+    pub fn log(&mut self, phase: Phase, scope: Scope, metrics: Metrics) {
+        let (epoch, step) = (self.progress.position.epoch, self.progress.position.step);
+        let record = Arc::new(Record::new(phase, epoch, step, scope, metrics));
+        self.committed.park_if_frozen();
+        let number = self.progress.metrics_log.add(record.clone(), self.reporter.records_written());
+        self.reporter.send(FromChild::Record { number, record });
+    }
+
+    pub fn report_position(&self, phase: Option<Phase>, step: u64) {
+        let status = self.reporter.status();
+        status.set(Cell::Phase, phase.map_or(0, |phase| phase as u64));
+        status.set(Cell::Step, step);
+        status.set(Cell::Epoch, self.progress.position.epoch);
+    }
+
+    /// What each optimizer would use for the next step.
+    pub fn rates(&self) -> BTreeMap<String, f64> {
+        self.schedules.rates(&self.progress)
+    }
+
+    pub fn moment(&self, event: EventKind, phase: Option<Phase>) -> Moment<'static> {
+        let position = &self.progress.position;
+        let count = match event {
+            EventKind::RunStart | EventKind::RunEnd | EventKind::Exception => 0,
+            EventKind::StepEnd | EventKind::CheckpointSaved => position.step,
+            _ if phase == Some(Phase::Test) => 0,
+            _ => position.epoch,
+        };
+        Moment {
+            event: Some(event),
+            phase,
+            epoch: position.epoch,
+            step: position.step,
+            count,
+            leader: self.reporter.rank() == 0,
+            ..Moment::default()
+        }
+    }
+}

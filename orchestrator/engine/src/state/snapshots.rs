@@ -7,16 +7,18 @@ use std::time::{Duration, Instant};
 use orchestrator_protocol::status::{Activity, Cell};
 use orchestrator_store::checkpoint::Snapshots;
 
-use crate::process::Worker;
+use super::committed::CommittedState;
+use crate::parts::Reporter;
 
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(500);
 /// Holds the cost to 1% of the run, however large the model.
 const COPIES_PER_INTERVAL: u32 = 100;
 
-pub struct Snapshotter {
-    worker: &'static Worker,
+pub struct Snapshotter<'a> {
+    committed: &'a CommittedState,
+    reporter: &'a dyn Reporter,
     /// `None` on ranks that take no snapshots.
-    regions: Option<&'static Snapshots>,
+    regions: Option<&'a Snapshots>,
     due: Instant,
     /// The time that a copy takes when neither fresh pages nor a busy machine slow it.
     quickest: Duration,
@@ -24,11 +26,15 @@ pub struct Snapshotter {
     reserving: Option<JoinHandle<io::Result<()>>>,
 }
 
-impl Snapshotter {
-    pub fn new(worker: &'static Worker) -> Self {
-        let regions = worker.snapshots.as_ref().filter(|_| worker.local_rank == 0);
+impl<'a> Snapshotter<'a> {
+    pub fn new(
+        committed: &'a CommittedState,
+        regions: Option<&'a Snapshots>,
+        reporter: &'a dyn Reporter,
+    ) -> Self {
         Self {
-            worker,
+            committed,
+            reporter,
             regions,
             due: Instant::now(),
             quickest: Duration::MAX,
@@ -42,7 +48,8 @@ impl Snapshotter {
         self.take(commit);
         if let Some(Snapshots([first, second])) = self.regions {
             let bytes = first.metadata().map_or(0, |metadata| metadata.len());
-            let reserve = move || orchestrator_os::reserve(second, bytes);
+            let second = second.try_clone();
+            let reserve = move || orchestrator_os::reserve(&second?, bytes);
             self.reserving = thread::Builder::new().spawn(reserve).ok();
         }
         // This copy met fresh pages: a hundred times its time would put far too much work at stake.
@@ -62,11 +69,11 @@ impl Snapshotter {
         let Some(regions) = self.regions.filter(|_| self.newest_commit != Some(commit)) else {
             return;
         };
-        let (slot, start) = (self.worker.slot(), Instant::now());
+        let (slot, start) = (self.reporter.status(), Instant::now());
         let copy =
-            || self.worker.vault.with_contents_unless_frozen(|contents| regions.write(contents));
+            || self.committed.with_contents_unless_frozen(|contents| regions.write(contents));
         if let Some(Err(error)) = slot.during(Activity::Saving, copy) {
-            self.worker.warn(format!(
+            self.reporter.warn(format!(
                 "no more snapshots are taken, so a crash of all ranks would cost work: {error}"
             ));
             self.regions = None;

@@ -8,7 +8,7 @@ use orchestrator_store::result::StopReason;
 use orchestrator_vocabulary::{Invalid, Phase};
 
 #[derive(Clone, Copy, Debug)]
-pub struct Course {
+pub struct LoopPlan {
     pub length: RunLength,
     /// The samples that an epoch trains on.
     pub epoch_samples: u64,
@@ -16,7 +16,7 @@ pub struct Course {
     validate_every: Option<Period>,
 }
 
-impl Course {
+impl LoopPlan {
     pub fn new(training: &Training, train_samples: u64, has_valid: bool) -> Result<Self, Invalid> {
         // Whole steps, not batches: trading `batch_size` for `accumulate` then changes nothing.
         let dropped =
@@ -95,7 +95,7 @@ impl Course {
             && (self.is_over(progress) || self.is_scheduled(Phase::Valid, position))
     }
 
-    /// For an empty agenda. `None` once only the last save is left.
+    /// For when no task is pending. `None` once only the last save is left.
     pub fn next_task(&self, progress: &Progress) -> Option<Task> {
         let (position, is_over) = (&progress.position, self.is_over(progress));
         if position.training && (is_over || self.epoch_is_used_up(position)) {
@@ -121,20 +121,20 @@ pub fn cut_short(samples: u64, batch_size: u64, training: &Training) -> u64 {
 mod tests {
     use super::*;
 
-    fn course(change: impl FnOnce(&mut Training)) -> Course {
+    fn plan(change: impl FnOnce(&mut Training)) -> LoopPlan {
         let mut training = Training { epochs: Some(2), batch_size: 2, ..Training::default() };
         change(&mut training);
-        Course::new(&training, 9, true).unwrap()
+        LoopPlan::new(&training, 9, true).unwrap()
     }
 
     #[test]
     fn lengths_count_a_short_last_group_unless_it_is_dropped() {
-        let steps = |course: Course| (course.length.steps_per_epoch, course.length.total_steps);
-        assert_eq!(steps(course(|_| {})), (5, 10));
-        assert_eq!(steps(course(|training| training.accumulate = 2)), (3, 6));
-        assert_eq!(steps(course(|training| training.drop_last = true)), (4, 8));
-        assert_eq!(steps(course(|training| training.max_steps = Some(7))), (5, 7));
-        assert_eq!(steps(course(|training| training.max_batches = Some(2))), (2, 4));
+        let steps = |plan: LoopPlan| (plan.length.steps_per_epoch, plan.length.total_steps);
+        assert_eq!(steps(plan(|_| {})), (5, 10));
+        assert_eq!(steps(plan(|training| training.accumulate = 2)), (3, 6));
+        assert_eq!(steps(plan(|training| training.drop_last = true)), (4, 8));
+        assert_eq!(steps(plan(|training| training.max_steps = Some(7))), (5, 7));
+        assert_eq!(steps(plan(|training| training.max_batches = Some(2))), (2, 4));
     }
 
     #[test]
@@ -142,11 +142,11 @@ mod tests {
         let position = Position { step: 3, epoch: 1, samples: 6, training: true, validated: None };
         let mut progress =
             Progress { position, stop: Some(StopReason::Handler), ..Progress::default() };
-        let course = course(|_| {});
-        assert_eq!(course.next_task(&progress), Some(Task::CloseTraining));
+        let plan = plan(|_| {});
+        assert_eq!(plan.next_task(&progress), Some(Task::CloseTraining));
         progress.position.training = false;
-        assert_eq!(course.next_task(&progress), Some(Task::Validate));
+        assert_eq!(plan.next_task(&progress), Some(Task::Validate));
         progress.position.validated = Some(3);
-        assert_eq!(course.next_task(&progress), None);
+        assert_eq!(plan.next_task(&progress), None);
     }
 }

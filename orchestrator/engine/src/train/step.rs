@@ -1,303 +1,259 @@
-//! One step: for each stage, accumulate and reduce; `update` has the rest.
+//! One training step.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Duration;
 
 use orchestrator_config::options::training::{OnNonFinite, Precision};
 use orchestrator_config::options::units::Period;
-use orchestrator_loader::Moment;
-use orchestrator_protocol::message::Job;
 use orchestrator_protocol::status::Cell;
-use orchestrator_store::number::Metrics;
+
 use orchestrator_store::progress::Task;
-use orchestrator_store::result::StopReason;
-use orchestrator_store::rows::Block;
+
 use orchestrator_store::sums::{Mean, MetricSums, add_mean, add_means};
-use orchestrator_vocabulary::{EventKind, Phase, SampleId};
-use serde::{Deserialize, Serialize};
+use orchestrator_vocabulary::{EventKind, Phase, listing};
 
-use super::Engine;
-use super::batch::Batches;
-use super::update::{Update, Verdict};
-use crate::data::Batch;
-use crate::measure::Rows;
-use crate::plugins::Replies;
-use crate::reduce::Gradients;
-use crate::stop::Result;
+use super::Trainer;
+use super::draft::{Local, Outcome, Step};
+use crate::input::Batches;
 
-/// `checkpoint.every = "auto"` saves at least this often.
-const LONGEST_UNSAVED: Duration = Duration::from_secs(15 * 60);
+use crate::optimize::{Checker, Update, Verdict, clip, gradient_norms, non_finite};
+use crate::parts::{Draw, EventData, Moment, Replies, Result};
 
-/// What rides with a rank's gradients.
-#[derive(Default, Serialize, Deserialize)]
-struct Note {
-    tallies: MetricSums,
-    replies: Replies,
-    blocks: Vec<Block>,
-    /// Rank 0's counts: clocks differ, and decisions must not.
-    clock: Clock,
-}
-
-#[derive(Clone, Copy, Default, Serialize, Deserialize)]
-struct Clock {
-    time_is_up: bool,
-    save_is_due: bool,
-}
-
-/// What a step's stages build up.
-pub(super) struct Step {
-    pub number: u64,
-    pub tallies: MetricSums,
-    /// Rates and gradient norms.
-    pub extras: Metrics,
-    /// Whether anyone will see its metrics.
-    pub is_reported: bool,
-    /// The optimizers whose update was left out.
-    pub skipped: Vec<usize>,
-    pub overflowed: bool,
-    samples: u64,
-    /// Kept between stages, which all see the same batches.
-    batches: Vec<Option<(Batch, Rows)>>,
-    blocks: Vec<Block>,
-}
-
-impl Engine {
+impl<'a> Trainer<'a> {
     pub(super) fn step(&mut self) -> Result<()> {
-        let (training, position) = (&self.experiment.training, self.progress.position);
-        self.order_epoch()?;
-        let number = position.step + 1;
-        self.post(Some(Phase::Train), number);
-        let is_announced = self.is_wanted(&Moment {
-            step: number,
-            count: number,
-            ..self.moment(EventKind::StepEnd, Some(Phase::Train))
-        });
-        let is_logged = number.is_multiple_of(training.log_every);
-        let samples = training.samples_per_step().min(self.course.epoch_samples - position.samples);
-        let mut step = Step {
-            number,
-            tallies: MetricSums::default(),
-            extras: Metrics::new(),
-            is_reported: is_announced || is_logged,
-            skipped: Vec::new(),
-            overflowed: false,
-            samples,
-            batches: (0..samples.div_ceil(training.batch_size)).map(|_| None).collect(),
-            blocks: Vec::new(),
-        };
-
-        let trains = |index: &usize| {
-            let stage = self.optimizers.stages[*index].options;
-            stage.is_none_or(|stage| {
-                stage.trains_in(number) && !self.progress.frozen_stages.contains(&stage.name)
-            })
-        };
-        let stages: Vec<usize> = (0..self.optimizers.stages.len()).filter(trains).collect();
-        if stages.is_empty() {
-            let clocks = self.group.exchange(self.clock())?;
-            self.heed(clocks[0]);
-        }
-        let mut update = None;
-        for stage in &stages {
-            update.take().map_or(Ok(()), |earlier| self.update(earlier))?;
-            update = self.train_stage(*stage, Some(stage) == stages.last(), &mut step)?;
+        let (mut step, mut update) = (self.begin_step()?, None);
+        for stage in step.stages.clone() {
+            // Each stage sees the weights that the one before it left.
+            self.optimizers.apply(update.take(), &self.state)?;
+            let (plan, mut local) = (&self.optimizers.stages[stage], Local::default());
+            let Self { state, input, plugins, measurer, sync, reporter, .. } = self;
+            for start in step.batch_starts() {
+                state.committed.park_if_frozen();
+                let (batch, mut rows) = step.batch(start, input, *reporter)?;
+                let moment = step.moment_of(plan.name(), start);
+                let forward = plugins.forward(state, moment, batch, &mut local.sent.replies)?;
+                let mut losses = measurer.losses(&forward, Some(step.prescale), *sync)?;
+                let (sums, is_last) = (losses.take_sums(), step.is_last_batch(start));
+                sync.backward(&mut local.gradients, sums, &plan.trainable, is_last)?;
+                step.prefetch(stage, start, &forward.batch, input);
+                let measured = measurer.measure(&forward, losses, &mut rows)?;
+                let scores = || measurer.scores(&measured.sums);
+                plugins.batch_end(state, &forward, scores, &mut local.sent.replies)?;
+                local.add(measured, &forward.batch)?;
+                local.sent.blocks.extend(step.keep_for_later(stage, start, forward.batch, rows));
+            }
+            update = self.reduce(stage, local, &mut step)?; // None unless all is finite.
+            update = self.gradients_ready(update, &mut step)?;
+            self.clip(stage, update.as_ref(), &mut step)?;
         }
         // What can fail goes first: once the update has begun, there is no commit to save.
         self.record(&mut step)?;
-        update.map_or(Ok(()), |last| self.update(last))?;
-        self.conclude(step)?;
-        let announcement = Task::Announce { event: EventKind::StepEnd, phase: Some(Phase::Train) };
-        self.next(
-            [is_announced.then_some(announcement), is_logged.then_some(Task::LogStep)]
-                .into_iter()
-                .flatten(),
-        );
-        self.commit(true)
+        self.optimizers.apply(update, &self.state)?;
+        self.advance(step)?;
+        self.state.commit(true)
     }
 
-    /// Gives the stage's update, unless that is to be skipped.
-    fn train_stage(
+    fn begin_step(&mut self) -> Result<Step<'a>> {
+        let (training, progress) = (&self.experiment.training, &self.state.progress);
+        let (position, number) = (progress.position, progress.position.step + 1);
+        self.input.sampler.order_epoch(position.epoch, self.experiment)?;
+        self.state.report_position(Some(Phase::Train), number);
+        let end = self.state.moment(EventKind::StepEnd, Some(Phase::Train));
+        let end = Moment { step: number, count: number, ..end };
+        let samples = training.samples_per_step().min(self.plan.epoch_samples - position.samples);
+        let is_scaled = training.precision == Precision::Fp16;
+        let step = Step {
+            moment: Moment { event: None, ..end },
+            batches: Batches {
+                split: "train",
+                draw: Draw {
+                    phase: Phase::Train,
+                    epoch: position.epoch,
+                    seed: self.experiment.seed,
+                },
+                samples: self.plan.epoch_samples,
+                size: training.batch_size,
+            },
+            samples: position.samples..position.samples + samples,
+            stages: self.optimizers.stages_due(progress),
+            prescale: if is_scaled { progress.loss_scale.scale } else { 1.0 } / samples as f64,
+            is_announced: self.plugins.is_wanted(&end),
+            is_logged: number.is_multiple_of(training.log_every),
+            kept: BTreeMap::new(),
+            outcome: Outcome::default(),
+        };
+        if step.stages.is_empty() {
+            self.sync.all_gather(self.clock.due())?[0].apply(&mut self.state.progress);
+        }
+        Ok(step)
+    }
+
+    /// The step's one collective, and the check that follows it.
+    fn reduce(
         &mut self,
         stage: usize,
-        is_last: bool,
-        step: &mut Step,
-    ) -> Result<Option<Update>> {
-        let training = &self.experiment.training;
-        let batches = Batches {
-            split: "train",
-            phase: Phase::Train,
-            samples: self.course.epoch_samples,
-            size: training.batch_size,
-        };
-        let loss_scale = if training.precision == Precision::Fp16 {
-            self.progress.loss_scale.scale
-        } else {
-            1.0
-        };
-        // Raw sums would overflow fp16, and the true weight is known only after the reduction.
-        let prescale = loss_scale / step.samples as f64;
-        let (mut gradients, mut note) = (Gradients::default(), Note::default());
-        let mut culprits: Option<Vec<SampleId>> = None;
-        let mut moment = Moment {
-            event: None,
-            step: step.number,
-            count: step.number,
-            stage: self.optimizers.stages[stage].name(),
-            ..self.moment(EventKind::StepEnd, Some(Phase::Train))
-        };
+        local: Local,
+        step: &mut Step<'a>,
+    ) -> Result<Option<Update<'a>>> {
+        let Local { gradients: mut own, mut sent, culprits } = local;
+        culprits.into_iter().for_each(|ids| self.reporter.status().set_ids(&ids));
+        self.plugins.report_model_state(&self.state, &mut sent.replies)?;
+        sent.due = self.clock.due();
+        let plan = &self.optimizers.stages[stage];
+        let (sum, ranks) =
+            self.sync.reduce(&mut own, &plan.trainable, &self.state.weights, sent)?;
+        let gradients = sum.normalised(step.prescale, plan.trainable.parameters.len())?;
+        ranks[0].due.apply(&mut self.state.progress);
+        let (each, named) =
+            (ranks.iter().map(|rank| &rank.sums), (&*plan.trainable.names, &*gradients));
+        let verdict = self.checker().judge(each, named, own, self.sync)?;
 
-        let is_first = step.batches.iter().all(Option::is_none);
-        let end = self.progress.position.samples + step.samples;
-        for (kept, start) in step
-            .batches
-            .iter_mut()
-            .zip((self.progress.position.samples..).step_by(batches.size as usize))
-        {
-            let (batch, mut rows) = match kept.take() {
-                Some((batch, rows)) => {
-                    self.worker.slot().set_ids(&batch.ids);
-                    (batch, rows)
-                }
-                None => self.fetch(batches, start)?,
-            };
-            moment.batch = start / batches.size + 1;
-            let now = Moment { count: moment.batch, ..moment };
-            let forward = self.begin_batch(now, Some(prescale), &batch, &mut note.replies)?;
-            let mut losses = self.measurer.apply_losses(
-                &self.group,
-                forward.pass,
-                (&batch, &forward.outputs),
-            )?;
-            let (plan, next) = (&self.optimizers.stages[stage], start + batches.size);
-            let last = (next >= end).then_some(&plan.reducer);
-            gradients.accumulate(std::mem::take(&mut losses.sums), &plan.parameters, last)?;
-            if is_first {
-                self.fetch_ahead(batches, next, &batch);
-            }
-            let measured =
-                self.end_batch(&forward, losses, (&batch, &mut rows), &mut note.replies)?;
-            gradients.weigh(measured.weights);
-            if !measured.tallies.losses.values().all(|loss| loss.is_finite()) {
-                culprits.get_or_insert_with(|| batch.ids.clone());
-            }
-            note.tallies.add(&measured.tallies)?;
-            match is_last {
-                true => note.blocks.extend(rows.into_block()),
-                false => *kept = Some((batch, rows)),
-            }
+        let (mut sums, mut replies, mut blocks) = (MetricSums::default(), Vec::new(), Vec::new());
+        for rank in ranks {
+            sums.add(&rank.sums)?;
+            replies.push(rank.replies);
+            blocks.extend(rank.blocks);
         }
-        culprits.into_iter().for_each(|ids| self.worker.slot().set_ids(&ids));
-        self.report_model_state(&mut note.replies)?;
-        note.clock = self.clock();
-
-        let plan = &mut self.optimizers.stages[stage];
-        let (reduced, notes) = plan.reducer.reduce(
-            &self.group,
-            &mut gradients,
-            note,
-            &plan.parameters,
-            &self.weights,
-        )?;
-        let (own, gradients) = (gradients, reduced.normalised(prescale, plan.parameters.len())?);
-        self.heed(notes[0].clock);
-        let verdict =
-            self.judge(notes.iter().map(|note| &note.tallies), (own, &gradients), stage, step)?;
-
-        let (mut tallies, mut replies) = (MetricSums::default(), Vec::new());
-        for note in notes {
-            tallies.add(&note.tallies)?;
-            replies.push(note.replies);
-            step.blocks.extend(note.blocks.into_iter().filter(|_| verdict != Verdict::BadLoss));
-        }
-        add_means(&mut tallies.scalars, &self.apply(Replies::merge(replies))?);
+        add_means(
+            &mut sums.scalars,
+            &self.plugins.apply(&mut self.state, Replies::merge(replies))?,
+        );
         if verdict != Verdict::BadLoss {
-            step.tallies.add(&tallies)?;
+            step.outcome.sums.add(&sums)?;
+            step.outcome.blocks.extend(blocks);
         }
-        let mut update = None;
-        if verdict == Verdict::Sound {
-            update = self.prepare(
-                Update { stage, gradients, moment: Moment { batch: 0, ..moment } },
-                step,
-            )?;
-        }
-        if update.is_none() {
-            step.skipped.extend(&self.optimizers.stages[stage].members);
-        }
+        step.outcome.overflowed |= verdict == Verdict::Overflow;
+        let moment = Moment { stage: plan.name(), ..step.moment };
+        let update = (verdict == Verdict::Sound).then_some(Update { stage, gradients, moment });
+        update.iter().for_each(|update| self.warn_if_out_of_reach(update, &step.outcome.sums));
         Ok(update)
     }
 
+    /// Plugins may change the gradients, so they are checked again.
+    fn gradients_ready(
+        &mut self,
+        update: Option<Update<'a>>,
+        step: &mut Step,
+    ) -> Result<Option<Update<'a>>> {
+        let Some(Update { stage, gradients, moment }) = &update else { return Ok(None) };
+        let ready = Moment { event: Some(EventKind::GradientsReady), ..*moment };
+        if !self.plugins.is_subscribed(&ready) {
+            return Ok(update);
+        }
+        let (names, sums) =
+            (&self.optimizers.stages[*stage].trainable.names, &mut step.outcome.sums);
+        let named = names.iter().cloned().zip(gradients);
+        let named = named.filter_map(|(name, each)| Some((name, each.as_ref()?.shallow_clone())));
+        let (mut named, mut replies) = (Vec::from_iter(named), Replies::default());
+        named.sort_by(|a, b| a.0.cmp(&b.0));
+        let data = EventData { gradients: &named, ..EventData::default() };
+        self.plugins.deliver_locally(
+            &self.state,
+            &ready,
+            data,
+            || self.measurer.scores(sums),
+            &mut replies,
+        )?;
+        let ranks = self.sync.all_gather((replies, non_finite(names, gradients)?))?;
+        let (replies, spoilt): (Vec<_>, Vec<_>) = ranks.into_iter().unzip();
+        add_means(
+            &mut sums.scalars,
+            &self.plugins.apply(&mut self.state, Replies::merge(replies))?,
+        );
+        let Some(rank) = spoilt.iter().position(|names| !names.is_empty()) else {
+            return Ok(update);
+        };
+        let names = listing(&spoilt[rank]);
+        let message = format!("after `gradients_ready`, the gradient is not finite for {names}");
+        self.checker().fail_or_skip(rank, message).map(|()| None)
+    }
+
+    /// First notes the rates that the update uses, and the gradients' norms.
+    fn clip(&self, stage: usize, update: Option<&Update>, step: &mut Step<'a>) -> Result<()> {
+        let (training, plan) = (&self.experiment.training, &self.optimizers.stages[stage]);
+        let Some(Update { gradients, .. }) = update else {
+            step.outcome.skipped.extend(&plan.optimizers);
+            return Ok(());
+        };
+        if step.is_reported() {
+            let (rates, extras) = (self.state.rates(), &mut step.outcome.extras);
+            for name in &plan.optimizers {
+                let key = if rates.len() == 1 { "lr".into() } else { format!("lr.{name}") };
+                extras.insert(key, rates[*name].into());
+            }
+            let named = (&*plan.trainable.names, &**gradients);
+            extras.extend(gradient_norms(named, plan.name(), training.log_grad_norm)?);
+        }
+        training.clip.iter().try_for_each(|options| clip(gradients, options))
+    }
+
     /// Adds the step to the epoch's rows and sums.
-    fn record(&mut self, step: &mut Step) -> Result<()> {
+    fn record(&mut self, Step { outcome, .. }: &mut Step) -> Result<()> {
         let training = &self.experiment.training;
         if training.on_non_finite == OnNonFinite::Skip || training.precision == Precision::Fp16 {
-            let skipped = Mean::new(f64::from(!step.skipped.is_empty()), 1.0);
-            add_mean(&mut step.tallies.scalars, "skipped", skipped);
+            let skipped = Mean::new(f64::from(!outcome.skipped.is_empty()), 1.0);
+            add_mean(&mut outcome.sums.scalars, "skipped", skipped);
         }
-        step.blocks.iter().try_for_each(|block| self.rows.append(block))?;
-        Ok(Arc::make_mut(&mut self.progress.running).add(&step.tallies)?)
+        outcome.blocks.iter().try_for_each(|block| self.state.rows.append(block))?;
+        Ok(Arc::make_mut(&mut self.state.progress.running).add(&outcome.sums)?)
     }
 
     /// Moves the state past the step. No plugin runs between here and the commit.
-    fn conclude(&mut self, mut step: Step) -> Result<()> {
-        let training = &self.experiment.training;
+    fn advance(&mut self, step: Step) -> Result<()> {
+        let (training, number, is_reported) =
+            (&self.experiment.training, step.moment.step, step.is_reported());
+        let Outcome { sums, mut extras, skipped, overflowed, .. } = step.outcome;
         if let Some(decay) = training.ema {
-            self.worker.vault.begin_update();
-            self.weights.average(decay, step.number)?;
+            self.state.committed.begin_update();
+            self.state.weights.average(decay, number)?;
         }
+        let progress = &mut self.state.progress;
         if training.precision == Precision::Fp16 {
-            step.extras.insert("loss_scale".into(), self.progress.loss_scale.scale.into());
-            self.progress.loss_scale = self.progress.loss_scale.after(step.overflowed);
+            extras.insert("loss_scale".into(), progress.loss_scale.scale.into());
+            progress.loss_scale = progress.loss_scale.after(overflowed);
         }
-        for (_, member) in self
-            .optimizers
-            .members
-            .iter()
-            .enumerate()
-            .filter(|(index, _)| step.skipped.contains(index))
-        {
-            self.progress.schedules.entry(member.name.to_owned()).or_default().skipped += 1;
+        for optimizer in skipped {
+            progress.schedules.entry(optimizer.to_owned()).or_default().skipped += 1;
         }
-        if step.is_reported {
-            step.extras.extend(self.measurer.scores(&step.tallies));
-            self.progress.current = Arc::new(step.extras);
+        if is_reported {
+            extras.extend(self.measurer.scores(&sums));
+            progress.current = Arc::new(extras);
         }
-        self.progress.position.step = step.number;
-        self.progress.position.samples += step.samples;
+        (progress.position.step, progress.position.samples) = (number, step.samples.end);
         if let Period::Steps(steps) = self.experiment.checkpoint.every {
-            self.progress.save_due |= step.number.is_multiple_of(steps);
+            progress.save_due |= number.is_multiple_of(steps);
         }
-        if let Some(loss) = self.measurer.total_loss(&step.tallies) {
-            self.worker.slot().set(Cell::Loss, loss.to_bits());
-            if step.number == 1 && loss.is_finite() {
-                self.progress.first_loss = Some(loss);
+        if let Some(loss) = self.measurer.total_loss(&sums) {
+            self.reporter.status().set(Cell::Loss, loss.to_bits());
+            if number == 1 && loss.is_finite() {
+                progress.first_loss = Some(loss);
             }
         }
+        let end = Task::Announce { event: EventKind::StepEnd, phase: Some(Phase::Train) };
+        let tasks = [step.is_announced.then_some(end), step.is_logged.then_some(Task::LogStep)];
+        self.state.do_next(tasks.into_iter().flatten());
         Ok(())
     }
 
-    fn clock(&self) -> Clock {
-        let spent = if let Job::Train { spent, .. } = self.worker.assignment.job {
-            spent
-        } else {
-            Duration::ZERO
-        };
-        let unsaved = match self.experiment.checkpoint.every {
-            Period::Auto => Some(LONGEST_UNSAVED),
-            Period::Time(period) => Some(period),
-            _ => None,
-        };
-        Clock {
-            time_is_up: self
-                .experiment
-                .training
-                .max_time
-                .is_some_and(|most| spent + self.started.elapsed() >= most.0),
-            save_is_due: unsaved.is_some_and(|most| self.last_save.elapsed() >= most),
-        }
+    fn checker(&self) -> Checker<'_> {
+        let (training, progress) = (&self.experiment.training, &self.state.progress);
+        Checker { training, progress, reporter: self.reporter }
     }
 
-    fn heed(&mut self, clock: Clock) {
-        self.progress.stop = self.progress.stop.or(clock.time_is_up.then_some(StopReason::MaxTime));
-        self.progress.save_due |= clock.save_is_due;
+    /// Not an error, since a model may use some of its parameters only now and then.
+    fn warn_if_out_of_reach(&mut self, update: &Update, sums: &MetricSums) {
+        let plan = &mut self.optimizers.stages[update.stage];
+        if plan.has_trained || sums.losses.values().all(|loss| loss.value().is_none()) {
+            return;
+        }
+        plan.has_trained = true;
+        if update.gradients.iter().all(Option::is_none) {
+            self.reporter.warn_for_all(format!(
+                "in step {}, no loss depends on any of {}; check `match`, and what the model \
+                 detaches",
+                update.moment.step,
+                listing(&plan.trainable.names)
+            ));
+        }
     }
 }

@@ -1,6 +1,5 @@
 mod autograd;
 mod foreach;
-mod group;
 
 use tch::{Kind, Tensor};
 

@@ -1,0 +1,59 @@
+//! What the loop is handed, as traits, and the values that cross them. Native plugins and the
+//! tests' fakes implement these; the loop knows neither.
+
+mod batch;
+mod event;
+mod gradients;
+mod media;
+mod model;
+mod optimizer;
+mod recorder;
+mod reply;
+mod reporter;
+mod source;
+mod stop;
+mod sync;
+mod weights;
+
+use orchestrator_config::options::parts::OptimizerOptions;
+use orchestrator_store::checkpoint::Origin;
+use orchestrator_vocabulary::RunContext;
+
+pub use batch::{Batch, Field, Fields};
+pub use event::{Event, EventData, Gathered, Handler, WeightsView};
+pub use gradients::{Gradients, Sums, Weighted};
+pub use model::{Forward, Model, ModelLoss, ModelStep, Outputs, batch_seed};
+pub use optimizer::Optimizer;
+pub use orchestrator_loader::Moment;
+pub use recorder::{MediaSink, Recorder};
+pub use reply::{Replies, Reply, readings};
+pub use reporter::Reporter;
+pub use source::{BatchSource, Data, Draw, READ_AHEAD};
+pub use stop::{Result, Stop};
+pub use sync::{GradientSync, Trainable};
+pub use weights::{Alias, Named, Weights, find, names_of, tensors};
+
+/// Constructs what an experiment names. The loop's thread asks in the order below, and fills in
+/// `context` as it learns more. After a failure, another thread may ask for a handler again.
+pub trait Parts: Sync {
+    /// `origin` is that of the checkpoint that the job starts from.
+    fn data(
+        &self,
+        splits: &[String],
+        origin: Option<&Origin>,
+        context: &RunContext,
+    ) -> Result<Data>;
+
+    fn model(&self, context: &RunContext) -> Result<(Box<dyn Model>, Weights)>;
+
+    /// `key` is the dotted key of its table. `None` for one that runs in an observer instead.
+    fn handler(&self, key: &str, context: &RunContext) -> Result<Option<Box<dyn Handler>>>;
+
+    fn optimizer(
+        &self,
+        key: &str,
+        options: &OptimizerOptions,
+        parameters: &Named,
+        context: &RunContext,
+    ) -> Result<Box<dyn Optimizer>>;
+}

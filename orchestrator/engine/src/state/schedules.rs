@@ -1,0 +1,77 @@
+//! Each optimizer's rate, as a function of the run's progress.
+
+use std::collections::BTreeMap;
+
+use orchestrator_config::experiment::Experiment;
+use orchestrator_config::options::scheduler::Interval;
+use orchestrator_config::schedule::{RunLength, Schedule, Setting};
+use orchestrator_store::progress::{Progress, SchedulerState};
+
+use crate::parts::{Reporter, Result, Stop};
+
+/// By the optimizers' names.
+#[derive(Default)]
+pub struct Schedules(BTreeMap<String, Rate>);
+
+struct Rate {
+    base: f64,
+    schedule: Option<Schedule>,
+    is_by_step: bool,
+}
+
+impl Schedules {
+    pub fn new(
+        experiment: &Experiment,
+        length: RunLength,
+        reporter: &dyn Reporter,
+    ) -> Result<Self> {
+        let (training, mut rates) = (&experiment.training, BTreeMap::new());
+        for (name, options) in &experiment.optimizers {
+            let (key, base) = (format!("optimizers.{name}.scheduler"), options.rule.lr());
+            let scheduler = options.scheduler.as_ref();
+            if scheduler.is_some_and(|each| each.follows_run_length())
+                && training.epochs.or(training.max_steps).is_none()
+            {
+                let message =
+                    "needs the run's length: set `training.epochs` or `training.max_steps`";
+                return Err(Stop::invalid(key, message));
+            }
+            let schedule = scheduler.map(|each| Schedule::new(each, base, length)).transpose();
+            let schedule = schedule.map_err(|invalid| invalid.within(&key))?;
+            // A run with `max_batches` is short on purpose.
+            let doubt = schedule.as_ref().and_then(|schedule| schedule.doubt(length.total_steps));
+            if let Some(doubt) = doubt.filter(|_| training.max_batches.is_none()) {
+                reporter.warn_for_all(format!("{key}: {doubt}"));
+            }
+            let is_by_step = scheduler
+                .is_some_and(|each| each.interval(length.limited_by_max_steps) == Interval::Step);
+            rates.insert(name.clone(), Rate { base, schedule, is_by_step });
+        }
+        Ok(Self(rates))
+    }
+
+    /// What that optimizer would use for the next step.
+    pub fn setting(&self, optimizer: &str, progress: &Progress) -> Setting {
+        let (rate, fresh) = (&self.0[optimizer], SchedulerState::default());
+        let state = progress.schedules.get(optimizer).unwrap_or(&fresh);
+        let updates = progress.position.step - if rate.is_by_step { state.skipped } else { 0 };
+        let planned = rate.schedule.as_ref().map(|schedule| schedule.at(updates, &state.plateau));
+        let planned = planned.unwrap_or(Setting { lr: rate.base, momentum: None });
+        Setting { lr: state.rate.unwrap_or(planned.lr), ..planned }
+    }
+
+    pub fn rates(&self, progress: &Progress) -> BTreeMap<String, f64> {
+        self.0.keys().map(|name| (name.clone(), self.setting(name, progress).lr)).collect()
+    }
+
+    /// Those that follow a metric: each with its optimizer's name, and that metric's.
+    pub fn followers<'a>(
+        &'a self,
+        objective: &'a str,
+    ) -> impl Iterator<Item = (&'a String, &'a Schedule, &'a str)> {
+        self.0.iter().filter_map(move |(name, rate)| {
+            let schedule = rate.schedule.as_ref()?;
+            Some((name, schedule, schedule.follows()?.unwrap_or(objective)))
+        })
+    }
+}

@@ -1,0 +1,224 @@
+//! The ranks as a group, over whichever backends their placement needs.
+//!
+//! Each rank's metadata rides at the end of a sum, in a place of its own where the others put
+//! zeros, and three bytes to a float, which holds them exactly. So it costs no collective beside
+//! the gradients'.
+
+use std::cell::Cell;
+use std::fs::File;
+
+use orchestrator_collectives::{
+    Aborter, Collectives, ProcessGroup, Rendezvous, SharedGroup, Store,
+};
+use orchestrator_protocol::message::{Cause, Placement};
+use orchestrator_protocol::status::Activity;
+use orchestrator_torch_ext::with_bytes_mut;
+use orchestrator_vocabulary::FailureKind;
+
+use tch::{Device, Kind, Tensor};
+
+use crate::parts::{Reporter, Result, Stop};
+use crate::state::CommittedState;
+
+/// Fixed, since a sum's rounding depends on the length of what is summed. Longer metadata is
+/// broadcast.
+const METADATA_FLOATS: usize = 512;
+/// The metadata's length, in two, and whether its rank was asked to stop.
+const HEAD_FLOATS: usize = 3;
+const METADATA_BYTES: usize = (METADATA_FLOATS - HEAD_FLOATS) * 3;
+
+pub struct Group<'a> {
+    pub rank: u32,
+    pub world_size: u32,
+    /// Where gradients are summed.
+    pub device: Device,
+    reporter: &'a dyn Reporter,
+    committed: &'a CommittedState,
+    /// For CPU tensors, where all ranks have the same supervisor.
+    memory: Option<SharedGroup>,
+    /// For CPU tensors otherwise.
+    gloo: Option<ProcessGroup>,
+    /// For tensors on the first GPU.
+    gpu: Option<ProcessGroup>,
+    interrupt_is_agreed: Cell<bool>,
+}
+
+impl<'a> Group<'a> {
+    pub fn join(
+        rendezvous: Rendezvous,
+        shared_memory: Option<&File>,
+        placement: &Placement,
+        reporter: &'a dyn Reporter,
+        committed: &'a CommittedState,
+    ) -> Result<Self> {
+        let (Rendezvous { rank, world_size, .. }, gpu) = (&rendezvous, placement.gpus.first());
+        let mut group = Self {
+            rank: *rank,
+            world_size: *world_size,
+            device: gpu.map_or(Device::Cpu, |gpu| Device::Cuda(*gpu as usize)),
+            reporter,
+            committed,
+            memory: None,
+            gloo: None,
+            gpu: None,
+            interrupt_is_agreed: Cell::new(false),
+        };
+        if let Some(file) = shared_memory {
+            group.memory = Some(group.joining(|| SharedGroup::join(file, *rank, *world_size))?);
+        }
+        let needs_gloo = !group.is_alone() && group.memory.is_none();
+        let gpu = gpu.filter(|_| !group.is_alone() || placement.nccl);
+        if needs_gloo || gpu.is_some() {
+            let mut store = group.joining(|| Store::open(rendezvous))?;
+            if needs_gloo {
+                group.gloo = Some(group.joining(|| ProcessGroup::gloo(&mut store))?);
+            }
+            if let Some(gpu) = gpu {
+                group.gpu = Some(group.joining(|| match placement.nccl {
+                    true => ProcessGroup::nccl(&mut store, *gpu),
+                    false => ProcessGroup::gloo(&mut store),
+                })?);
+            }
+        }
+        Ok(group)
+    }
+
+    /// For the collectives on the GPU.
+    pub fn aborter(&self) -> Option<Aborter> {
+        self.gpu.as_ref().map(ProcessGroup::aborter)
+    }
+
+    /// The backend that can sum gradients while backward goes on. Through shared memory, the ranks'
+    /// own cores do the summing, so nothing is gained by it.
+    pub fn overlapping(&self) -> Option<&ProcessGroup> {
+        self.gpu.as_ref().or(self.gloo.as_ref())
+    }
+
+    pub fn is_alone(&self) -> bool {
+        self.world_size == 1
+    }
+
+    pub fn is_interrupted(&self) -> bool {
+        if self.is_alone() {
+            self.reporter.is_interrupted()
+        } else {
+            self.interrupt_is_agreed.get()
+        }
+    }
+
+    /// The room that all ranks' metadata takes at the end of a sum.
+    pub fn metadata_floats(&self) -> i64 {
+        METADATA_FLOATS as i64 * i64::from(self.world_size)
+    }
+
+    pub fn all_gather(&self, bytes: &[u8]) -> Result<Vec<Vec<u8>>> {
+        let flat = Tensor::f_empty([self.metadata_floats()], (Kind::Float, Device::Cpu))?;
+        self.sum_and_gather(&flat, bytes)
+    }
+
+    /// Sums `flat`, which is on the CPU, over the ranks: all but its last
+    /// [`metadata_floats`](Self::metadata_floats).
+    pub fn sum_and_gather(&self, flat: &Tensor, bytes: &[u8]) -> Result<Vec<Vec<u8>>> {
+        if self.is_alone() {
+            return Ok(vec![bytes.to_vec()]);
+        }
+        let mut floats = vec![0f32; self.metadata_floats() as usize];
+        let (head, body) = floats[self.rank as usize * METADATA_FLOATS..][..METADATA_FLOATS]
+            .split_at_mut(HEAD_FLOATS);
+        head.copy_from_slice(
+            &[bytes.len() & 0xFF_FFFF, bytes.len() >> 24, self.reporter.is_interrupted().into()]
+                .map(|word| word as f32),
+        );
+        if bytes.len() <= METADATA_BYTES {
+            for (float, three) in body.iter_mut().zip(bytes.chunks(3)) {
+                *float = three.iter().rfold(0, |word, byte| word << 8 | u32::from(*byte)) as f32;
+            }
+        }
+        swap_tail(flat, &mut floats)?;
+        self.wait(|| self.on_host().all_reduce_sum(flat))?;
+        swap_tail(flat, &mut floats)?;
+
+        let read = |(rank, floats): (u32, &[f32])| {
+            let length = floats[0] as usize | (floats[1] as usize) << 24;
+            self.interrupt_is_agreed.set(self.interrupt_is_agreed.get() || floats[2] != 0.0);
+            if length > METADATA_BYTES {
+                return self.broadcast_bytes(rank, length, bytes);
+            }
+            let words = floats[HEAD_FLOATS..].iter().map(|float| (*float as u32).to_le_bytes());
+            Ok(words.flat_map(|word| word.into_iter().take(3)).take(length).collect())
+        };
+        (0..).zip(floats.chunks(METADATA_FLOATS)).map(read).collect()
+    }
+
+    fn broadcast_bytes(&self, rank: u32, length: usize, own: &[u8]) -> Result<Vec<u8>> {
+        let mut bytes = if rank == self.rank { own.to_vec() } else { vec![0; length] };
+        let tensor = Tensor::f_from_slice(&bytes)?;
+        self.wait(|| self.on_host().broadcast(&tensor, rank))?;
+        tensor.f_copy_data(&mut bytes, length)?;
+        Ok(bytes)
+    }
+
+    /// Gives every rank the values that rank 0 has.
+    pub fn broadcast<'t>(&self, tensors: impl IntoIterator<Item = &'t Tensor>) -> Result<()> {
+        for tensor in tensors.into_iter().filter(|tensor| !self.is_alone() && tensor.numel() > 0) {
+            let (backend, device): (&dyn Collectives, _) = match &self.gpu {
+                Some(gpu) if tensor.device().is_cuda() => (gpu, self.device),
+                _ => (self.on_host(), Device::Cpu),
+            };
+            let dense = tensor.detach().f_to_device(device)?.f_contiguous()?;
+            let bytes = dense.f_view([-1])?.f_view_dtype(Kind::Uint8)?;
+            self.wait(|| backend.broadcast(&bytes, 0))?;
+            tensor.detach().f_copy_(&dense)?;
+        }
+        Ok(())
+    }
+
+    fn on_host(&self) -> &dyn Collectives {
+        match (&self.memory, &self.gloo) {
+            (Some(memory), _) => memory,
+            (None, Some(gloo)) => gloo,
+            (None, None) => unreachable!("a rank that is alone has nobody to ask"),
+        }
+    }
+
+    /// Runs a collective, and says in the shared status that this rank is waiting for others.
+    pub fn wait<R>(&self, call: impl FnOnce() -> orchestrator_torch_ext::Result<R>) -> Result<R> {
+        self.blocked(call, "lost touch with another rank")
+    }
+
+    fn joining<R>(&self, call: impl FnOnce() -> orchestrator_torch_ext::Result<R>) -> Result<R> {
+        self.blocked(call, "can't join the other ranks")
+    }
+
+    fn blocked<R>(
+        &self,
+        call: impl FnOnce() -> orchestrator_torch_ext::Result<R>,
+        meaning: &str,
+    ) -> Result<R> {
+        self.committed.park_if_frozen();
+        self.reporter.status().during(Activity::Waiting, call).map_err(|error| {
+            let cause = Cause::new(FailureKind::Error, format!("{meaning}: {error}"));
+            Stop::from(Cause { is_echo: true, ..cause })
+        })
+    }
+}
+
+/// Swaps `floats` with the last values of a Float or Double tensor.
+fn swap_tail(flat: &Tensor, floats: &mut [f32]) -> Result<()> {
+    let is_double = flat.kind() == Kind::Double;
+    let swap = |bytes: &mut [u8]| {
+        if is_double {
+            let tail = bytemuck::cast_slice_mut::<u8, f64>(bytes).iter_mut().rev();
+            for (value, float) in tail.zip(floats.iter_mut().rev()) {
+                (*value, *float) = (f64::from(*float), *value as f32);
+            }
+        } else {
+            let values = bytemuck::cast_slice_mut::<u8, f32>(bytes);
+            let start = values.len() - floats.len();
+            values[start..].swap_with_slice(floats);
+        }
+    };
+    // SAFETY: swapping uses no tensor, and no collective is at work on this one.
+    #[allow(unsafe_code)]
+    Ok(unsafe { with_bytes_mut(flat, swap) }?)
+}

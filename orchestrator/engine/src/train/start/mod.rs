@@ -1,0 +1,223 @@
+//! Building the loop from its parts, in the order in which they need each other, and refusing what
+//! doesn't fit.
+
+mod classes;
+mod dry_run;
+mod goals;
+mod restore;
+
+use std::collections::BTreeMap;
+use std::sync::OnceLock;
+
+use orchestrator_config::experiment::Experiment;
+use orchestrator_config::seed;
+use orchestrator_protocol::message::{Assignment, Job, ParameterPlan, Plan};
+use orchestrator_protocol::status::Activity;
+use orchestrator_store::checkpoint::{Manifest, Origin, Snapshots};
+use orchestrator_store::progress::Progress;
+use orchestrator_vocabulary::{EventKind, Goal, Phase, RunContext};
+use tch::Device;
+
+use super::Trainer;
+use super::clock::Clock;
+use super::plan::LoopPlan;
+use crate::input::{Input, Sampler};
+use crate::measure::Measurer;
+use crate::optimize::Optimizers;
+use crate::parts::{GradientSync, Parts, Recorder, Reporter, Result, Stop};
+use crate::plugins::{Plugins, Subscribers};
+use crate::state::{
+    CommittedState, RunFolder, SAMPLING_FILE, Schedules, Snapshotter, State, Tracked,
+};
+use dry_run::DryRun;
+use restore::Restore;
+
+/// All that the loop is handed.
+#[derive(Clone, Copy)]
+pub struct Setup<'a> {
+    pub experiment: &'a Experiment,
+    pub assignment: &'a Assignment,
+    pub parts: &'a dyn Parts,
+    pub sync: &'a dyn GradientSync,
+    pub reporter: &'a dyn Reporter,
+    pub folder: &'a RunFolder,
+    /// `None` on ranks that take no snapshots.
+    pub snapshots: Option<&'a Snapshots>,
+    /// The loop fills these two, for whoever must save and shut down after a failure.
+    pub committed: &'a CommittedState,
+    pub subscribers: &'a OnceLock<Subscribers>,
+}
+
+impl<'a> Setup<'a> {
+    /// Gives a loop whose first state is committed, and what it has found.
+    pub fn start(self) -> Result<(Trainer<'a>, Plan)> {
+        let Self { experiment, assignment, parts, sync, reporter, .. } = self;
+        let (splits, checkpoint): (Vec<_>, _) = match &assignment.job {
+            Job::Evaluate { split, checkpoint } | Job::Predict { split, checkpoint, .. } => {
+                (vec![split.clone()], checkpoint.as_deref())
+            }
+            Job::Train { resume, .. } => {
+                let phases = Phase::ALL.iter().filter(|phase| experiment.has_split(**phase));
+                (
+                    phases.map(Phase::to_string).collect(),
+                    resume.as_ref().map(|from| &*from.checkpoint),
+                )
+            }
+            _ => (experiment.data.keys().cloned().collect(), None),
+        };
+        let manifest = checkpoint.map(Manifest::read).transpose().map_err(Stop::error)?;
+        let mut trainer = self.construct(&splits, manifest.as_ref().map(|saved| &saved.origin))?;
+        let Trainer { plan, state, input, plugins, measurer, optimizers, .. } = &mut trainer;
+        let (status, subscribers) = (reporter.status(), plugins.subscribers);
+
+        let is_fresh = checkpoint.is_none();
+        status.during(Activity::Loading, || restore::first_state(state, plugins, is_fresh))?;
+        if let Some(train) = input.data.splits.get("train").filter(|_| !state.is_sealed) {
+            let is_weighted = measurer.gather.contains_key(&Phase::Train)
+                || manifest.as_ref().is_some_and(|saved| saved.has_file(SAMPLING_FILE));
+            input.sampler = Sampler::new(&**train, is_weighted, experiment, sync, reporter)?;
+            *optimizers = Optimizers::new(experiment, parts, &state.weights, &subscribers.context)?;
+            state.schedules = Schedules::new(experiment, plan.length, reporter)?;
+        }
+        if let Some((folder, manifest)) = checkpoint.zip(manifest.as_ref()) {
+            let restore =
+                Restore { folder, manifest, experiment, job: &assignment.job, input, plan, sync };
+            status
+                .during(Activity::Loading, || restore.into_state(state, optimizers, subscribers))?;
+        }
+        state.weights.keep_buffers();
+
+        let dry_run = DryRun::new(&splits, input, plugins, state, optimizers, measurer)?;
+        dry_run.settle(measurer, &input.data);
+        classes::check(&dry_run.passes, measurer, &input.data, state.reporter)?;
+        let produced = dry_run.measure(measurer, sync)?;
+        dry_run.check(measurer, subscribers, &produced)?;
+        plugins.goals = goals::find(experiment, subscribers, &produced.losses);
+        if !state.is_sealed {
+            goals::check_followed(plugins, &state.schedules, &produced.metrics)?;
+        }
+        let plan = self.first_commit(&mut trainer, produced.losses)?;
+        Ok((trainer, plan))
+    }
+
+    /// The data, and then the model and the handlers, which may size themselves by it.
+    fn construct(self, splits: &[String], origin: Option<&Origin>) -> Result<Trainer<'a>> {
+        let Self { experiment, assignment, parts, sync, reporter, folder, committed, .. } = self;
+        let (job, gpus) = (&assignment.job, &assignment.placement.gpus);
+        let is_sealed = matches!(job, Job::Evaluate { .. } | Job::Predict { .. });
+        let rates = experiment.optimizers.iter().map(|(name, each)| (name.clone(), each.rule.lr()));
+        let mut context = RunContext {
+            rank: sync.rank(),
+            world_size: sync.world_size(),
+            gpus: gpus.iter().map(|gpu| *gpu as usize).collect(),
+            seed: experiment.seed,
+            run_dir: folder.now().path().to_owned(),
+            base_dir: experiment.base_dir.clone(),
+            objective: experiment.objective.metric.clone(),
+            stages: experiment.training.stage_names(),
+            learning_rates: rates.collect(),
+            ..RunContext::default()
+        };
+        tch::manual_seed(seed::derive(experiment.seed, "data", &[]) as i64);
+        let data = parts.data(splits, origin, &context)?;
+        let samples = if is_sealed { 0 } else { data.samples("train") };
+        let plan =
+            LoopPlan::new(&experiment.training, samples, experiment.has_split(Phase::Valid))?;
+        context.data = data.description.clone();
+        (context.total_steps, context.steps_per_epoch) =
+            (plan.length.total_steps, plan.length.steps_per_epoch);
+
+        tch::manual_seed(seed::derive(experiment.seed, "model", &[]) as i64);
+        let (subscribers, weights) = Subscribers::build(experiment, parts, &context)?;
+        let subscribers = self.subscribers.get_or_init(|| subscribers);
+        subscribers.compare_across_ranks(sync)?;
+        let mut measurer = Measurer::new(experiment, &data);
+        for (phase, fields) in subscribers.all().flat_map(|each| &each.declaration.gather) {
+            measurer.gather.entry(*phase).or_default().extend(fields.iter().cloned());
+        }
+        if matches!(job, Job::Predict { .. }) {
+            measurer.keep_outputs();
+        }
+        let state = State {
+            progress: Progress::default(),
+            rows: folder.new_rows(),
+            weights,
+            schedules: Schedules::default(),
+            snapshotter: Snapshotter::new(committed, self.snapshots, reporter),
+            is_sealed,
+            committed,
+            folder,
+            reporter,
+        };
+        let plugins = Plugins {
+            goals: BTreeMap::new(),
+            watched: Vec::new(),
+            recorder: Recorder::new(experiment, reporter),
+            device: context.gpus.first().map_or(Device::Cpu, |gpu| Device::Cuda(*gpu)),
+            subscribers,
+            experiment,
+            sync,
+        };
+        let input = Input::new(data, sync.world_size(), gpus.first().copied(), reporter);
+        let (optimizers, clock) = (Optimizers::default(), Clock::start(experiment, job));
+        Ok(Trainer {
+            experiment,
+            plan,
+            state,
+            input,
+            plugins,
+            measurer,
+            optimizers,
+            sync,
+            reporter,
+            clock,
+        })
+    }
+
+    fn first_commit(self, trainer: &mut Trainer, losses: Vec<String>) -> Result<Plan> {
+        let Trainer { state, input: Input { data, sampler, .. }, plugins, optimizers, .. } =
+            trainer;
+        let (assignment, subscribers) = (self.assignment, plugins.subscribers);
+        let fingerprints = data.fingerprints();
+        // Between steps, a model's hook may change its parameters and then fail.
+        let in_step = [EventKind::BatchStart, EventKind::BatchEnd, EventKind::GradientsReady];
+        let mut hooks = subscribers.model.iter().flat_map(|model| &model.declaration.subscriptions);
+        let is_hooked = hooks.any(|subscription| !in_step.contains(&subscription.event));
+        state.first_commit(Tracked {
+            origin: Origin {
+                experiment: assignment.experiment.clone(),
+                world_size: self.sync.world_size(),
+                threads: assignment.threads,
+                fingerprints: fingerprints.clone(),
+                digests: assignment.digests.clone(),
+                data: data.description.clone(),
+                fitted: serde_json::to_value(&data.fitted)?,
+            },
+            optimizer_state: optimizers.state().collect(),
+            sampling_weights: sampler.weights.as_ref(),
+            copy_parameters: optimizers.can_fail_midway() || is_hooked,
+            copy_optimizer_state: optimizers.can_fail_midway(),
+        });
+        let parameters = state.weights.parameters.iter().map(|(name, parameter)| ParameterPlan {
+            name: name.clone(),
+            shape: parameter.size(),
+            optimizers: optimizers.owners(name),
+        });
+        Ok(Plan {
+            run_context: subscribers.context.clone(),
+            goal: plugins
+                .goals
+                .get(&self.experiment.objective.metric)
+                .copied()
+                .unwrap_or(Goal::Min),
+            splits: data.splits.keys().map(|name| (name.clone(), data.samples(name))).collect(),
+            digests: assignment.digests.clone(),
+            held_out: if self.sync.rank() == 0 { data.held_out.clone() } else { BTreeMap::new() },
+            parameters: parameters.collect(),
+            background: subscribers.background.clone(),
+            notes: data.notes.clone(),
+            fingerprints,
+            losses,
+        })
+    }
+}

@@ -1,0 +1,40 @@
+//! This worker's GPUs, if it has any. Batches arrive and gradients are summed on the first.
+
+use std::sync::{Arc, mpsc};
+use std::thread;
+use std::time::Duration;
+
+use orchestrator_collectives::Aborter;
+use orchestrator_torch_ext::cuda;
+
+use crate::parts::{Result, Stop};
+
+/// A GPU that can't be used is refused: a quiet run on the CPU would waste a night.
+pub fn start(gpus: &[u32], deterministic: bool) -> Result<()> {
+    let Some(first) = gpus.first() else { return Ok(()) };
+    cuda::start(*first, deterministic)
+        .and_then(|()| gpus.iter().copied().try_for_each(cuda::try_out))
+        .map_err(|error| {
+            let advice = "`orchestrator doctor` may tell why";
+            Stop::invalid("launch.device", format!("the GPU can't be used ({advice}): {error}"))
+        })
+}
+
+/// Once the state is frozen: aborts a collective that may wait for a dead peer. Gives the reason if
+/// the state can't be read, as after a kernel's fault or behind a kernel that never ends.
+pub fn release(
+    gpus: Vec<u32>,
+    aborter: Option<Arc<Aborter>>,
+    patience: Duration,
+) -> Result<(), String> {
+    if gpus.is_empty() {
+        return Ok(());
+    }
+    // The abort may itself wait for the peer, and the state can be read all the same.
+    let _ = thread::Builder::new().spawn(move || aborter.map(|aborter| aborter.abort()));
+    let (answer, answered) = mpsc::channel();
+    let _ = thread::Builder::new()
+        .spawn(move || answer.send(gpus.into_iter().try_for_each(cuda::wait)));
+    let waited = answered.recv_timeout(patience).map_err(|_| "a kernel is still running")?;
+    waited.map_err(|error| error.to_string().lines().next().unwrap_or_default().to_owned())
+}
