@@ -8,10 +8,12 @@ use std::time::Duration;
 
 use orchestrator_config::experiment::{Experiment, Source};
 use orchestrator_vocabulary::Invalid;
+use serde::Deserialize;
 
 use crate::cargo::cargo_build;
 use crate::error::StartError;
 use crate::installation::Installation;
+use crate::libtorch::entries;
 use crate::tool::{Host, run_tool};
 
 /// Builds that cargo has replaced are cleared out after this long.
@@ -86,43 +88,34 @@ fn build(
     })
 }
 
+/// Cargo's word on a crate that it has built.
+#[derive(Deserialize)]
+struct Artifact {
+    manifest_path: PathBuf,
+    filenames: Vec<PathBuf>,
+}
+
 fn cdylib_of(manifest: &Path, messages: &[String]) -> Option<PathBuf> {
     let manifest = manifest.canonicalize().ok()?;
-    let is_ours = |message: &serde_json::Value| {
-        message["manifest_path"]
-            .as_str()
-            .and_then(|path| Path::new(path).canonicalize().ok())
-            .as_ref()
-            == Some(&manifest)
-    };
-    let artifacts =
-        messages.iter().filter_map(|line| serde_json::from_str(line).ok()).filter(is_ours);
-    let mut files = artifacts
-        .flat_map(|artifact| artifact["filenames"].as_array().cloned().unwrap_or_default());
-    files.find_map(|file| file.as_str().filter(|name| name.ends_with(".so")).map(PathBuf::from))
+    let artifacts = messages.iter().filter_map(|line| serde_json::from_str::<Artifact>(line).ok());
+    let ours =
+        artifacts.filter(|it| it.manifest_path.canonicalize().is_ok_and(|it| it == manifest));
+    ours.flat_map(|it| it.filenames).find(|file| file.extension() == Some("so".as_ref()))
 }
 
 /// The shared target folder may get another crate of the same name, or a newer build, while this
 /// run restarts or rescues. A link named after this very build stays what it is.
 fn keep(library: &Path) -> Option<PathBuf> {
     let (built, folder) = (fs::metadata(library).ok()?, library.with_file_name("in-use"));
-    let kept = folder.join(format!(
-        "{:x}-{:x}-{}",
-        built.ino(),
-        built.mtime(),
-        library.file_name()?.display()
-    ));
+    let name = library.file_name()?.display();
+    let kept = folder.join(format!("{:x}-{:x}-{name}", built.ino(), built.mtime()));
     fs::create_dir_all(&folder).ok()?;
     let is_stale = |old: &fs::Metadata| {
         old.nlink() == 1
             && old.modified().is_ok_and(|time| time.elapsed().is_ok_and(|age| age > KEPT_FOR))
     };
-    for entry in fs::read_dir(&folder)
-        .ok()?
-        .flatten()
-        .filter(|entry| entry.metadata().is_ok_and(|old| is_stale(&old)))
-    {
-        let _ = fs::remove_file(entry.path());
+    for old in entries(&folder).iter().filter(|old| old.metadata().is_ok_and(|it| is_stale(&it))) {
+        let _ = fs::remove_file(old);
     }
     let _ = fs::hard_link(library, &kept);
     kept.exists().then_some(kept)

@@ -41,12 +41,13 @@ pub fn set_up(
     preference: &Preference,
 ) -> Result<Installation, StartError> {
     let home = Home::find()?;
-    let libtorch = choose(host, &home, needs.cuda, preference)?;
+    let mut setup = Setup { host, home: &home, cuda: needs.cuda };
+    let libtorch = setup.choose(preference)?;
     if std::env::join_paths([&libtorch.path]).is_err() {
         let shown = libtorch.path.display();
         return refuse(format!("libraries can't be loaded from {shown}, a path with a colon"));
     }
-    let nccl = needs.nccl.then(|| nccl(host, &home, &libtorch)).transpose()?;
+    let nccl = needs.nccl.then(|| setup.nccl(&libtorch)).transpose()?;
     Ok(Installation { home, libtorch, nccl })
 }
 
@@ -54,103 +55,96 @@ fn refuse<T>(message: String) -> Result<T, StartError> {
     Err(StartError::refused(message))
 }
 
-fn choose(
-    host: &mut dyn Host,
-    home: &Home,
+struct Setup<'a> {
+    host: &'a mut dyn Host,
+    home: &'a Home,
     cuda: bool,
-    preference: &Preference,
-) -> Result<Libtorch, StartError> {
-    match (Libtorch::given(), preference) {
-        (Some(given), Preference::Any) => accept(host, given.map_err(Refusal::new)?, cuda),
-        (Some(_), _) => refuse(format!("{VARIABLE} already chooses a libtorch; unset it")),
-        (None, Preference::Any) => match Libtorch::at_hand(home, cuda) {
-            Some(libtorch) => Ok(libtorch),
-            None => match pytorch_of(host, Path::new(PYTHON), cuda)? {
-                Ok(pytorch) => remember(host, home, pytorch),
-                Err(_) => fetch(host, home, cuda),
+}
+
+impl Setup<'_> {
+    fn choose(&mut self, preference: &Preference) -> Result<Libtorch, StartError> {
+        match (Libtorch::given(), preference) {
+            (Some(given), Preference::Any) => self.accept(given.map_err(Refusal::new)?),
+            (Some(_), _) => refuse(format!("{VARIABLE} already chooses a libtorch; unset it")),
+            (None, Preference::Any) => match Libtorch::at_hand(self.home, self.cuda) {
+                Some(libtorch) => Ok(libtorch),
+                None => match self.pytorch_of(Path::new(PYTHON))? {
+                    Ok(pytorch) => self.remember(pytorch),
+                    Err(_) => self.fetch(),
+                },
             },
-        },
-        (None, Preference::PytorchOf(python)) => {
-            let pytorch = pytorch_of(host, python, cuda)?.map_err(Refusal::new)?;
-            remember(host, home, pytorch)
-        }
-        (None, Preference::Fetched) => {
-            let _ = fs::remove_file(libtorch::pytorch_link(home));
-            Libtorch::at_hand(home, cuda).map_or_else(|| fetch(host, home, cuda), Ok)
+            (None, Preference::PytorchOf(python)) => {
+                let pytorch = self.pytorch_of(python)?.map_err(Refusal::new)?;
+                self.remember(pytorch)
+            }
+            (None, Preference::Fetched) => {
+                let _ = fs::remove_file(libtorch::pytorch_link(self.home));
+                Libtorch::at_hand(self.home, self.cuda).map_or_else(|| self.fetch(), Ok)
+            }
         }
     }
-}
 
-fn accept(host: &mut dyn Host, given: Libtorch, cuda: bool) -> Result<Libtorch, StartError> {
-    let it = format!("the libtorch in {} ({VARIABLE})", given.path.display());
-    if cuda && !given.cuda {
-        return refuse(format!("{it} has no CUDA"));
-    }
-    if let Some(mismatch) = given.mismatch(false) {
-        host.warn(format!("{it} {mismatch}"));
-    }
-    Ok(given)
-}
-
-fn pytorch_of(
-    host: &mut dyn Host,
-    python: &Path,
-    cuda: bool,
-) -> Result<Result<Libtorch, String>, StartError> {
-    let origin = output_of(host, Command::new(python).args(["-c", FIND_PYTORCH]))?;
-    Ok(origin.and_then(|origin| {
-        let folder = Path::new(&origin).parent().and_then(|each| each.canonicalize().ok());
-        let pytorch = folder.and_then(|folder| Libtorch::at(folder, Origin::Pytorch));
-        let pytorch = pytorch.ok_or_else(|| format!("{} has no PyTorch", python.display()))?;
-        match pytorch.mismatch(cuda) {
-            Some(mismatch) => Err(format!("the PyTorch in {} {mismatch}", pytorch.path.display())),
-            None => Ok(pytorch),
+    fn accept(&mut self, given: Libtorch) -> Result<Libtorch, StartError> {
+        let it = format!("the libtorch in {} ({VARIABLE})", given.path.display());
+        if self.cuda && !given.cuda {
+            return refuse(format!("{it} has no CUDA"));
         }
-    }))
-}
+        if let Some(mismatch) = given.mismatch(false) {
+            self.host.warn(format!("{it} {mismatch}"));
+        }
+        Ok(given)
+    }
 
-fn remember(host: &mut dyn Host, home: &Home, pytorch: Libtorch) -> Result<Libtorch, StartError> {
-    let link = || -> io::Result<()> {
-        fs::create_dir_all(&home.cache)?;
-        let beside = tempfile::Builder::new();
-        let beside = beside.make_in(&home.cache, |path| symlink(&pytorch.path, path))?;
-        Ok(beside.persist(libtorch::pytorch_link(home))?)
-    };
-    link().map_err(naming(&home.cache)).map_err(Refusal::because)?;
-    host.note(format!("using the PyTorch in {}", pytorch.path.display()));
-    Ok(pytorch)
-}
+    fn pytorch_of(&mut self, python: &Path) -> Result<Result<Libtorch, String>, StartError> {
+        let origin = output_of(self.host, Command::new(python).args(["-c", FIND_PYTORCH]))?;
+        Ok(origin.and_then(|origin| {
+            let folder = Path::new(&origin).parent().and_then(|each| each.canonicalize().ok());
+            let pytorch = folder.and_then(|folder| Libtorch::at(folder, Origin::Pytorch));
+            let pytorch = pytorch.ok_or_else(|| format!("{} has no PyTorch", python.display()))?;
+            match pytorch.mismatch(self.cuda) {
+                Some(mismatch) => {
+                    Err(format!("the PyTorch in {} {mismatch}", pytorch.path.display()))
+                }
+                None => Ok(pytorch),
+            }
+        }))
+    }
 
-fn fetch(host: &mut dyn Host, home: &Home, cuda: bool) -> Result<Libtorch, StartError> {
-    let device = if cuda { "cuda" } else { "cpu" };
-    let folder = libtorch::cache_folder(home, device);
-    script(host, home, "can't fetch libtorch", device, &[&folder])?;
-    let Some(fetched) = Libtorch::at_hand(home, cuda) else {
+    fn remember(&mut self, pytorch: Libtorch) -> Result<Libtorch, StartError> {
+        let link = || -> io::Result<()> {
+            fs::create_dir_all(&self.home.cache)?;
+            let beside = tempfile::Builder::new();
+            let beside = beside.make_in(&self.home.cache, |path| symlink(&pytorch.path, path))?;
+            Ok(beside.persist(libtorch::pytorch_link(self.home))?)
+        };
+        link().map_err(naming(&self.home.cache)).map_err(Refusal::because)?;
+        self.host.note(format!("using the PyTorch in {}", pytorch.path.display()));
+        Ok(pytorch)
+    }
+
+    fn fetch(&mut self) -> Result<Libtorch, StartError> {
+        let device = if self.cuda { "cuda" } else { "cpu" };
+        let folder = libtorch::cache_folder(self.home, device);
+        self.script("can't fetch libtorch", device, &[&folder])?;
         let (shown, version) = (folder.display(), libtorch::VERSION);
-        return refuse(format!("{shown} holds no libtorch {version}; delete it, and try again"));
-    };
-    Ok(fetched)
-}
-
-fn nccl(host: &mut dyn Host, home: &Home, libtorch: &Libtorch) -> Result<PathBuf, StartError> {
-    let library = nccl_library(home, libtorch)?;
-    if let (false, Some(folder)) = (library.exists(), library.parent()) {
-        script(host, home, "can't build the NCCL library", "nccl", &[&libtorch.path, folder])?;
+        let absent = format!("{shown} holds no libtorch {version}; delete it, and try again");
+        Libtorch::at_hand(self.home, self.cuda).map_or_else(|| refuse(absent), Ok)
     }
-    Ok(library)
-}
 
-fn script(
-    host: &mut dyn Host,
-    home: &Home,
-    failure: &str,
-    task: &str,
-    paths: &[&Path],
-) -> Result<(), StartError> {
-    let mut command = Command::new(PYTHON);
-    command.arg("-B").arg(home.sources()?.join(SETUP_SCRIPT)).arg(task).args(paths);
-    let ended = run_quiet_tool(host, &mut command, |host, line| host.note(line))?;
-    ended.or_else(|cause| refuse(format!("{failure}: {cause}")))
+    fn nccl(&mut self, libtorch: &Libtorch) -> Result<PathBuf, StartError> {
+        let library = nccl_library(self.home, libtorch)?;
+        if let (false, Some(folder)) = (library.exists(), library.parent()) {
+            self.script("can't build the NCCL library", "nccl", &[&libtorch.path, folder])?;
+        }
+        Ok(library)
+    }
+
+    fn script(&mut self, failure: &str, task: &str, paths: &[&Path]) -> Result<(), StartError> {
+        let mut command = Command::new(PYTHON);
+        command.arg("-B").arg(self.home.sources()?.join(SETUP_SCRIPT)).arg(task).args(paths);
+        let ended = run_quiet_tool(self.host, &mut command, |host, line| host.note(line))?;
+        ended.or_else(|cause| refuse(format!("{failure}: {cause}")))
+    }
 }
 
 /// Beside the programs, or else where it is or would be compiled for this libtorch.

@@ -78,10 +78,10 @@ pub fn death_of_rank(rank: u32, ending: Ending, rewritten: Option<PathBuf>) -> F
     failure
 }
 
-pub fn stall(timeout: Span) -> Failure {
+pub fn stall(timeout: Duration) -> Failure {
     let message = format!(
-        "no progress for {timeout}; raise `launch.stall_timeout`, or have a slow plugin call \
-         `progress()`"
+        "no progress for {}; raise `launch.stall_timeout`, or have a slow plugin call `progress()`",
+        Span(timeout)
     );
     Failure::new(FailureKind::Stall, message)
 }

@@ -3,7 +3,6 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use orchestrator_config::options::units::Span;
 use orchestrator_os::Ending;
 use orchestrator_protocol::message::{Cause, FromChild, Summary, ToChild};
 use orchestrator_protocol::status::Activity;
@@ -11,10 +10,11 @@ use orchestrator_vocabulary::{Failure, Phase, SampleId};
 
 pub const TICK: Duration = Duration::from_millis(100);
 
+#[derive(Default)]
 pub struct Settings {
     /// How many each node has.
     pub ranks: Vec<u32>,
-    pub stall_timeout: Span,
+    pub stall_timeout: Duration,
     /// A third of `launch.grace`.
     pub patience: Duration,
     /// Its handlers are constructed, and get no `run_end`.

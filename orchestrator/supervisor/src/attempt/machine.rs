@@ -26,6 +26,7 @@ struct FirstCause {
     is_echo: bool,
 }
 
+#[derive(Default)]
 pub struct Attempt {
     settings: Settings,
     stage: Stage,
@@ -49,24 +50,7 @@ pub struct Attempt {
 impl Attempt {
     /// Its ranks have been started.
     pub fn new(settings: Settings) -> Self {
-        Self {
-            ranks: ranks::of_nodes(&settings.ranks),
-            settings,
-            stage: Stage::Starting,
-            watchdog: Watchdog::default(),
-            status: Status::default(),
-            background: Vec::new(),
-            observers: Vec::new(),
-            has_rescuer: false,
-            rescues: 0,
-            ctrl_c: CtrlC::default(),
-            summary: None,
-            cause: None,
-            refusal: None,
-            save_error: None,
-            late_signal: None,
-            commands: Vec::new(),
-        }
+        Self { ranks: ranks::of_nodes(&settings.ranks), settings, ..Self::default() }
     }
 
     /// Before each input, unless that is a notice.
@@ -502,7 +486,7 @@ impl Attempt {
         self.enter(Stage::Leaving);
     }
 
-    // Small things that all of those use.
+    // Shared by all stages.
 
     fn enter(&mut self, stage: Stage) {
         self.stage = stage;

@@ -14,9 +14,10 @@ const ECHO_AHEAD: Duration = Duration::from_secs(2);
 const OBSERVER_START: Duration = Duration::from_secs(3);
 
 /// An attempt goes through these in order, and may skip any.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Stage {
     /// Workers are loading.
+    #[default]
     Starting,
     /// A rank couldn't join the others, probably since one has died.
     AwaitingCause,
@@ -66,7 +67,7 @@ impl Watchdog {
 
 /// `any_is` says whether some living rank has that activity.
 pub fn limit(stage: Stage, settings: &Settings, any_is: impl Fn(Activity) -> bool) -> Duration {
-    let (patience, stall_timeout) = (settings.patience, settings.stall_timeout.0);
+    let (patience, stall_timeout) = (settings.patience, settings.stall_timeout);
     match stage {
         Stage::Starting | Stage::Running if any_is(Activity::Loading) => stall_timeout.max(LOADING),
         Stage::Starting | Stage::Running => stall_timeout,

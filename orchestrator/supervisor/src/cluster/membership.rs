@@ -129,7 +129,7 @@ fn prepare(head: &Head, proposal: &Proposal) -> Result<Vec<Readiness>, StartErro
         to_run: proposal.experiment.to_toml(),
         trains: proposal.trains,
         folder: portable(proposal.run_dir.path()),
-        token: format!(".meeting-{:016x}", random_id()),
+        token: format!(".rendezvous-{:016x}", random_id()),
     });
     let token = proposal.run_dir.path().join(&preparation.token);
     fs::write(&token, "").map_err(naming(&token)).map_err(StartError::because)?;

@@ -67,7 +67,7 @@ impl<'a, 'b> Dispatcher<'a, 'b> {
         let mirror = mirror.transpose().map_err(unstartable)?.map(|(status, _)| status);
         let attempt = Attempt::new(Settings {
             ranks: ranks.to_vec(),
-            stall_timeout: spec.experiment.launch.stall_timeout,
+            stall_timeout: spec.experiment.launch.stall_timeout.0,
             patience: spec.experiment.launch.patience(),
             is_dry_run: matches!(spec.job, Job::Check { .. }),
         });

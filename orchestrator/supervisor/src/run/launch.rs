@@ -104,7 +104,7 @@ impl<'a> Processes<'a> {
 
         let world_size = assignment.world_size;
         let shares_memory = count > 1 && count == world_size && launch.backend != Backend::Gloo;
-        let memory = shares_memory.then(|| memory_file("orchestrator-exchange")).transpose()?;
+        let memory = shares_memory.then(|| memory_file("orchestrator-collectives")).transpose()?;
         for (slot, placement) in (0..).zip(&resources.placements) {
             let inherited = Inherited {
                 listener: listener.as_ref().filter(|_| slot == 0).map(TcpListener::as_raw_fd),
@@ -155,12 +155,10 @@ impl<'a> Processes<'a> {
     }
 
     fn shared(&self) -> Inherited {
+        let regions = self.snapshots.as_ref().map(|Snapshots(both)| both.each_ref());
         Inherited {
             status: Some(self.status_file.as_raw_fd()),
-            snapshots: self
-                .snapshots
-                .as_ref()
-                .map(|Snapshots(regions)| regions.each_ref().map(File::as_raw_fd)),
+            snapshots: regions.map(|both| both.map(File::as_raw_fd)),
             lock: self.spec.lock.map(File::as_raw_fd),
             ..Inherited::default()
         }
@@ -168,9 +166,9 @@ impl<'a> Processes<'a> {
 
     fn command(&self, program: &str) -> io::Result<Command> {
         let installation = &self.spec.resources.installation;
-        let mut command = Command::new(
-            installation.part(program).map_err(|refusal| io::Error::other(refusal.message))?,
-        );
+        let path =
+            installation.part(program).map_err(|refusal| io::Error::other(refusal.message))?;
+        let mut command = Command::new(path);
         command.env("LD_LIBRARY_PATH", installation.library_path());
         Ok(command)
     }
@@ -214,6 +212,7 @@ impl<'a> Processes<'a> {
             Who::Rescuer => (None, "rescue.log".into()),
             Who::Observer(_) => (None, "observer.log".into()),
         };
+        let placement = slot.map(|slot| resources.placements[slot as usize].clone());
         let assignment = Assignment {
             job,
             experiment: experiment.to_toml(),
@@ -222,9 +221,7 @@ impl<'a> Processes<'a> {
             model_file: resources.model_file.as_ref().map(ModelFile::path),
             digests: resources.digests.clone(),
             threads: assignment.threads,
-            placement: slot
-                .map(|slot| resources.placements[slot as usize].clone())
-                .unwrap_or_default(),
+            placement: placement.unwrap_or_default(),
             rank: RankSetup {
                 slot: slot.unwrap_or(0),
                 address: assignment.address.to_string(),

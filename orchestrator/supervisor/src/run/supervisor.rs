@@ -152,28 +152,21 @@ impl<'a> Supervisor<'a> {
         }
         let mut experiment = source.experiment()?;
         // What cut a quick run short must not cut short its score.
-        experiment
-            .training
-            .max_batches
-            .take_if(|_| of_run.is_some() && !source.overrides("training.max_batches"));
+        if of_run.is_some() && !source.overrides("training.max_batches") {
+            experiment.training.max_batches = None;
+        }
         check_split(source, &experiment, split)?;
         let checkpoint = choose(self.host(), &mut experiment, of_run, which)?;
         if checkpoint.is_some() && source.overrides("model.weights") {
-            return Err(source.explain(&Invalid::new(
-                "model.weights",
-                "a checkpoint's weights are used instead; give others with --checkpoint",
-            )));
+            let why = "a checkpoint's weights are used instead; give others with --checkpoint";
+            return Err(source.explain(&Invalid::new("model.weights", why)));
         }
-        let parent = of_run.map_or_else(
-            || Path::new("runs").join(&experiment.name),
-            |run| run.join("evaluations"),
-        );
+        let runs = Path::new("runs").join(&experiment.name);
+        let parent = of_run.map_or(runs, |run| run.join("evaluations"));
         let claim = Claim::lock(self.host(), run_dir, &parent, &experiment, false)?;
-        let job = Job::Evaluate {
-            split: split.to_owned(),
-            checkpoint: checkpoint.as_ref().map(|each| each.path.clone()),
-        };
-        let origin = checkpoint.map(|each| Box::new(each.manifest.origin));
+        let (checkpoint, origin) =
+            checkpoint.map(|it| (it.path, Box::new(it.manifest.origin))).unzip();
+        let job = Job::Evaluate { split: split.to_owned(), checkpoint };
         self.supervise_in(claim, source, experiment, Work::Once { job, origin })
     }
 

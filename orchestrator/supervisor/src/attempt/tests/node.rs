@@ -156,7 +156,7 @@ impl Node {
                 Command::Send(rank, word) => workers.order(schedule, Who::Rank(rank), Some(word)),
                 Command::Kill(rank) => workers.order(schedule, Who::Rank(rank), None),
                 Command::Open => {}
-                Command::ReleaseClaim => drop(workers.claims.remove(&self.number)),
+                Command::ReleaseClaim => _ = workers.claims.remove(&self.number),
                 Command::ServeCheckpoint => {
                     if self.requests.pop_front() == Some(Request::Give) {
                         self.up(schedule, Up::Given);

@@ -4,7 +4,6 @@ use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use nix::libc::{SIGINT, SIGTERM};
-use orchestrator_config::options::units::Span;
 use orchestrator_protocol::message::ToChild;
 use orchestrator_vocabulary::{Failure, FailureKind};
 
@@ -117,7 +116,7 @@ impl World {
                 self.strike(fault, rank)
             }
             Happening::SecondCtrlC => self.signal(SIGINT),
-            other => drop(workers.happen(schedule, other)),
+            other => _ = workers.happen(schedule, other),
         }
     }
 
@@ -147,7 +146,7 @@ impl World {
         self.schedule.attempt += 1;
         self.head = Head::Attempting(Box::new(Attempt::new(Settings {
             ranks: self.nodes.iter().map(|node| node.ranks.len() as u32).collect(),
-            stall_timeout: Span(Duration::from_secs(2)),
+            stall_timeout: Duration::from_secs(2),
             patience: PATIENCE,
             is_dry_run: false,
         })));
@@ -222,7 +221,7 @@ impl World {
             Command::StartObserver(index, _) => return self.start(Who::Observer(index)),
             Command::StartRescuer => return self.start(Who::Rescuer),
             Command::Open => return Some(Input::Opened(Ok(()))),
-            Command::ReleaseClaim => drop(self.workers.claims.remove(&0)),
+            Command::ReleaseClaim => _ = self.workers.claims.remove(&0),
             Command::Collect(Some(node)) if !self.nodes[node as usize].is_lost => {
                 self.fetching = Some((node, Vec::new()));
                 self.nodes[node as usize].down(&mut self.schedule, Down::Request(Request::Give));
@@ -322,9 +321,7 @@ impl World {
             Fault::FullDisk if matches!(&self.head, Head::Attempting(it) if it.is_running()) => {
                 self.feed(Input::StorageFailed(Failure::new(FailureKind::Error, "disk full")))
             }
-            Fault::KillObserver => {
-                drop(workers.strike(schedule, Fault::Segfault, Who::Observer(0)))
-            }
+            Fault::KillObserver => _ = workers.strike(schedule, Fault::Segfault, Who::Observer(0)),
             Fault::KillNode if is_linked => node.kill(schedule, workers),
             Fault::CutLink if is_linked => {
                 node.cut(schedule);
