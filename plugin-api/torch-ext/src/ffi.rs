@@ -7,7 +7,6 @@ use std::marker::PhantomData;
 use tch::Tensor;
 use torch_sys::C_tensor;
 
-use crate::fused::{AdamStep, SgdStep};
 use crate::{Error, Result};
 
 /// Null, or a message that the shim allocated. Only the shim makes one.
@@ -80,6 +79,34 @@ pub struct AutocastMode {
     pub enabled: bool,
     /// A `c10::ScalarType`.
     pub dtype: i8,
+}
+
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct SgdStep {
+    pub lr: f64,
+    pub momentum: f64,
+    pub dampening: f64,
+    pub weight_decay: f64,
+    pub nesterov: bool,
+    pub maximize: bool,
+    /// The buffers start as the gradients, undamped.
+    pub first: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct AdamStep {
+    pub lr: f64,
+    pub beta1: f64,
+    pub beta2: f64,
+    pub eps: f64,
+    pub weight_decay: f64,
+    /// The number of this update, from 1.
+    pub step: f64,
+    /// AdamW's weight decay.
+    pub decoupled: bool,
+    pub maximize: bool,
 }
 
 // SAFETY: the signatures are the shim's. Those marked `safe` take only values and borrows that

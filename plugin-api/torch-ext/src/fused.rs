@@ -7,19 +7,7 @@ use tch::Tensor;
 
 use crate::Result;
 use crate::ffi::{self, Addresses};
-
-#[derive(Clone, Copy, Debug)]
-#[repr(C)]
-pub struct SgdStep {
-    pub lr: f64,
-    pub momentum: f64,
-    pub dampening: f64,
-    pub weight_decay: f64,
-    pub nesterov: bool,
-    pub maximize: bool,
-    /// The buffers start as the gradients, undamped.
-    pub first: bool,
-}
+pub use crate::ffi::{AdamStep, SgdStep};
 
 /// `buffers` are not read when the momentum is 0.
 pub fn sgd(
@@ -30,21 +18,6 @@ pub fn sgd(
 ) -> Result<()> {
     let [p, g, b] = [parameters, gradients, buffers].map(Addresses::of);
     ffi::shim_fused_sgd(p.refs(), g.refs(), b.refs(), step).check()
-}
-
-#[derive(Clone, Copy, Debug)]
-#[repr(C)]
-pub struct AdamStep {
-    pub lr: f64,
-    pub beta1: f64,
-    pub beta2: f64,
-    pub eps: f64,
-    pub weight_decay: f64,
-    /// The number of this update, from 1.
-    pub step: f64,
-    /// AdamW's weight decay.
-    pub decoupled: bool,
-    pub maximize: bool,
 }
 
 /// `maxima` is empty, or AMSGrad's running maxima of `squares`.

@@ -48,7 +48,7 @@ fn when_node_0_is_lost_the_survivor_saves_and_resume_finds_it_there() {
     assert_eq!((code, stdout.as_str()), (Some(1), ""), "{stderr}");
     assert_says(&stderr, &["node 0 (127.0.0.1) is gone", "saved step 9"]);
     assert_eq!((head.saved_steps(), other.saved_steps()), (vec![6], vec![9]));
-    assert_eq!(other.farewell("witness")["failure"]["saved_step"], 9);
+    assert_eq!(other.exception_seen_by("witness")["failure"]["saved_step"], 9);
 
     let id = other.read("run/run-id");
     other.write("run/run-id", "another\n");

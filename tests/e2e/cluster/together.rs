@@ -50,7 +50,7 @@ fn on_a_shared_disk_a_signal_to_the_other_node_stops_both_in_one_folder() {
     wait_to_say(&both.0[0], "saving and stopping");
     rig.release();
     let stopped = both.finish().with_code(138);
-    assert_eq!(rig.farewell("witness")["failure"], stopped.json["failure"]);
+    assert_eq!(rig.exception_seen_by("witness")["failure"], stopped.json["failure"]);
     assert_eq!(rig.names("runs/experiment").len(), 1);
     assert!(stopped.run_dir().join("logs/rank-1.log").exists());
 

@@ -87,7 +87,7 @@ fn handlers_may_be_swapped_added_and_removed() {
     rig.write("experiment.toml", [head, early_stopping, witness].concat());
     let swapped = rig.go(&[in_step("error", 15, 0)], &[]);
     assert!(!swapped.stderr.contains('→'), "{}", swapped.stderr);
-    assert_eq!(rig.farewell("witness")["steps_seen"], 14);
+    assert_eq!(rig.exception_seen_by("witness")["steps_seen"], 14);
 
     rig.write(
         "experiment.toml",

@@ -203,7 +203,7 @@ impl Round<'_> {
         let saved = rig.saved_steps().pop().unwrap_or(0);
         let failure = match &finished {
             Some(finished) => finished.json["failure"].clone(),
-            None => rig.farewell("witness")["failure"].clone(),
+            None => rig.exception_seen_by("witness")["failure"].clone(),
         };
         let context = format!("{victim:?} in {aim:?}, from step {saved_before}: {failure:#}");
         assert_eq!(
@@ -222,12 +222,12 @@ impl Round<'_> {
         if victim == Observer {
             self.figures.count(moment, OneRank);
         } else {
-            rig.farewell("watcher");
+            rig.exception_seen_by("watcher");
         }
         if self.cut_farewell {
             assert!(rig.heard("witness", "exception").len() <= 1, "{context}");
         } else {
-            assert_eq!(rig.farewell("witness")["failure"], failure);
+            assert_eq!(rig.exception_seen_by("witness")["failure"], failure);
         }
 
         let lost = rig.last_step_heard().unwrap_or(0).saturating_sub(saved);

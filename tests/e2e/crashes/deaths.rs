@@ -34,7 +34,7 @@ impl Victim {
         let place = ["rank", "step", "phase", "signal"].map(|key| &failure[key]);
         assert_eq!(json!(place), json!([self.rank, step, "train", signal.map(|each| each as i32)]));
         assert_eq!(failure["sample_ids"].as_array().unwrap().len() as u32, 8 / rig.processes);
-        assert_eq!(rig.farewell("watcher")["failure"], *failure);
+        assert_eq!(rig.exception_seen_by("watcher")["failure"], *failure);
 
         // The chaos test, whose steps take a known time, holds snapshots to their second.
         let is_rescued = signal.is_some() && rig.processes == 1;
@@ -42,7 +42,7 @@ impl Victim {
         let least = if is_rescued { self.saved.max(validated) } else { step - 1 };
         self.saved = failure["saved_step"].as_u64().unwrap();
         assert!((least..step).contains(&self.saved), "{failure:#}");
-        assert_eq!(rig.farewell("witness")["steps_seen"], self.saved);
+        assert_eq!(rig.exception_seen_by("witness")["steps_seen"], self.saved);
         let living = rig.processes - u32::from(signal.is_some() && !is_rescued);
         assert_eq!(rig.heard("witness", "run_end").len() as u32, living);
     }
@@ -54,8 +54,8 @@ impl Victim {
         self.saved = rig.saved_steps().pop().unwrap();
         assert!(self.saved >= held);
         assert_eq!(rig.last_step_heard(), Some(self.saved));
-        assert_eq!(rig.farewell("witness")["failure"]["saved_step"], self.saved);
-        assert_eq!(rig.farewell("watcher")["failure"]["kind"], "interrupt");
+        assert_eq!(rig.exception_seen_by("witness")["failure"]["saved_step"], self.saved);
+        assert_eq!(rig.exception_seen_by("watcher")["failure"]["kind"], "interrupt");
         assert_eq!(rig.heard("witness", "run_end").len() as u32, rig.processes);
     }
 }
@@ -92,7 +92,7 @@ fn dies_in_every_way(processes: u32, rank: u32) {
     assert_eq!(running.wait().0, None);
     rig.wait_for_all_to_exit();
     rig.assert_tidy();
-    assert_eq!(rig.farewell("witness")["failure"]["message"], "the supervisor was killed");
+    assert_eq!(rig.exception_seen_by("witness")["failure"]["message"], "the supervisor was killed");
     victim.stopped();
 
     victim.rig.finish_as_if_unbroken();

@@ -22,8 +22,8 @@ fn a_failing_handler_costs_no_step_and_gets_its_event_again() {
         let finished = rig.go(&fails("bystander", "error", 2), &[]);
         assert_eq!(rig.failure(&finished, "error")["saved_step"], 2);
         assert_says(finished.message(), &["bystander", "step_end", "an injected error"]);
-        assert_eq!(rig.farewell("bystander")["steps_seen"], 1);
-        assert_eq!(rig.farewell("witness")["steps_seen"], 2);
+        assert_eq!(rig.exception_seen_by("bystander")["steps_seen"], 1);
+        assert_eq!(rig.exception_seen_by("witness")["steps_seen"], 2);
 
         let finished = rig.go(&fails("witness", "panic", 4), &[]);
         assert_eq!(rig.failure(&finished, "panic")["saved_step"], 4);
@@ -56,7 +56,7 @@ fn a_handler_that_hangs_is_rebuilt_to_hear_of_it() {
     let rig = Rig::new(1);
     let finished = rig.go(&[fault("witness", "step_end", "hang").with("step", 4)], &[SHORT_STALL]);
     assert_eq!(rig.failure(&finished, "stall")["saved_step"], 4);
-    assert_eq!(rig.farewell("witness")["steps_seen"], 3);
+    assert_eq!(rig.exception_seen_by("witness")["steps_seen"], 3);
     rig.finish_as_if_unbroken();
 }
 
@@ -76,7 +76,7 @@ fn trouble_at_the_exception_costs_no_checkpoint_and_hides_no_cause() {
         assert_says(finished.message(), &["model", "an injected panic"]);
         assert_says(&finished.stderr, &[warning]);
         assert_eq!(rig.saved_steps().pop(), Some(step - 1));
-        assert_eq!(rig.farewell("watcher")["failure"], finished.json["failure"]);
+        assert_eq!(rig.exception_seen_by("watcher")["failure"], finished.json["failure"]);
         // A segfault takes the process's other handlers with it.
         if action != "segfault" {
             rig.failure(&finished, "panic");

@@ -154,7 +154,7 @@ impl Rig {
     /// The handler heard `exception` once and then, in the same process, nothing but `run_end`.
     /// Gives the line of the first.
     #[track_caller]
-    pub fn farewell(&self, handler: &str) -> Value {
+    pub fn exception_seen_by(&self, handler: &str) -> Value {
         let (all, exceptions) = (self.heard(handler, "*"), self.heard(handler, "exception"));
         let [exception] = &exceptions[..] else { panic!("{handler} heard {exceptions:#?}") };
         let later = all.iter().skip_while(|line| *line != exception).skip(1);
@@ -174,7 +174,7 @@ impl Rig {
             None => ("failed", 1),
         };
         assert_eq!((finished.json["status"].as_str(), finished.code), (Some(status), code));
-        let exception = self.farewell("witness");
+        let exception = self.exception_seen_by("witness");
         assert_eq!(exception["failure"], *failure);
         assert_eq!(exception["has_checkpoint"], true);
         assert_eq!(failure["saved_step"].as_u64(), self.saved_steps().pop());

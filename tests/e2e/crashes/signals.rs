@@ -36,7 +36,7 @@ fn a_signal_stops_all_ranks_at_one_step_whoever_gets_it() {
         let at_end = rig.heard("witness", "run_end");
         assert_eq!(Vec::from_iter(at_end.iter().map(|line| &line["steps_seen"])), [saved; 2]);
         assert_eq!(rig.saved_steps().len(), before + 1, "{signal} to {target}");
-        assert_eq!(rig.farewell("watcher")["failure"], failure);
+        assert_eq!(rig.exception_seen_by("watcher")["failure"], failure);
     }
     rig.finish_as_if_unbroken();
 }
@@ -134,7 +134,7 @@ fn a_killed_supervisor_leaves_no_process_even_if_a_plugin_hangs() {
     running.signal(Signal::SIGKILL);
     running.wait();
     rig.wait_for_all_to_exit();
-    assert_eq!(rig.farewell("witness")["failure"]["saved_step"], 3);
+    assert_eq!(rig.exception_seen_by("witness")["failure"]["saved_step"], 3);
     rig.finish_as_if_unbroken();
 }
 
@@ -159,6 +159,6 @@ fn a_rank_saves_when_the_supervisor_and_another_are_killed_together() {
     running.signal(Signal::SIGKILL);
     running.wait();
     rig.wait_for_all_to_exit();
-    assert_eq!(rig.farewell("witness")["failure"]["saved_step"], 4);
+    assert_eq!(rig.exception_seen_by("witness")["failure"]["saved_step"], 4);
     rig.finish_as_if_unbroken();
 }

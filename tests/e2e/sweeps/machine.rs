@@ -117,6 +117,5 @@ fn of_a_launchers_tasks_only_the_first_sweeps() {
     assert_eq!(task("1").wait(), (Some(0), String::new(), String::new()));
     assert!(!lab.path("runs").exists());
     assert_said(&task("0").finish().completed(), "the launcher has started 2 tasks");
-    let garbled = task("one").finish().with_code(2);
-    assert!(garbled.message().contains("SLURM_PROCID is `one`"), "{}", garbled.message());
+    assert_said(&task("one").finish().completed(), "a sweep of its own: SLURM_PROCID is `one`");
 }

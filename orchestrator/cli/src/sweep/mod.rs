@@ -42,17 +42,22 @@ pub fn resume(folder: &Path, overrides: &Overrides, nodes: Option<u32>, quiet: b
     sweep(source, Some(folder), true, nodes, quiet)
 }
 
-/// Of a launcher's tasks only the first sweeps, and the others end here. Gives how many there are.
-fn leave_unless_first(nodes: Option<u32>) -> Result<u32, Refusal> {
+/// Of a launcher's tasks only the first sweeps, and the others end here.
+fn leave_unless_first(nodes: Option<u32>, warn: impl FnOnce(String)) -> Result<(), Refusal> {
     if nodes.is_some_and(|nodes| nodes > 1) {
         return Err(Refusal::new("a sweep runs on one machine; leave --nodes out"));
     }
     let flags = Flags { nodes, ..Flags::default() };
-    let layout = Layout::find(&flags, &|name| std::env::var(name).ok()).map_err(Refusal::new)?;
-    if layout.node > 0 {
-        std::process::exit(0);
+    match Layout::find(&flags, &|name| std::env::var(name).ok()) {
+        Ok(Layout { node: 1.., .. }) => std::process::exit(0),
+        Ok(Layout { nodes: tasks @ 2.., .. }) => warn(format!(
+            "the launcher has started {tasks} tasks, and a sweep runs in the first alone; start \
+             one task with all the cores and GPUs, and set `sweep.parallel`"
+        )),
+        Ok(_) => {}
+        Err(why) => warn(format!("each of the launcher's tasks runs a sweep of its own: {why}")),
     }
-    Ok(layout.nodes)
+    Ok(())
 }
 
 fn sweep(
@@ -72,14 +77,7 @@ fn sweep(
     };
     let mut sweeper = Sweeper::new(&listener);
     let listening = orchestrator_os::on_stop_signal(sweeper.signaller()).map_err(Refusal::because);
-    let tasks = leave_unless_first(nodes);
-    if let Ok(tasks @ 2..) = tasks {
-        show(Line::Warning(format!(
-            "the launcher has started {tasks} tasks, and a sweep runs in the first alone; start \
-             one task with all the cores and GPUs, and set `sweep.parallel`"
-        )));
-    }
-    let result = match tasks
+    let result = match leave_unless_first(nodes, |text| show(Line::Warning(text)))
         .and(listening)
         .and(source)
         .and_then(|source| sweeper.sweep(&source, folder, resume))

@@ -146,8 +146,8 @@ fn a_failure_anywhere_in_a_step_leaves_the_step_before_it() {
     let (start, end) =
         (position(&calls, "step_end train 1") + 1, position(&calls, "step_end train 2"));
     assert_eq!(end - start, 8, "{calls:#?}");
-    for call in start..end {
-        assert_eq!(run(Script::failing_at(call)).saved, after(1, 1), "{}", calls[call]);
+    for (number, call) in calls.iter().enumerate().take(end).skip(start) {
+        assert_eq!(run(Script::failing_at(number)).saved, after(1, 1), "{call}");
     }
     // The step is whole by then, and the handler is owed the event.
     assert_eq!(run(Script::failing_at(end)).saved, after(2, 1));
