@@ -2,19 +2,19 @@
 
 use std::io::Cursor;
 use std::ops::Range;
-use std::sync::Arc;
 
+use bytes::Bytes;
 use flate2::CrcReader;
 use flate2::bufread::DeflateDecoder;
 use safetensors::{Dtype, SafeTensors};
 use zip::{CompressionMethod, ZipArchive};
 
 use super::array::Array;
-use super::{npy, samples};
+use super::{content, npy, samples};
 use crate::error::{Result, quoted, quoted_list};
 use crate::limits::{self, BYTES_IN_MEMORY, GIB};
 use crate::reading::Reading;
-use crate::source::{Bytes, Interner, Kind, Numbers, Source, Stored};
+use crate::source::{Interner, Kind, Numbers, Source, Stored};
 use crate::table::{Builder, Header, Plan};
 
 /// Opens the array with a number. Those that no key picks are never opened.
@@ -27,7 +27,7 @@ struct Entry {
     checksum: u32,
 }
 
-pub(super) fn read_npz(bytes: &Arc<Bytes>, reading: &Reading) -> Result<Source> {
+pub(super) fn read_npz(bytes: &Bytes, reading: &Reading) -> Result<Source> {
     let list = || -> zip::result::ZipResult<_> {
         let mut zip = ZipArchive::new(Cursor::new(&bytes[..]))?;
         let mut entries = Vec::new();
@@ -59,7 +59,7 @@ pub(super) fn read_npz(bytes: &Arc<Bytes>, reading: &Reading) -> Result<Source> 
         let (name, entry) = &entries[number];
         let packed = bytes.get(entry.range.clone()).ok_or("is truncated")?;
         if entry.method == CompressionMethod::STORE {
-            return npy::open(bytes, entry.range.clone(), name);
+            return npy::open(&bytes.slice_ref(packed), name);
         }
         if entry.method != CompressionMethod::DEFLATE || entry.size > BYTES_IN_MEMORY {
             return Err(format!(
@@ -68,18 +68,17 @@ pub(super) fn read_npz(bytes: &Arc<Bytes>, reading: &Reading) -> Result<Source> 
         }
         let stream =
             || CrcReader::new(std::io::Read::take(DeflateDecoder::new(packed), entry.size));
-        let (unpacked, stream) = Bytes::unpack(stream, reading.progress)
+        let (unpacked, stream) = content::unpack(stream, reading.progress)
             .map_err(|error| format!("is damaged, or can't be unpacked: {error}"))?;
         if stream.crc().sum() != entry.checksum {
             return Err("is damaged: its checksum is wrong".into());
         }
-        let len = unpacked.len();
-        npy::open(&Arc::new(unpacked), 0..len, name)
+        npy::open(&unpacked, name)
     };
     read(entries.iter().map(|entry| entry.0.clone()).collect(), &open, reading)
 }
 
-pub(super) fn read_safetensors(bytes: &Arc<Bytes>, reading: &Reading) -> Result<Source> {
+pub(super) fn read_safetensors(bytes: &Bytes, reading: &Reading) -> Result<Source> {
     let (header_len, metadata) = SafeTensors::read_metadata(bytes).map_err(|error| {
         reading.fault(format!("is truncated, damaged or not safetensors: {error}"))
     })?;
@@ -106,8 +105,7 @@ pub(super) fn read_safetensors(bytes: &Arc<Bytes>, reading: &Reading) -> Result<
         let shape = tensor.shape.iter().map(|&size| size as u64).collect();
         let stored = Stored { kind, big_endian: false, column_major: false, shape };
         let (base, (start, end)) = (size_of::<u64>() + header_len, tensor.data_offsets);
-        Numbers::view(Arc::clone(bytes), base + start..base + end, &stored, name)
-            .map(Array::Numbers)
+        Numbers::view(bytes.slice(base + start..base + end), &stored, name).map(Array::Numbers)
     };
     read(tensors.iter().map(|tensor| tensor.0.clone()).collect(), &open, reading)
 }

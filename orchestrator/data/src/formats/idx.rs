@@ -1,20 +1,22 @@
 //! IDX, the format of MNIST: two zero bytes, a type, a rank, big-endian sizes and the values.
 
 use std::io::Read;
-use std::sync::Arc;
 
+use bytes::Bytes;
 use flate2::bufread::GzDecoder;
 
+use super::content;
 use crate::limits;
-use crate::source::{Bytes, Kind, Numbers, Stored};
+use crate::source::{Kind, Numbers, Stored};
 
 const LONGEST_HEADER: u64 = 4 + 4 * u8::MAX as u64;
 
 /// Nothing if `bytes` is not IDX.
-pub(super) fn open(bytes: &Arc<Bytes>, name: &str) -> Option<Result<Numbers, String>> {
-    let view =
-        |(stored, start)| Numbers::view(Arc::clone(bytes), start..bytes.len(), &stored, name);
-    Some(header(bytes)?.and_then(view))
+pub(super) fn open(bytes: &Bytes, name: &str) -> Option<Result<Numbers, String>> {
+    Some(
+        header(bytes)?
+            .and_then(|(stored, start)| Numbers::view(bytes.slice(start..), &stored, name)),
+    )
 }
 
 /// Unpacks no more of a gzipped file of integers than its first `rows` samples. Nothing if it is
@@ -26,7 +28,7 @@ pub(super) fn open_first(
     progress: &dyn Fn(),
 ) -> Option<Numbers> {
     let unpack =
-        |length| Some(Bytes::unpack(|| GzDecoder::new(packed).take(length), progress).ok()?.0);
+        |length| Some(content::unpack(|| GzDecoder::new(packed).take(length), progress).ok()?.0);
     let (mut stored, start) = header(&unpack(LONGEST_HEADER)?)?.ok()?;
     let length = |stored: &Stored| {
         let values = stored.shape.iter().try_fold(1_u64, |all, size| all.checked_mul(*size))?;
@@ -39,8 +41,8 @@ pub(super) fn open_first(
     if !is_whole || stored.kind.is_float() || len <= rows || len > limits::SAMPLES {
         return None;
     }
-    let bytes = Arc::new(unpack(length(&stored)?)?);
-    let mut first = Numbers::view(Arc::clone(&bytes), start..bytes.len(), &stored, name).ok()?;
+    let values = unpack(length(&stored)?)?.split_off(start);
+    let mut first = Numbers::view(values, &stored, name).ok()?;
     first.len = len as usize;
     Some(first)
 }

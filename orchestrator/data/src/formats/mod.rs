@@ -2,6 +2,7 @@
 
 mod archive;
 mod array;
+mod content;
 mod csv;
 mod folder;
 mod header;
@@ -13,13 +14,11 @@ mod rows;
 mod samples;
 mod text;
 
-use std::sync::Arc;
-
 use orchestrator_vocabulary::Task;
 
 use crate::error::Result;
 use crate::reading::Reading;
-use crate::source::{Bytes, Inputs, Source, Targets, images};
+use crate::source::{Inputs, Source, Targets, images};
 
 pub(crate) fn read(reading: &Reading) -> Result<Source> {
     let mut source =
@@ -44,7 +43,7 @@ pub(crate) fn read(reading: &Reading) -> Result<Source> {
 
 /// The content tells the format; only safetensors, which has no signature, needs its extension.
 fn read_file(reading: &Reading) -> Result<Source> {
-    let stored = Bytes::as_stored(reading.path)?;
+    let stored = content::as_stored(reading.path)?;
     if images::is_image(reading.path) {
         return folder::read_single(stored.len() as u64, reading);
     }
@@ -52,7 +51,7 @@ fn read_file(reading: &Reading) -> Result<Source> {
     if let Some(numbers) = reading.first_rows.and_then(first) {
         return samples::read_single(array::Array::Numbers(numbers), reading);
     }
-    let bytes = Arc::new(stored.unpacked(reading.path, reading.progress)?);
+    let bytes = content::unpacked(stored, reading.path, reading.progress)?;
     if let Some(array) = samples::open(&bytes, "data") {
         return samples::read_single(array.map_err(|fault| reading.fault(fault))?, reading);
     }

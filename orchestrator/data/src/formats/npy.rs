@@ -1,24 +1,23 @@
 //! NumPy's format for one array.
 
-use std::ops::Range;
-use std::sync::Arc;
-
+use bytes::Bytes;
 use npyz::{DType, Endianness, NpyHeader, Order, TypeChar, TypeStr};
 
 use super::array::Array;
+use crate::error::quoted;
 use crate::limits;
-use crate::source::{Bytes, Kind, Numbers, Stored};
+use crate::source::{Kind, Numbers, Stored};
 
 pub(super) const MAGIC: &[u8] = b"\x93NUMPY";
 const STRUCTURED: &str =
     "structured arrays aren't read; save each field as an array of an NPZ file";
 
-pub(super) fn open(bytes: &Arc<Bytes>, range: Range<usize>, name: &str) -> Result<Array, String> {
-    let mut rest = &bytes[range.clone()];
+pub(super) fn open(bytes: &Bytes, name: &str) -> Result<Array, String> {
+    let mut rest = &bytes[..];
     check_header(rest)?;
     let header = NpyHeader::from_reader(&mut rest)
         .map_err(|error| format!("the NPY header is damaged: {error}"))?;
-    let range = range.end - rest.len()..range.end;
+    let values = bytes.slice_ref(rest);
     let DType::Plain(element) = header.dtype() else {
         return Err(STRUCTURED.into());
     };
@@ -27,7 +26,7 @@ pub(super) fn open(bytes: &Arc<Bytes>, range: Range<usize>, name: &str) -> Resul
     let is_text = matches!(element.type_char(), TypeChar::UnicodeStr | TypeChar::ByteStr);
     if !is_text {
         let stored = Stored { kind: kind_of(&element)?, big_endian, column_major, shape };
-        return Numbers::view(Arc::clone(bytes), range, &stored, name).map(Array::Numbers);
+        return Numbers::view(values, &stored, name).map(Array::Numbers);
     }
     let ([len] | [len, 1]) = shape[..] else {
         return Err(format!(
@@ -37,7 +36,7 @@ pub(super) fn open(bytes: &Arc<Bytes>, range: Range<usize>, name: &str) -> Resul
     let kind = if element.type_char() == TypeChar::UnicodeStr { Kind::U32 } else { Kind::U8 };
     let stored =
         Stored { kind, big_endian, column_major: false, shape: vec![len, element.size_field()] };
-    let units = Numbers::view(Arc::clone(bytes), range, &stored, name)?;
+    let units = Numbers::view(values, &stored, name)?;
     let text = |row| {
         let codes = (0..units.width())
             .map(|index| units.bits(row, index) as u32)
@@ -76,13 +75,10 @@ fn check_header(bytes: &[u8]) -> Result<(), String> {
     let sizes = header.split(['(', ')']).nth(1).unwrap_or_default();
     let is_size = |size: &&str| !size.is_empty();
     let mut parsed = sizes.split(',').map(|size| size.trim().trim_end_matches('L')).filter(is_size);
-    match parsed
-        .try_fold(1_u64, |product, size| product.checked_mul(size.parse::<u64>().ok()?.max(1)))
-    {
+    let multiply = |product: u64, size: &str| product.checked_mul(size.parse::<u64>().ok()?.max(1));
+    match parsed.try_fold(1, multiply) {
         Some(_) => Ok(()),
-        None => {
-            Err(format!("the header claims an impossible shape, {}", crate::error::quoted(sizes)))
-        }
+        None => Err(format!("the header claims an impossible shape, {}", quoted(sizes))),
     }
 }
 

@@ -2,8 +2,8 @@
 
 use std::borrow::Cow;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::Arc;
 
+use bytes::Bytes;
 use parquet::basic::LogicalType;
 use parquet::file::reader::{FileReader, SerializedFileReader};
 use parquet::record::Field;
@@ -12,18 +12,10 @@ use parquet::schema::types::Type;
 use crate::error::Result;
 use crate::limits;
 use crate::reading::Reading;
-use crate::source::{Bytes, Source};
+use crate::source::Source;
 use crate::table::{Cell, Record, read_records};
 
-struct Shared(Arc<Bytes>);
-
-impl AsRef<[u8]> for Shared {
-    fn as_ref(&self) -> &[u8] {
-        &self.0
-    }
-}
-
-pub(super) fn read(bytes: &Arc<Bytes>, reading: &Reading) -> Result<Source> {
+pub(super) fn read(bytes: &Bytes, reading: &Reading) -> Result<Source> {
     // The library panics on some damaged pages, and on types that it has no conversion for.
     catch_unwind(AssertUnwindSafe(|| read_rows(bytes, reading))).unwrap_or_else(|panic| {
         let cause = panic
@@ -35,10 +27,9 @@ pub(super) fn read(bytes: &Arc<Bytes>, reading: &Reading) -> Result<Source> {
     })
 }
 
-fn read_rows(bytes: &Arc<Bytes>, reading: &Reading) -> Result<Source> {
+fn read_rows(bytes: &Bytes, reading: &Reading) -> Result<Source> {
     let damaged = |error| reading.fault(format!("is truncated or damaged: {error}"));
-    let file = SerializedFileReader::new(bytes::Bytes::from_owner(Shared(Arc::clone(bytes))))
-        .map_err(damaged)?;
+    let file = SerializedFileReader::new(bytes.clone()).map_err(damaged)?;
     let groups = file.metadata().row_groups();
     let claimed =
         groups.iter().fold(0_u64, |rows, group| rows.saturating_add(group.num_rows() as u64));

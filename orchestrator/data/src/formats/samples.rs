@@ -1,22 +1,22 @@
 //! Making samples of arrays, whichever format held them.
 
 use std::path::Path;
-use std::sync::Arc;
 
+use bytes::Bytes;
 use orchestrator_config::options::data::Layout;
 use orchestrator_vocabulary::Task;
 
 use super::array::Array;
-use super::{idx, npy};
+use super::{content, idx, npy};
 use crate::error::{DataError, Result, quoted};
 use crate::limits;
 use crate::reading::Reading;
-use crate::source::{Bytes, Inputs, Interner, Kind, Labels, Numbers, Source, Targets};
+use crate::source::{Inputs, Interner, Kind, Labels, Numbers, Source, Targets};
 
 /// Nothing if `bytes` is neither NPY nor IDX.
-pub(super) fn open(bytes: &Arc<Bytes>, name: &str) -> Option<Result<Array, String>> {
+pub(super) fn open(bytes: &Bytes, name: &str) -> Option<Result<Array, String>> {
     if bytes.starts_with(npy::MAGIC) {
-        return Some(npy::open(bytes, 0..bytes.len(), name));
+        return Some(npy::open(bytes, name));
     }
     idx::open(bytes, name).map(|numbers| numbers.map(Array::Numbers))
 }
@@ -26,7 +26,7 @@ pub(super) fn read_single(inputs: Array, reading: &Reading) -> Result<Source> {
     reading.without_columns("a single array")?;
     let read_labels = |path: &Path| {
         let fault = |message| DataError::in_file(path, message);
-        let bytes = Arc::new(Bytes::open(path, reading.progress)?);
+        let bytes = content::unpacked(content::as_stored(path)?, path, reading.progress)?;
         let labels = open(&bytes, "labels")
             .unwrap_or(Err("is neither NPY nor IDX".into()))
             .map_err(fault)?;

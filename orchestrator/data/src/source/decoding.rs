@@ -133,7 +133,7 @@ impl Inputs {
     /// A table's number columns.
     pub fn columns(&self) -> &[String] {
         match self {
-            Self::Numbers(numbers) if numbers.is_table() => &numbers.names,
+            Self::Numbers(numbers) if numbers.is_table => &numbers.names,
             _ => &[],
         }
     }

@@ -1,6 +1,5 @@
 //! A file's samples as they are, before anything is learnt from them.
 
-mod bytes;
 mod decoding;
 pub(crate) mod images;
 mod labels;
@@ -13,7 +12,6 @@ use std::path::{Path, PathBuf};
 use orchestrator_vocabulary::SampleId;
 use xxhash_rust::xxh3::xxh3_64;
 
-pub(crate) use self::bytes::Bytes;
 pub(crate) use self::decoding::Decoding;
 pub(crate) use self::images::ImageFiles;
 pub(crate) use self::labels::{Interner, Label, Labels, plain_number};

@@ -1,13 +1,12 @@
 //! An array of any numeric type, read a sample at a time as `f32`.
 
-use std::sync::Arc;
-
+use bytes::Bytes;
 use half::{bf16, f16};
+use itertools::iproduct;
 
-use super::Bytes;
 use crate::limits;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum Kind {
     Bool,
     U8,
@@ -20,6 +19,7 @@ pub(crate) enum Kind {
     I64,
     F16,
     Bf16,
+    #[default]
     F32,
     F64,
 }
@@ -71,10 +71,18 @@ pub(crate) struct Stored {
     pub shape: Vec<u64>,
 }
 
-#[derive(Clone)]
+/// A table's values, as the owner of its bytes.
+struct Floats(Vec<f32>);
+
+impl AsRef<[u8]> for Floats {
+    fn as_ref(&self) -> &[u8] {
+        bytemuck::cast_slice(&self.0)
+    }
+}
+
+#[derive(Clone, Default)]
 pub(crate) struct Numbers {
-    bytes: Arc<Bytes>,
-    start: usize,
+    bytes: Bytes,
     pub kind: Kind,
     big_endian: bool,
     /// Of the file. Under a `limit`, only the samples within it may be there to read.
@@ -88,19 +96,15 @@ pub(crate) struct Numbers {
     offsets: Option<Vec<usize>>,
     /// Whether these are 8-bit images, which are scaled to [0, 1].
     pub is_pixels: bool,
+    pub is_table: bool,
     /// The array's name, or each column's.
     pub names: Vec<String>,
 }
 
 impl Numbers {
-    /// A view of `bytes[range]`, which must be exactly as long as the header says.
-    pub fn view(
-        bytes: Arc<Bytes>,
-        range: std::ops::Range<usize>,
-        stored: &Stored,
-        name: &str,
-    ) -> Result<Self, String> {
-        let Stored { kind, big_endian, column_major, shape: whole } = stored;
+    /// A view of `bytes`, which must be exactly as long as the header says.
+    pub fn view(bytes: Bytes, stored: &Stored, name: &str) -> Result<Self, String> {
+        let Stored { kind, big_endian, column_major, shape: ref whole } = *stored;
         let Some((&len, shape)) = whole.split_first() else {
             return Err("holds a single value, not an array of samples".into());
         };
@@ -113,7 +117,7 @@ impl Numbers {
             ));
         };
         let len = len as usize;
-        let (needs, has) = (len * width * kind.size(), range.len());
+        let (needs, has) = (len * width * kind.size(), bytes.len());
         if needs != has {
             let verdict = if has < needs { "is truncated" } else { "has bytes to spare" };
             return Err(format!(
@@ -123,50 +127,23 @@ impl Numbers {
         if needs == 0 {
             return Err(format!("the array is empty: its shape is {whole:?}"));
         }
-        let offsets = (*column_major && width > 1).then(|| {
+        let offsets = (column_major && width > 1).then(|| {
             let (mut offsets, mut stride) = (vec![0], len);
             for &size in &shape {
-                offsets = offsets
-                    .iter()
-                    .flat_map(|outer| (0..size).map(move |i| outer + i * stride))
-                    .collect();
+                offsets = iproduct!(offsets, 0..size).map(|(at, i)| at + i * stride).collect();
                 stride *= size;
             }
             offsets
         });
-        let stride = if *column_major { 1 } else { width };
-        let (kind, big_endian, names) = (*kind, *big_endian, vec![name.to_owned()]);
-        Ok(Self {
-            bytes,
-            start: range.start,
-            kind,
-            big_endian,
-            len,
-            shape,
-            width,
-            stride,
-            offsets,
-            is_pixels: false,
-            names,
-        })
+        let stride = if column_major { 1 } else { width };
+        let (names, plain) = (vec![name.to_owned()], Self::default());
+        Ok(Self { bytes, kind, big_endian, len, shape, width, stride, offsets, names, ..plain })
     }
 
     pub fn table(values: Vec<f32>, len: usize, names: Vec<String>) -> Self {
-        let (bytes, width) = (Arc::new(Bytes::Floats(values)), names.len());
-        let (kind, shape) = (Kind::F32, vec![width]);
-        Self {
-            bytes,
-            start: 0,
-            kind,
-            big_endian: false,
-            len,
-            shape,
-            width,
-            stride: width,
-            offsets: None,
-            is_pixels: false,
-            names,
-        }
+        let (bytes, width) = (Bytes::from_owner(Floats(values)), names.len());
+        let shape = vec![width];
+        Self { bytes, len, shape, width, stride: width, is_table: true, names, ..Self::default() }
     }
 
     /// Makes samples of `[height, width, channels]` read as `[channels, height, width]`.
@@ -181,16 +158,9 @@ impl Numbers {
         self.width
     }
 
-    pub fn is_table(&self) -> bool {
-        self.as_table().is_some()
-    }
-
     /// A table's values, row after row.
     pub fn as_table(&self) -> Option<&[f32]> {
-        match &*self.bytes {
-            Bytes::Floats(values) => Some(values),
-            _ => None,
-        }
+        self.is_table.then(|| bytemuck::cast_slice(&self.bytes))
     }
 
     /// The name of a sample's value, for messages.
@@ -209,8 +179,7 @@ impl Numbers {
     /// One element as it is stored, whatever its kind.
     pub fn bits(&self, row: usize, index: usize) -> u64 {
         let size = self.kind.size();
-        let element =
-            &self.bytes[self.start + (row * self.stride + self.offset(index)) * size..][..size];
+        let element = &self.bytes[(row * self.stride + self.offset(index)) * size..][..size];
         let push = |bits: u64, byte: &u8| (bits << 8) | u64::from(*byte);
         if self.big_endian {
             element.iter().fold(0, push)
@@ -222,7 +191,7 @@ impl Numbers {
     /// Replaces `out` with a sample's values.
     pub fn read(&self, row: usize, out: &mut Vec<f32>) {
         out.resize(self.width, 0.0);
-        let bytes = &self.bytes[self.start + row * self.stride * self.kind.size()..];
+        let bytes = &self.bytes[row * self.stride * self.kind.size()..];
         let scale = self.byte_scale();
         match (self.kind, self.big_endian, &self.offsets) {
             (Kind::F32, false, None) => {
@@ -246,7 +215,7 @@ impl Numbers {
     /// The samples one after another as little-endian `f32`, if they are stored so plainly that this
     /// is a single pass. Nothing if any value is not finite.
     pub fn gather(&self, rows: impl ExactSizeIterator<Item = usize>) -> Option<Vec<u8>> {
-        let (bytes, length) = (&self.bytes[self.start..], self.width * self.kind.size());
+        let (bytes, length) = (&self.bytes[..], self.width * self.kind.size());
         let values = rows.len() * self.width;
         let samples = rows.map(|row| &bytes[row * length..][..length]);
         match (self.kind, self.big_endian, &self.offsets) {
@@ -274,7 +243,7 @@ impl Numbers {
 
     /// A quick look at a whole table, which spares most the search for missing values row by row.
     pub fn is_surely_finite(&self) -> bool {
-        self.is_table() && all_finite(&self.bytes)
+        self.is_table && all_finite(&self.bytes)
     }
 
     fn convert<const SIZE: usize>(

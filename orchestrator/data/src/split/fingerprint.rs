@@ -23,7 +23,7 @@ pub(super) fn of(split: &Split) -> u64 {
     split.fitted.classes.names.iter().for_each(|name| add(name.as_bytes()));
     let width = split.fitted.shape.iter().product::<usize>().max(1);
     let most = match &split.source.inputs {
-        Inputs::Numbers(numbers) if numbers.is_table() => usize::MAX,
+        Inputs::Numbers(numbers) if numbers.is_table => usize::MAX,
         Inputs::Numbers(_) => (MOST_ARRAY_VALUES / width).max(LEAST_SAMPLES),
         Inputs::Images(_) => LEAST_SAMPLES,
     };
