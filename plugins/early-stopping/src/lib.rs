@@ -4,8 +4,9 @@ use orchestrator_plugin_base::{
     Context, Event, EventKind, Goal, Handler, Invalid, Phase, Result, Setup, State, export, tracing,
 };
 use serde::{Deserialize, Serialize};
+use smart_default::SmartDefault;
 
-#[derive(Deserialize)]
+#[derive(SmartDefault, Deserialize)]
 #[serde(default)]
 struct Parameters {
     /// Default: the objective.
@@ -14,17 +15,12 @@ struct Parameters {
     #[serde(alias = "mode")]
     goal: Option<Goal>,
     /// How many scores in a row may fail to improve.
+    #[default(3)]
     patience: u64,
     /// An improvement must be larger than this.
     min_delta: f64,
     /// Freezes this stage instead of ending the run.
     stage: Option<String>,
-}
-
-impl Default for Parameters {
-    fn default() -> Self {
-        Self { metric: None, goal: None, patience: 3, min_delta: 0.0, stage: None }
-    }
 }
 
 #[derive(Default, Serialize, Deserialize)]

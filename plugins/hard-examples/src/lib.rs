@@ -13,25 +13,23 @@ use orchestrator_plugin_base::{
 };
 use serde::Deserialize;
 use serde_json::Value;
+use smart_default::SmartDefault;
 
 const LOSS: &str = "loss";
 const PREDICTION: &str = "prediction";
 
-#[derive(Deserialize)]
+#[derive(SmartDefault, Deserialize)]
 #[serde(default)]
 struct Parameters {
     /// How many samples to list for each epoch and phase.
+    #[default(10)]
     k: usize,
+    #[default(vec![Phase::Train, Phase::Valid])]
     phases: Vec<Phase>,
+    #[default(Mining::Switch(false))]
     mining: Mining,
+    #[default(true)]
     images: bool,
-}
-
-impl Default for Parameters {
-    fn default() -> Self {
-        let phases = vec![Phase::Train, Phase::Valid];
-        Self { k: 10, phases, mining: Mining::Switch(false), images: true }
-    }
 }
 
 /// The share of the next epoch's draws that follow the loss.

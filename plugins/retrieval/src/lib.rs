@@ -5,13 +5,17 @@ mod nearest;
 use nearest::{Index, Points, squared_distance};
 use orchestrator_plugin::prelude::*;
 use serde::Deserialize;
+use smart_default::SmartDefault;
 
-#[derive(Deserialize)]
+#[derive(SmartDefault, Deserialize)]
 #[serde(default)]
 struct Parameters {
     /// The output that holds the embeddings.
+    #[default(OUTPUT.into())]
     output: String,
+    #[default(vec![1, 5, 10])]
     k: Vec<usize>,
+    #[default(Distance::Euclidean)]
     distance: Distance,
     /// A field that is not 0 for queries, and 0 for the database.
     query: Option<String>,
@@ -20,27 +24,12 @@ struct Parameters {
     /// Or else: a field of coordinates, and how far from its query a positive may lie.
     position: Option<String>,
     radius: Option<f64>,
+    #[default(vec![Phase::Valid, Phase::Test])]
     phases: Vec<Phase>,
+    #[default(Index::Auto)]
     index: Index,
     /// Starts the metrics' names, to tell several such handlers apart.
     prefix: String,
-}
-
-impl Default for Parameters {
-    fn default() -> Self {
-        Self {
-            output: OUTPUT.into(),
-            k: vec![1, 5, 10],
-            distance: Distance::Euclidean,
-            query: None,
-            label: None,
-            position: None,
-            radius: None,
-            phases: vec![Phase::Valid, Phase::Test],
-            index: Index::Auto,
-            prefix: String::new(),
-        }
-    }
 }
 
 #[derive(Clone, Copy, PartialEq, Deserialize)]

@@ -19,21 +19,18 @@ use follower::{Follower, lock};
 use log::Log;
 use orchestrator_plugin_base::{Event, EventKind, Handler, Invalid, Result, Setup, export};
 use server::Server;
+use smart_default::SmartDefault;
 use windows::Painter;
 
-#[derive(serde::Deserialize)]
+#[derive(SmartDefault, serde::Deserialize)]
 #[serde(default)]
 struct Parameters {
+    #[default("http://localhost:8097")]
     server: String,
     env: Option<String>,
     /// Seconds for each request, and for the last batch as a whole.
+    #[default(5.0)]
     timeout: f64,
-}
-
-impl Default for Parameters {
-    fn default() -> Self {
-        Self { server: "http://localhost:8097".into(), env: None, timeout: 5.0 }
-    }
 }
 
 struct Visdom {

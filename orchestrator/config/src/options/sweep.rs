@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use orchestrator_vocabulary::Invalid;
 use schemars::JsonSchema;
 use serde::Deserialize;
+use smart_default::SmartDefault;
 use toml::{Table, Value};
 
 use crate::section::{Section, whole_floats_to_integers};
@@ -19,31 +20,21 @@ pub struct SweepOptions {
     pub space: BTreeMap<String, Dimension>,
 }
 
-#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, SmartDefault, PartialEq, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Search {
     /// Failed and pruned ones count. Default: 20, or the whole grid.
     pub trials: Option<u32>,
     /// How many trials run at once.
+    #[default(1)]
     pub parallel: u32,
+    #[default(Sampler::Tpe)]
     pub sampler: Sampler,
+    #[default(Pruner::None)]
     pub pruner: Pruner,
     pub asha: Asha,
     /// The sampler's. Default: the experiment's `seed`.
     pub seed: Option<u64>,
-}
-
-impl Default for Search {
-    fn default() -> Self {
-        Self {
-            trials: None,
-            parallel: 1,
-            sampler: Sampler::Tpe,
-            pruner: Pruner::None,
-            asha: Asha::default(),
-            seed: None,
-        }
-    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
@@ -62,18 +53,14 @@ pub enum Pruner {
 }
 
 /// Trials are compared after `first` validations, then after `reduction` times as many, and so on.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, SmartDefault, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Asha {
+    #[default(1)]
     pub first: u32,
     /// One trial in this many goes on.
+    #[default(3)]
     pub reduction: u32,
-}
-
-impl Default for Asha {
-    fn default() -> Self {
-        Self { first: 1, reduction: 3 }
-    }
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -3,6 +3,7 @@
 use orchestrator_vocabulary::Goal;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use smart_default::SmartDefault;
 
 /// `torch.optim.lr_scheduler.StepLR`
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -30,46 +31,32 @@ pub struct Exponential {
 }
 
 /// `LinearLR`
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, SmartDefault, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Linear {
+    #[default(1.0 / 3.0)]
     pub start_factor: f64,
+    #[default(1.0)]
     pub end_factor: f64,
     pub total_iters: Option<u64>,
 }
 
-impl Default for Linear {
-    fn default() -> Self {
-        Self { start_factor: 1.0 / 3.0, end_factor: 1.0, total_iters: None }
-    }
-}
-
 /// `ConstantLR`
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, SmartDefault, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Constant {
+    #[default(1.0 / 3.0)]
     pub factor: f64,
     pub total_iters: Option<u64>,
 }
 
-impl Default for Constant {
-    fn default() -> Self {
-        Self { factor: 1.0 / 3.0, total_iters: None }
-    }
-}
-
 /// `PolynomialLR`
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, SmartDefault, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Polynomial {
     pub total_iters: Option<u64>,
+    #[default(1.0)]
     pub power: f64,
-}
-
-impl Default for Polynomial {
-    fn default() -> Self {
-        Self { total_iters: None, power: 1.0 }
-    }
 }
 
 /// `CosineAnnealingLR`
@@ -82,20 +69,15 @@ pub struct CosineAnnealing {
 }
 
 /// `CosineAnnealingWarmRestarts`
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, SmartDefault, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct CosineAnnealingWarmRestarts {
     #[serde(rename = "T_0", alias = "t_0")]
     pub t_0: Option<u64>,
     #[serde(rename = "T_mult", alias = "t_mult")]
+    #[default(1)]
     pub t_mult: u64,
     pub eta_min: f64,
-}
-
-impl Default for CosineAnnealingWarmRestarts {
-    fn default() -> Self {
-        Self { t_0: None, t_mult: 1, eta_min: 0.0 }
-    }
 }
 
 /// `CyclicLR`
@@ -164,36 +146,25 @@ pub enum Anneal {
 }
 
 /// `ReduceLROnPlateau`
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, SmartDefault, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct ReduceOnPlateau {
     /// Such as `"valid.loss"`. Default: the objective.
     pub metric: Option<String>,
     /// Default: the metric's own direction.
     pub mode: Option<Goal>,
+    #[default(0.1)]
     pub factor: f64,
+    #[default(10)]
     pub patience: u64,
+    #[default(1e-4)]
     pub threshold: f64,
+    #[default(ThresholdMode::Rel)]
     pub threshold_mode: ThresholdMode,
     pub cooldown: u64,
     pub min_lr: f64,
+    #[default(1e-8)]
     pub eps: f64,
-}
-
-impl Default for ReduceOnPlateau {
-    fn default() -> Self {
-        Self {
-            metric: None,
-            mode: None,
-            factor: 0.1,
-            patience: 10,
-            threshold: 1e-4,
-            threshold_mode: ThresholdMode::Rel,
-            cooldown: 0,
-            min_lr: 0.0,
-            eps: 1e-8,
-        }
-    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -4,6 +4,7 @@ mod slurm;
 mod variables;
 
 use orchestrator_config::options::running::Launch;
+use smart_default::SmartDefault;
 
 use self::variables::Variables;
 use super::endpoint::Endpoint;
@@ -17,11 +18,13 @@ pub struct Flags {
 }
 
 /// A *node* is one supervisor. A launcher may start several on one machine, each with one rank.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, SmartDefault, PartialEq, Eq)]
 pub struct Layout {
     pub node: u32,
+    #[default(1)]
     pub nodes: u32,
     /// Where node 0 listens or, with `has_agent`, where torchrun's store does.
+    #[default(Endpoint::loopback(0))]
     pub master: Endpoint,
     pub has_agent: bool,
     pub launcher: Option<Launcher>,
@@ -30,6 +33,7 @@ pub struct Layout {
     /// The machine's number, and this node's among the `tasks` on it.
     pub machine: u32,
     pub task: u32,
+    #[default(1)]
     pub tasks: u32,
     /// The launcher counts in ranks, so `processes = "auto"` means one.
     pub is_one_rank: bool,
@@ -41,24 +45,6 @@ pub struct Layout {
 pub enum Launcher {
     Slurm,
     Torchrun,
-}
-
-impl Default for Layout {
-    fn default() -> Self {
-        Self {
-            node: 0,
-            nodes: 1,
-            master: Endpoint::loopback(0),
-            has_agent: false,
-            launcher: None,
-            job: String::new(),
-            machine: 0,
-            task: 0,
-            tasks: 1,
-            is_one_rank: false,
-            cores: None,
-        }
-    }
 }
 
 impl Layout {
