@@ -24,10 +24,6 @@ pub struct Folder {
 }
 
 impl Folder {
-    pub fn holds_sweep(path: &Path) -> bool {
-        path.join(STATE).is_file()
-    }
-
     /// Refuses a folder whose files a new sweep would overwrite.
     pub fn check_vacant(path: &Path) -> Result<(), Refusal> {
         let names = [STATE, EXPERIMENT, RESULT, TABLE, BEST, "trials"];

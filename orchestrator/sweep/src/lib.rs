@@ -24,25 +24,15 @@ use std::sync::mpsc::{self, Receiver, Sender};
 
 use folder::Folder;
 use orchestrator_config::experiment::{Refusal, Source};
-use orchestrator_store::run_dir::RunDir;
-use orchestrator_supervisor::Supervisor;
-use probe::Unready;
+use orchestrator_install::StartError;
+use orchestrator_store::run_dir::{RunDir, SWEEP_FILE};
+use orchestrator_supervisor::{Supervisor, Update};
 pub use result::{Objective, SweepResult, SweepStatus, TrialResult, TrialStatus};
 use running::Input;
 pub use space::{Point, Space};
 
-/// What a sweep tells whoever is watching.
-#[non_exhaustive]
-pub enum Update {
-    Note(String),
-    Warning(String),
-    /// A trial has ended; `best` is the best value so far.
-    Trial {
-        trial: Box<TrialResult>,
-        planned: u32,
-        best: Option<f64>,
-    },
-}
+/// Hears of a trial that has ended, with how many are planned and the best value so far.
+pub type OnTrial<'a> = &'a dyn Fn(&TrialResult, u32, Option<f64>);
 
 pub struct Sweeper<'a> {
     /// Only for the check before the first trial.
@@ -50,17 +40,19 @@ pub struct Sweeper<'a> {
     inputs: Receiver<Input>,
     sender: Sender<Input>,
     listener: &'a dyn Fn(Update),
+    on_trial: OnTrial<'a>,
 }
 
 impl<'a> Sweeper<'a> {
-    pub fn new(listener: &'a dyn Fn(Update)) -> Self {
-        let checker = Supervisor::new(move |update| match update {
-            orchestrator_supervisor::Update::Note(text) => listener(Update::Note(text)),
-            orchestrator_supervisor::Update::Warning(text) => listener(Update::Warning(text)),
-            _ => {}
+    /// `listener` hears notes and warnings.
+    pub fn new(listener: &'a dyn Fn(Update), on_trial: OnTrial<'a>) -> Self {
+        let checker = Supervisor::new(move |update| {
+            if matches!(update, Update::Note(_) | Update::Warning(_)) {
+                listener(update);
+            }
         });
         let (sender, inputs) = mpsc::channel();
-        Self { checker, inputs, sender, listener }
+        Self { checker, inputs, sender, listener, on_trial }
     }
 
     /// Call the result with a signal's number to have the running trials save and the sweep stop.
@@ -73,7 +65,7 @@ impl<'a> Sweeper<'a> {
     }
 
     pub fn holds_sweep(folder: &Path) -> bool {
-        Folder::holds_sweep(folder)
+        folder.join(SWEEP_FILE).is_file()
     }
 
     /// The experiment of the sweep in `folder`.
@@ -97,14 +89,18 @@ impl<'a> Sweeper<'a> {
     ) -> Result<SweepResult, Refusal> {
         match self.prepare(source, folder, resume) {
             Ok(prepared) => Ok(running::run(self, prepared)),
-            Err(Unready::Refused(refusal)) => Err(refusal),
-            Err(Unready::Interrupted(failure)) => {
+            Err(StartError::Refused(refusal)) => Err(*refusal),
+            Err(StartError::Failed(failure)) => {
                 Ok(SweepResult::unstarted(SweepStatus::Interrupted, *failure))
             }
         }
     }
 
-    fn tell(&self, update: Update) {
-        (self.listener)(update);
+    fn note(&self, text: impl Into<String>) {
+        (self.listener)(Update::Note(text.into()));
+    }
+
+    fn warn(&self, text: impl Into<String>) {
+        (self.listener)(Update::Warning(text.into()));
     }
 }

@@ -7,14 +7,15 @@ use std::time::Duration;
 use orchestrator_config::experiment::{Experiment, Refusal, Source};
 use orchestrator_config::options::running::Launch;
 use orchestrator_config::options::sweep::Sampler;
+use orchestrator_install::StartError;
 use orchestrator_store::run_dir::RunDir;
 
 use crate::definition::Definition;
 use crate::folder::Folder;
-use crate::probe::{Probe, Unready};
+use crate::probe::Probe;
 use crate::shares::{Machine, Share};
 use crate::state::{FORMAT, State};
-use crate::{Objective, Sweeper, Update, changes};
+use crate::{Objective, Sweeper, changes};
 
 pub struct Prepared<'a> {
     pub definition: Definition<'a>,
@@ -32,10 +33,10 @@ impl Sweeper<'_> {
         source: &'s Source,
         given: Option<&Path>,
         resume: bool,
-    ) -> Result<Prepared<'s>, Unready> {
+    ) -> Result<Prepared<'s>, StartError> {
         let mut definition = Definition::read(source)?;
         let earlier = match given {
-            Some(path) if resume && Folder::holds_sweep(path) => {
+            Some(path) if resume && Self::holds_sweep(path) => {
                 Some(self.reopen(path, &mut definition)?)
             }
             _ => given.map(Folder::check_vacant).transpose().map(|_| None)?,
@@ -75,9 +76,7 @@ impl Sweeper<'_> {
         let launch = source.table().get("launch").and_then(|table| table.clone().try_into().ok());
         let patience = Launch::patience(&launch.unwrap_or_default()) * 6;
         let waiting = || {
-            self.tell(Update::Note(
-                "waiting for the trials of a killed sweep to finish saving".into(),
-            ));
+            self.note("waiting for the trials of a killed sweep to finish saving");
         };
         let folder = RunDir::at(path).and_then(|dir| Folder::lock(dir, patience, waiting));
         let folder = folder.map_err(Refusal::because)?;
@@ -92,9 +91,7 @@ impl Sweeper<'_> {
                 && ["data.train.", "data.valid.", "data.test."].iter().any(|s| key.starts_with(s))
         };
         for key in moved.into_iter().filter(|key| !is_probed(key)) {
-            self.tell(Update::Warning(format!(
-                "{key} has changed; it is taken for the same file, moved"
-            )));
+            self.warn(format!("{key} has changed; it is taken for the same file, moved"));
         }
         state.integers.iter().for_each(|key| definition.make_whole(key.clone()));
         let mut numbered = state.trials.iter().zip(1..);
@@ -111,9 +108,7 @@ impl Sweeper<'_> {
         let (shares, shortage) = Machine::find(launch).share_out(parallel, launch);
         if let Some(shortage) = shortage {
             let count = shares.len();
-            self.tell(Update::Warning(format!(
-                "{count} at a time, not {parallel}, for lack of {shortage}"
-            )));
+            self.warn(format!("{count} at a time, not {parallel}, for lack of {shortage}"));
         }
         shares
     }
@@ -122,24 +117,20 @@ impl Sweeper<'_> {
         let Prepared { definition, folder, state, planned, shares, .. } = prepared;
         let points = definition.space.count().unwrap_or(u64::MAX);
         if definition.search.sampler == Sampler::Grid && points > u64::from(*planned) {
-            self.tell(Update::Warning(format!(
-                "only the first {planned} of the grid's {points} points are tried"
-            )));
+            self.warn(format!("only the first {planned} of the grid's {points} points are tried"));
         } else if definition.search.trials.is_some_and(|wanted| wanted > *planned) {
-            self.tell(Update::Note(format!(
-                "the space has only {points} points, and each is tried once"
-            )));
+            self.note(format!("the space has only {points} points, and each is tried once"));
         }
         for key in &state.integers {
-            self.tell(Update::Note(format!("{key} takes whole numbers only")));
+            self.note(format!("{key} takes whole numbers only"));
         }
-        self.tell(Update::Note(format!(
+        self.note(format!(
             "{name}: {left} of {planned} trials to run, {} at a time, for the best {}\nwriting to \
              {}",
             shares.len(),
             state.objective.metric,
             folder.path().display()
-        )));
+        ));
     }
 }
 

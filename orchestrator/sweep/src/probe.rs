@@ -6,13 +6,14 @@
 use std::cmp::Ordering;
 
 use orchestrator_config::experiment::{Experiment, Refusal};
+use orchestrator_install::StartError;
 use orchestrator_store::result::Status;
 use orchestrator_vocabulary::{Failure, Goal, Invalid, nearest};
 
 use crate::definition::Definition;
 use crate::sampler::Dice;
 use crate::state::ProbedData;
-use crate::{Point, Sweeper, Update, idle};
+use crate::{Point, Sweeper, idle};
 
 /// How many points to try a value in, by reading the experiment alone.
 const READINGS: usize = 64;
@@ -26,24 +27,13 @@ pub struct Probe {
     pub data: ProbedData,
 }
 
-pub enum Unready {
-    Refused(Refusal),
-    Interrupted(Box<Failure>),
-}
-
-impl From<Refusal> for Unready {
-    fn from(refusal: Refusal) -> Self {
-        Self::Refused(refusal)
-    }
-}
-
 impl Sweeper<'_> {
     /// A resumed sweep is tried where it was at first, so that its data can be compared.
     pub(crate) fn probe(
         &mut self,
         definition: &mut Definition,
         earlier: Option<&ProbedData>,
-    ) -> Result<Probe, Unready> {
+    ) -> Result<Probe, StartError> {
         self.check_variables(definition)?;
         let probe = match earlier {
             Some(earlier) => self.check_again(definition, earlier)?,
@@ -54,12 +44,12 @@ impl Sweeper<'_> {
         points.sort_by(|a, b| a.partial_cmp(b).unwrap_or(Ordering::Equal));
         points.dedup();
         for warning in idle::warnings(definition, &points) {
-            self.tell(Update::Warning(warning));
+            self.warn(warning);
         }
         Ok(probe)
     }
 
-    fn find_working_point(&mut self, definition: &mut Definition) -> Result<Probe, Unready> {
+    fn find_working_point(&mut self, definition: &mut Definition) -> Result<Probe, StartError> {
         let (mut failed, mut first_refusal) = (Vec::new(), None);
         loop {
             let refusal = match readable_points(definition) {
@@ -67,9 +57,9 @@ impl Sweeper<'_> {
                     let untried = points.into_iter().find(|point| !failed.contains(point));
                     let Some(point) = untried.filter(|_| failed.len() < CHECKS) else { break };
                     match self.check(definition, &point) {
-                        Err(Unready::Refused(refusal)) => {
+                        Err(StartError::Refused(refusal)) => {
                             failed.push(point);
-                            refusal
+                            *refusal
                         }
                         other => return other,
                     }
@@ -93,22 +83,22 @@ impl Sweeper<'_> {
         &mut self,
         definition: &Definition,
         earlier: &ProbedData,
-    ) -> Result<Probe, Unready> {
+    ) -> Result<Probe, StartError> {
         let mut probe = self.check(definition, &earlier.point)?;
         if probe.data.fingerprints != earlier.fingerprints && earlier.digests.is_none() {
             let as_then =
                 self.checker.check_reading(&definition.source_at(&earlier.point)?, true)?;
             if as_then.plan.is_some_and(|plan| plan.fingerprints == earlier.fingerprints) {
-                self.tell(Update::Warning(
+                self.warn(
                     "the earlier trials misread these files, as the first release did, so new \
-                     trials can't be compared with them"
-                        .into(),
-                ));
+                     trials can't be compared with them",
+                );
                 return Ok(probe);
             }
         }
 
-        let differs = |split: &&str| probe.data.differs(earlier, split);
+        let differs =
+            |split: &&str| probe.data.fingerprints.get(*split) != earlier.fingerprints.get(*split);
         if let Some(split) = ["train", "valid"].into_iter().find(differs) {
             let message = "its samples aren't those that the sweep began with, so old and new \
                            trials could not be compared; restore them, or start another sweep";
@@ -116,17 +106,16 @@ impl Sweeper<'_> {
             return Err(definition.source.explain(&invalid).into());
         }
         if differs(&"test") {
-            self.tell(Update::Warning(
+            self.warn(
                 "data.test has other samples than the sweep began with, so old and new trials' \
-                 test metrics can't be compared"
-                    .into(),
-            ));
+                 test metrics can't be compared",
+            );
         }
         probe.data = earlier.clone();
         Ok(probe)
     }
 
-    fn check(&mut self, definition: &Definition, point: &Point) -> Result<Probe, Unready> {
+    fn check(&mut self, definition: &Definition, point: &Point) -> Result<Probe, StartError> {
         let source = definition.source_at(point)?;
         let outcome = self.checker.check(&source)?;
         match (outcome.plan, outcome.result.failure) {
@@ -140,10 +129,10 @@ impl Sweeper<'_> {
                 },
             }),
             (_, Some(failure)) if outcome.result.status == Status::Interrupted => {
-                Err(Unready::Interrupted(Box::new(failure)))
+                Err(failure.into())
             }
             (_, failure) => {
-                Err(Refusal::new(failure.map(|each| each.message).unwrap_or_default()).into())
+                Err(StartError::refused(failure.map(|each| each.message).unwrap_or_default()))
             }
         }
     }
@@ -166,9 +155,9 @@ impl Sweeper<'_> {
                 );
                 return Err(definition.refuse(&format!("space.{key}"), message));
             }
-            self.tell(Update::Warning(format!(
+            self.warn(format!(
                 "[variables] has no `{name}`; if no plugin reads it, searching it changes nothing"
-            )));
+            ));
         }
         Ok(())
     }

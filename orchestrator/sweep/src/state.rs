@@ -42,12 +42,6 @@ pub struct ProbedData {
     pub digests: Option<BTreeMap<String, String>>,
 }
 
-impl ProbedData {
-    pub fn differs(&self, other: &Self, split: &str) -> bool {
-        self.fingerprints.get(split) != other.fingerprints.get(split)
-    }
-}
-
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Trial {
     pub number: u32,

@@ -6,9 +6,9 @@ use std::cell::RefCell;
 use std::path::{Path, PathBuf};
 
 use orchestrator_config::experiment::{Refusal, Source};
-use orchestrator_supervisor::Update as Line;
+use orchestrator_supervisor::Update;
 use orchestrator_supervisor::cluster::{Flags, Layout};
-use orchestrator_sweep::{SweepResult, SweepStatus, Sweeper, Update};
+use orchestrator_sweep::{SweepResult, SweepStatus, Sweeper};
 use orchestrator_vocabulary::Failure;
 
 use crate::Answer;
@@ -68,16 +68,11 @@ fn sweep(
     quiet: bool,
 ) -> Answer {
     let console = RefCell::new(Console::new(quiet, false));
-    let show = |line: Line| console.borrow_mut().show(line);
-    let listener = |update| match update {
-        Update::Note(text) => show(Line::Note(text)),
-        Update::Warning(text) => show(Line::Warning(text)),
-        Update::Trial { trial, planned, best } => show(text::trial(&trial, planned, best)),
-        _ => {}
-    };
-    let mut sweeper = Sweeper::new(&listener);
+    let show = |update: Update| console.borrow_mut().show(update);
+    let on_trial = |trial: &_, planned, best| show(text::trial(trial, planned, best));
+    let mut sweeper = Sweeper::new(&show, &on_trial);
     let listening = orchestrator_os::on_stop_signal(sweeper.signaller()).map_err(Refusal::because);
-    let result = match leave_unless_first(nodes, |text| show(Line::Warning(text)))
+    let result = match leave_unless_first(nodes, |text| show(Update::Warning(text)))
         .and(listening)
         .and(source)
         .and_then(|source| sweeper.sweep(&source, folder, resume))

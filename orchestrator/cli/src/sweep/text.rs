@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use orchestrator_store::number::to_four_digits;
-use orchestrator_supervisor::Update as Line;
+use orchestrator_supervisor::Update;
 use orchestrator_sweep::{Objective, SweepResult, SweepStatus, TrialResult, TrialStatus};
 use orchestrator_vocabulary::{Goal, Phase};
 use serde_json::Value;
@@ -11,30 +11,30 @@ use serde_json::Value;
 const LEADERS: usize = 10;
 const TEST_COLUMNS: usize = 4;
 
-pub fn trial(trial: &TrialResult, planned: u32, best: Option<f64>) -> Line<'static> {
+pub fn trial(trial: &TrialResult, planned: u32, best: Option<f64>) -> Update<'static> {
     let params: Vec<_> =
         trial.params.iter().map(|(key, each)| format!("{key}={}", value(each))).collect();
     let (start, params) =
         (format!("trial {}/{planned} {}", trial.number, trial.status.name()), params.join(" "));
     match (trial.status, &trial.failure, trial.objective) {
         (TrialStatus::Failed, Some(cause), _) => {
-            Line::Warning(format!("{start} ({params}): {}", cause.message))
+            Update::Warning(format!("{start} ({params}): {}", cause.message))
         }
         (_, _, Some(objective)) => {
             let best = best.map(|best| format!(" (best {})", number(best))).unwrap_or_default();
-            Line::Note(format!("{start} at {}{best}  {params}", number(objective)))
+            Update::Note(format!("{start} at {}{best}  {params}", number(objective)))
         }
-        _ => Line::Note(format!("{start}  {params}")),
+        _ => Update::Note(format!("{start}  {params}")),
     }
 }
 
-pub fn ending(result: &SweepResult) -> Vec<Line<'static>> {
+pub fn ending(result: &SweepResult) -> Vec<Update<'static>> {
     let mut lines = Vec::new();
     let Some((folder, objective)) = result.sweep_dir.as_ref().zip(result.objective.as_ref()) else {
         return lines;
     };
     if let Some(best) = &result.best {
-        lines.push(Line::Note(format!(
+        lines.push(Update::Note(format!(
             "\n{}\n\n{}; {} repeats trial {}",
             leaderboard(&result.trials, objective),
             counts(&result.trials),
@@ -43,12 +43,12 @@ pub fn ending(result: &SweepResult) -> Vec<Line<'static>> {
         )));
     }
     if let (SweepStatus::Failed, Some(failure)) = (result.status, &result.failure) {
-        lines.push(Line::Warning(format!("the sweep has failed: {}", failure.message)));
+        lines.push(Update::Warning(format!("the sweep has failed: {}", failure.message)));
     }
     if result.trials.iter().any(|trial| trial.status == TrialStatus::Interrupted)
         || result.status == SweepStatus::Interrupted
     {
-        lines.push(Line::Note(format!("`orchestrator resume` continues {}", folder.display())));
+        lines.push(Update::Note(format!("`orchestrator resume` continues {}", folder.display())));
     }
     lines
 }

@@ -20,11 +20,11 @@ use orchestrator_store::files::naming;
 use orchestrator_store::packed::Pack;
 use orchestrator_store::run_dir::RunDir;
 use orchestrator_vocabulary::{Failure, FailureKind};
-use process::{Launch, Process};
+use process::Process;
 
 use crate::prepare::Prepared;
 use crate::state::Trial;
-use crate::{SweepResult, Sweeper, TrialStatus, Update, asha, sampler};
+use crate::{SweepResult, Sweeper, TrialStatus, asha, sampler};
 
 /// How often the running trials' metrics are read, where they may be pruned.
 const TICK: Duration = Duration::from_millis(20);
@@ -115,8 +115,7 @@ impl Dispatcher<'_> {
     /// Every signal is passed on, so a second SIGINT stops the trials at once, as it does any run.
     fn halt(&mut self, cause: Failure, signal: Signal) {
         if self.stop.is_none() {
-            self.sweeper
-                .tell(Update::Note(format!("{}; the running trials save and stop", cause.message)));
+            self.sweeper.note(format!("{}; the running trials save and stop", cause.message));
             self.stop = Some(cause);
         }
         self.slots.iter().flatten().for_each(|active| active.process.signal(signal));
@@ -150,13 +149,10 @@ impl Dispatcher<'_> {
             }
         };
         self.publish()?;
-        let launch = Launch {
-            experiment: &experiment,
-            run_dir: run_dir.path(),
-            share: &self.sweep.shares[slot],
-            lock: self.sweep.folder.lock_for_trials(),
-        };
-        let process = Process::start(&launch, slot, self.sweeper.sender.clone())?;
+        let (share, lock) = (&self.sweep.shares[slot], self.sweep.folder.lock_for_trials());
+        let inputs = self.sweeper.sender.clone();
+        let on_end = move |printed| drop(inputs.send(Input::Ended { slot, printed }));
+        let process = Process::start(&experiment, run_dir.path(), share, lock, on_end)?;
         let curve = Curve::new(run_dir.metrics(), &experiment, self.sweep.state.objective.goal);
         self.slots[slot] = Some(Active { index, process, curve, was_too_large });
         Ok(())
@@ -199,10 +195,10 @@ impl Dispatcher<'_> {
         let ending = process.finish(printed);
         let trial @ Trial { number, point, .. } = &self.sweep.state.trials[index];
         for change in ending.iter().flat_map(|result| drift::of_trial(point, result, &self.sweep)) {
-            self.sweeper.tell(Update::Warning(format!(
+            self.sweeper.warn(format!(
                 "trial {number} {change} than the sweep began with, so the trials may not be \
                  comparable"
-            )));
+            ));
         }
         let is_spared =
             |result: &&_| trial.is_open() && blame::is_the_machines(result, &self.sweep);

@@ -6,7 +6,6 @@ use std::os::fd::RawFd;
 use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
-use std::sync::mpsc::Sender;
 use std::{env, thread};
 
 use nix::sys::signal::{Signal, kill};
@@ -16,22 +15,19 @@ use orchestrator_store::files::naming;
 use orchestrator_store::result::RunResult;
 use orchestrator_vocabulary::{Failure, FailureKind};
 
-use super::Input;
 use crate::shares::Share;
 
 pub struct Process(Child);
 
-pub struct Launch<'a> {
-    pub experiment: &'a Experiment,
-    pub run_dir: &'a Path,
-    pub share: &'a Share,
-    pub lock: RawFd,
-}
-
 impl Process {
-    /// What it prints reaches `inputs` when it ends, under `slot`.
-    pub fn start(launch: &Launch, slot: usize, inputs: Sender<Input>) -> io::Result<Self> {
-        let Launch { experiment, run_dir, share, lock } = *launch;
+    /// It inherits `lock`. When it ends, `on_end` gets what it printed.
+    pub fn start(
+        experiment: &Experiment,
+        run_dir: &Path,
+        share: &Share,
+        lock: RawFd,
+        on_end: impl FnOnce(String) + Send + 'static,
+    ) -> io::Result<Self> {
         let (file, log) = (run_dir.join("trial.toml"), run_dir.join("logs/supervisor.log"));
         fs::create_dir_all(run_dir.join("logs")).map_err(naming(run_dir))?;
         fs::write(&file, experiment.to_toml()).map_err(naming(&file))?;
@@ -53,7 +49,7 @@ impl Process {
         thread::spawn(move || {
             let mut printed = String::new();
             output.into_iter().for_each(|mut output| drop(output.read_to_string(&mut printed)));
-            let _ = inputs.send(Input::Ended { slot, printed });
+            on_end(printed);
         });
         Ok(Self(child))
     }

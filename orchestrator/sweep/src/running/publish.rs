@@ -9,7 +9,7 @@ use super::Dispatcher;
 use crate::folder::{BEST, RESULT, TABLE};
 use crate::prepare::Prepared;
 use crate::state::Trial;
-use crate::{SweepResult, SweepStatus, TrialStatus, Update, table};
+use crate::{SweepResult, SweepStatus, TrialStatus, table};
 
 impl Dispatcher<'_> {
     pub(super) fn publish(&self) -> io::Result<()> {
@@ -21,9 +21,9 @@ impl Dispatcher<'_> {
     pub(super) fn report(&self, index: usize) -> io::Result<()> {
         let Prepared { definition, state, planned, .. } = &self.sweep;
         let published = self.publish();
-        let trial = Box::new(state.trials[index].brief_result(&definition.space));
+        let trial = state.trials[index].brief_result(&definition.space);
         let best = state.best().and_then(|best| best.objective);
-        self.sweeper.tell(Update::Trial { trial, planned: *planned, best });
+        (self.sweeper.on_trial)(&trial, *planned, best);
         published
     }
 
