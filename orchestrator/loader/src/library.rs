@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::error::Error;
 use std::fs::File;
 use std::io::Read;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::{Mutex, PoisonError};
 
 use libloading::os::unix::{self, RTLD_LOCAL, RTLD_NOW};
@@ -42,13 +42,6 @@ impl Kind {
     }
 }
 
-#[derive(Debug, thiserror::Error)]
-#[error("{} {problem}", path.display())]
-pub struct LoadError {
-    path: PathBuf,
-    problem: String,
-}
-
 /// A plugin of a library that stays loaded until the process ends.
 #[derive(Clone, Copy)]
 pub struct Plugin {
@@ -82,8 +75,8 @@ pub fn load(
     name: Option<&str>,
     table: &str,
     libtorch: Option<[u32; 3]>,
-) -> Result<Plugin, LoadError> {
-    let refuse = |problem| LoadError { path: path.to_owned(), problem };
+) -> Result<Plugin, String> {
+    let refuse = |problem: String| format!("{} {problem}", path.display());
     let library = open(path, libtorch).map_err(refuse)?;
     let fitting: Vec<_> = plugins_of(&library)
         .map_err(refuse)?

@@ -58,7 +58,7 @@ impl PluginSpec {
     pub fn load(&self, libtorch: Option<[u32; 3]>) -> Result<Plugin, Cause> {
         let table = &self.arguments.run_context.name;
         let plugin = library::load(&self.library, self.kind, self.name.as_deref(), table, libtorch);
-        plugin.map_err(|error| Invalid::new("plugin", error.to_string()).within(&self.key).into())
+        plugin.map_err(|why| Invalid::new("plugin", why).within(&self.key).into())
     }
 
     /// `tensors` takes care of the topics beyond the arguments and the declaration.

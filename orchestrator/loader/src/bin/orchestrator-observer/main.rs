@@ -129,14 +129,9 @@ fn raise_exception(last: &Notice, backlog: &Backlog) {
 fn host(spec: &PluginSpec, backlog: &Backlog, outbox: &Outbox) -> Result<(), Cause> {
     let (mut instance, declaration) = spec.construct(spec.load(None)?, &mut NoCallbacks)?;
     let subscriptions = declaration.subscriptions;
-    if let Some(inline) =
-        subscriptions.iter().find(|subscription| INLINE_ONLY.contains(&subscription.event))
-    {
-        return Err(Invalid::new(
-            &spec.key,
-            format!("a background handler can't subscribe to {}", inline.event),
-        )
-        .into());
+    if let Some(inline) = subscriptions.iter().find(|each| INLINE_ONLY.contains(&each.event)) {
+        let message = format!("a background handler can't subscribe to {}", inline.event);
+        return Err(Invalid::new(&spec.key, message).into());
     }
     outbox.send(&FromChild::Watching(subscriptions.clone()));
     let mut has_warned = false;
