@@ -3,6 +3,8 @@
 use std::fmt::{self, Display};
 use std::path::Path;
 
+use itertools::Itertools;
+
 pub(crate) type Result<T, E = DataError> = std::result::Result<T, E>;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -50,25 +52,21 @@ impl std::error::Error for DataError {}
 pub(crate) fn quoted(text: &str) -> String {
     const MOST: usize = 60;
     let mut shown = String::from('`');
-    for (count, character) in text.chars().enumerate() {
-        if count == MOST {
-            shown.push('…');
-            break;
-        } else if character.is_control() {
-            shown.extend(character.escape_default());
-        } else {
-            shown.push(character);
+    for character in text.chars().take(MOST) {
+        match character.is_control() {
+            true => shown.extend(character.escape_default()),
+            false => shown.push(character),
         }
     }
-    shown + "`"
+    shown + if text.chars().nth(MOST).is_some() { "…`" } else { "`" }
 }
 
 pub(crate) fn quoted_list<S: AsRef<str>>(names: &[S]) -> String {
     const MOST: usize = 12;
-    let shown: Vec<_> = names.iter().take(MOST).map(|name| quoted(name.as_ref())).collect();
+    let shown = names.iter().take(MOST).map(|name| quoted(name.as_ref())).join(", ");
     match names.len() {
         0 => "none".into(),
-        count if count > MOST => format!("{} and {} more", shown.join(", "), count - MOST),
-        _ => shown.join(", "),
+        count if count > MOST => format!("{shown} and {} more", count - MOST),
+        _ => shown,
     }
 }

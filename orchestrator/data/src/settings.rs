@@ -56,13 +56,10 @@ pub(crate) fn check_fixed(
 /// The keys that a fraction sets in vain.
 pub(crate) fn unused_by_fraction(options: &SplitOptions, train: &SplitOptions) -> Vec<String> {
     let train = given(train);
-    let is_unused =
-        |key: &str, value: &Value| !OF_A_FRACTION.contains(&key) && train.get(key) != Some(value);
-    given(options)
-        .into_iter()
-        .filter(|(key, value)| is_unused(key, value))
-        .map(|(key, _)| key)
-        .collect()
+    let is_unused = |(key, value): &(String, Value)| {
+        !OF_A_FRACTION.contains(&&key[..]) && train.get(key) != Some(value)
+    };
+    given(options).into_iter().filter(is_unused).map(|(key, _)| key).collect()
 }
 
 /// The keys that a split of another format has too, so that they may be defaults meant for it.
@@ -79,10 +76,6 @@ pub(crate) fn shared_with_other_formats<'a>(
     let others = splits.filter(|split| split.path.is_some() && format(split) != format(options));
     let own = given(options);
     // Only train's groups are ever read.
-    let is_shared = |key: &str, value: &Value| key != "group" && own.get(key) == Some(value);
-    others
-        .flat_map(given)
-        .filter(|(key, value)| is_shared(key, value))
-        .map(|(key, _)| key)
-        .collect()
+    let is_shared = |(key, value): &(String, Value)| key != "group" && own.get(key) == Some(value);
+    others.flat_map(given).filter(is_shared).map(|(key, _)| key).collect()
 }

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
+use itertools::Itertools;
 use orchestrator_config::options::data::ClassName;
 
 use serde::{Deserialize, Serialize};
@@ -43,9 +44,8 @@ impl Vocabulary {
         used.sort_by(|(_, a), (_, b)| {
             value(a).total_cmp(&value(b)).then_with(|| a.name(numeric).cmp(b.name(numeric)))
         });
-        let mut names: Vec<_> =
-            used.iter().map(|(_, label)| label.name(numeric).to_owned()).collect();
-        names.dedup();
+        let names =
+            used.iter().map(|(_, label)| label.name(numeric).to_owned()).dedup().collect_vec();
         if names.is_empty() || names.len() > most {
             let (column, count) = (quoted(&labels.column), names.len());
             let message = format!("{column} has {count} different values; it may have 1 to {most}");

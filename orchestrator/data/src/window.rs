@@ -18,31 +18,24 @@ pub(crate) struct Framing {
     pub flip: bool,
 }
 
-/// Where one sample is cut. The corner is negative inside the padding.
-pub(crate) struct Window {
-    framing: Framing,
-    corner: [isize; 2],
-    flipped: bool,
-}
-
 impl Framing {
-    pub fn window(self, row: usize, augment: Option<Augment>) -> Window {
+    /// Cuts each of a sample's `planes` into `out`, with zeros outside the image.
+    pub fn cut<T: Copy + Default>(
+        self,
+        row: usize,
+        augment: Option<Augment>,
+        planes: &[T],
+        out: &mut Vec<T>,
+    ) {
         let draw = |purpose| augment.map(|a| derive(a.seed, purpose, &[a.epoch, row as u64]));
-        let corner = [(0, "crop top"), (1, "crop left")].map(|(axis, purpose)| {
+        // The corner is negative inside the padding.
+        let [top, left] = [(0, "crop top"), (1, "crop left")].map(|(axis, purpose)| {
             let slack = (self.from[axis] + 2 * self.padding - self.to[axis]) as u64;
             draw(purpose).map_or(slack / 2, |bits| bits % (slack + 1)) as isize
                 - self.padding as isize
         });
         let flipped = self.flip && draw("flip").is_some_and(|bits| bits & 1 == 1);
-        Window { framing: self, corner, flipped }
-    }
-}
-
-impl Window {
-    /// Cuts each plane of `planes` into `out`, with zeros outside the image.
-    pub fn cut<T: Copy + Default>(&self, planes: &[T], out: &mut Vec<T>) {
-        let Framing { from: [height, width], to: [out_height, out_width], .. } = self.framing;
-        let [top, left] = self.corner;
+        let Self { from: [height, width], to: [out_height, out_width], .. } = self;
         let first = left.clamp(0, width as isize);
         let end = (left + out_width as isize).clamp(0, width as isize);
         out.clear();
@@ -55,7 +48,7 @@ impl Window {
                     let inside = &plane[y as usize * width..][first as usize..end as usize];
                     line[(first - left) as usize..][..inside.len()].copy_from_slice(inside);
                 }
-                if self.flipped {
+                if flipped {
                     line.reverse();
                 }
             }

@@ -1,5 +1,6 @@
 //! Charts as inline SVG, coloured by the page's style sheet.
 
+use itertools::Itertools;
 use maud::{Markup, html};
 use orchestrator_store::number::to_four_digits;
 
@@ -129,10 +130,7 @@ impl Scale {
         let values = values
             .map(|value| if is_log { value.log10() } else { value })
             .filter(|value| value.is_finite());
-        let (low, high) = values
-            .map(|value| (value, value))
-            .reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)))
-            .unwrap_or((0.0, 1.0));
+        let (low, high) = values.minmax().into_option().unwrap_or((0.0, 1.0));
         let is_flat = high - low <= high.abs() * 1e-9;
         let margin = if !is_flat {
             high * 0.04 - low * 0.04

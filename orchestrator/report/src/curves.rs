@@ -1,7 +1,8 @@
 //! Which charts a run's metrics make.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
+use itertools::Itertools;
 use maud::{Markup, html};
 use orchestrator_vocabulary::plot::PlotKind;
 use orchestrator_vocabulary::{LOSS, Phase};
@@ -20,9 +21,8 @@ fn in_order<'a>(runs: &'a [Run]) -> Vec<&'a String> {
     let is_own = |run: &'a Run| {
         run.curves.keys().filter(move |name| *name == LOSS || lasts(run, name) != lasts(run, LOSS))
     };
-    let mut names = Vec::from_iter(runs.iter().flat_map(is_own).collect::<BTreeSet<_>>());
-    names.sort_by_key(|name| (*name != LOSS, name.contains('.')));
-    names
+    let names = runs.iter().flat_map(is_own).unique();
+    names.sorted_by_key(|name| (*name != LOSS, name.contains('.'), *name)).collect()
 }
 
 fn capped(mut charts: impl Iterator<Item = (String, Vec<Trace>)>) -> Markup {
@@ -81,20 +81,17 @@ pub fn overlaid(runs: &[Run], labels: &[String]) -> Markup {
         let mut by_phase: BTreeMap<Phase, Vec<Trace>> = BTreeMap::new();
         for (colour, (run, label)) in runs.iter().zip(labels).enumerate() {
             let curves = run.curves.get(name).into_iter().flatten();
-            for (phase, series) in
-                BTreeMap::from_iter(curves.map(|((phase, _), series)| (*phase, series)))
-            {
-                by_phase.entry(phase).or_default().push(Trace {
-                    label: label.clone(),
-                    colour,
-                    mark: Mark::Line,
-                    points: series.points(),
-                });
+            let by_epoch_if_any = BTreeMap::from_iter(curves.map(|(key, series)| (key.0, series)));
+            for (phase, series) in by_epoch_if_any {
+                let (label, points) = (label.clone(), series.points());
+                let trace = Trace { label, colour, mark: Mark::Line, points };
+                by_phase.entry(phase).or_default().push(trace);
             }
         }
-        Vec::from_iter(
-            by_phase.into_iter().map(|(phase, traces)| (format!("{phase} {name}"), traces)),
-        )
+        by_phase
+            .into_iter()
+            .map(|(phase, traces)| (format!("{phase} {name}"), traces))
+            .collect_vec()
     };
     capped(in_order(runs).into_iter().flat_map(of_name))
 }

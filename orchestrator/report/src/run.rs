@@ -6,6 +6,7 @@ use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader};
 use std::path::{Path, PathBuf};
 
+use itertools::Itertools;
 use orchestrator_config::experiment::Experiment;
 use orchestrator_config::options::parts::hard_example_files;
 use orchestrator_store::files::naming;
@@ -62,23 +63,19 @@ impl Run {
         }
         let configuration =
             fs::read_to_string(run_dir.experiment()).map_err(naming(&run_dir.experiment()))?;
-        let experiment = Experiment::from_toml(&configuration).ok();
-        let handlers = experiment.as_ref().map(|each| each.handlers.clone()).unwrap_or_default();
+        let (title, plots, handlers) = match Experiment::from_toml(&configuration) {
+            Ok(Experiment { name, plots, handlers, .. }) => (name, plots, handlers),
+            Err(_) => (folder_name(folder), Default::default(), Default::default()),
+        };
+        let result = fs::read(run_dir.result()).unwrap_or_default();
+        let manifest = run_dir.checkpoints().newest_manifest();
         let mut run = Self {
             folder: run_dir.path().to_owned(),
-            title: experiment
-                .as_ref()
-                .map_or_else(|| folder_name(folder), |each| each.name.clone()),
-            plots: Plots::new(&experiment.map(|each| each.plots).unwrap_or_default(), 1),
+            title,
+            plots: Plots::new(&plots, 1),
             configuration,
-            result: fs::read(run_dir.result())
-                .ok()
-                .and_then(|json| serde_json::from_slice(&json).ok()),
-            classes: run_dir
-                .checkpoints()
-                .newest_manifest()
-                .map(|manifest| manifest.origin.data.classes)
-                .unwrap_or_default(),
+            result: serde_json::from_slice(&result).ok(),
+            classes: manifest.map(|manifest| manifest.origin.data.classes).unwrap_or_default(),
             curves: BTreeMap::new(),
             latest: BTreeMap::new(),
             step: 0,
@@ -124,13 +121,8 @@ impl Run {
                 .push((line.step as f64, number));
         }
         if line.scope == Scope::Epoch {
-            self.latest.insert(
-                line.phase,
-                line.metrics
-                    .into_iter()
-                    .map(|(Name(name), value)| (name.into_owned(), value))
-                    .collect(),
-            );
+            let owned = line.metrics.into_iter().map(|(Name(name), value)| (name.into(), value));
+            self.latest.insert(line.phase, owned.collect());
         }
     }
 
@@ -156,13 +148,8 @@ impl Run {
         let values = |metrics: &orchestrator_store::number::Metrics| {
             metrics.iter().map(|(name, each)| (name.clone(), serde_json::json!(each))).collect()
         };
-        let mut scores: Vec<_> = result
-            .metrics
-            .iter()
-            .map(|(split, metrics)| (split.clone(), values(metrics)))
-            .collect();
-        scores.sort_by_key(|(split, _)| Phase::from_name(split));
-        scores
+        let scores = result.metrics.iter().map(|(split, metrics)| (split.clone(), values(metrics)));
+        scores.sorted_by_key(|(split, _)| Phase::from_name(split)).collect()
     }
 }
 
@@ -194,7 +181,7 @@ pub fn plain(value: &Value) -> String {
             crate::chart::short(number.as_f64().unwrap_or_default())
         }
         Value::Array(values) => {
-            format!("[{}]", values.iter().map(plain).collect::<Vec<_>>().join(", "))
+            format!("[{}]", values.iter().map(plain).join(", "))
         }
         other => other.to_string(),
     }

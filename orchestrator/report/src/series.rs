@@ -1,5 +1,7 @@
 //! A curve of any length in a bounded number of points.
 
+use itertools::Itertools;
+
 /// Between this many and twice as many buckets are kept.
 const BUCKETS: usize = 250;
 
@@ -39,11 +41,8 @@ impl Series {
     }
 
     pub fn points(&self) -> Vec<Point> {
-        let mut points: Vec<Point> =
-            self.buckets.iter().flatten().copied().chain(self.last).collect();
-        points.sort_by(|a, b| a.0.total_cmp(&b.0));
-        points.dedup();
-        points
+        let points = self.buckets.iter().flatten().copied().chain(self.last);
+        points.sorted_by(|a, b| a.0.total_cmp(&b.0)).dedup().collect()
     }
 }
 

@@ -20,7 +20,8 @@ pub(crate) struct Pair<'a> {
     pub shape: Vec<i64>,
     /// The dimension of the output that holds the classes; never 0.
     pub axis: usize,
-    target: &'a Tensor,
+    /// As it was given.
+    pub target: &'a Tensor,
     target_shape: Vec<i64>,
 }
 
@@ -84,11 +85,6 @@ impl<'a> Pair<'a> {
     /// Whether the target has one value for each position.
     pub fn has_class_numbers(&self) -> bool {
         self.target_spans(self.extent())
-    }
-
-    /// The target as it was given.
-    pub fn raw_target(&self) -> &Tensor {
-        self.target
     }
 
     /// The target with the output's shape, type and device.

@@ -4,8 +4,7 @@
 mod list;
 mod picture;
 
-use std::collections::HashSet;
-
+use itertools::Itertools;
 use list::{Entry, List};
 use orchestrator_plugin_base::{
     Block, Context, DataDescription, Event, Handler, INPUT, Invalid, Phase, Result, SampleId,
@@ -102,12 +101,11 @@ impl HardExamples {
     fn entries(&self, event: &Event, phase: Phase, chosen: &[usize], losses: &[f64]) -> Vec<Entry> {
         let has_images =
             self.parameters.images && self.data.input_shape().is_some_and(picture::fits);
-        let mut ranked: Vec<_> = chosen.iter().copied().zip(0..).collect();
-        ranked.sort_unstable();
-        let (mut waiting, mut entries, mut first) = (ranked.iter().peekable(), Vec::new(), 0);
+        let mut waiting = chosen.iter().copied().zip(0..).sorted().peekable();
+        let (mut entries, mut first) = (Vec::new(), 0);
         for block in event.gathered() {
             let end = first + block.sample_ids().len();
-            while let Some(&(sample, rank)) = waiting.next_if(|(sample, _)| *sample < end) {
+            while let Some((sample, rank)) = waiting.next_if(|(sample, _)| *sample < end) {
                 let input = has_images.then(|| event.reread(sample, INPUT)).flatten();
                 let entry = Entry {
                     epoch: event.epoch(),
@@ -152,14 +150,8 @@ impl HardExamples {
 fn worst(losses: &[f64], ids: &[SampleId], count: usize) -> Vec<usize> {
     let badness =
         |sample: &usize| if losses[*sample].is_nan() { f64::INFINITY } else { losses[*sample] };
-    let mut samples: Vec<_> = (0..losses.len()).collect();
-    samples.sort_by(|a, b| badness(b).total_cmp(&badness(a)));
-    let mut listed = HashSet::new();
-    samples
-        .into_iter()
-        .filter(|sample| listed.insert(ids[*sample].to_string()))
-        .take(count)
-        .collect()
+    let samples = (0..losses.len()).sorted_by(|a, b| badness(b).total_cmp(&badness(a)));
+    samples.unique_by(|sample| ids[*sample].to_string()).take(count).collect()
 }
 
 /// Their mean is 1 in every epoch, so they compare with those that undrawn samples keep.

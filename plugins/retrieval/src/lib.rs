@@ -66,12 +66,11 @@ impl Handler for Retrieval {
         let this = Self(parameters);
         let fields = [Some(&*this.0.output), Some(this.truth_field()), this.0.query.as_deref()];
         let fields: Vec<_> = fields.into_iter().flatten().collect();
-        this.0.phases.iter().for_each(|phase| setup.gather(*phase, &fields));
         for phase in &this.0.phases {
-            this.0
-                .k
-                .iter()
-                .for_each(|k| setup.declare_metric_in(*phase, &this.metric(*k), Goal::Max));
+            setup.gather(*phase, &fields);
+            for k in &this.0.k {
+                setup.declare_metric_in(*phase, &this.metric(*k), Goal::Max);
+            }
         }
         Ok(this)
     }

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use itertools::Itertools;
 use orchestrator_supervisor::Report;
 use orchestrator_vocabulary::FailureKind;
 
@@ -20,19 +21,16 @@ pub fn describe(report: &Report) -> String {
         failure.step.map(|step| format!("step {step}")),
         failure.phase.map(|phase| format!("in {phase}")),
     ];
-    let place: Vec<_> = place.into_iter().flatten().collect();
+    let place = place.iter().flatten().join(", ");
     if !place.is_empty() {
-        lines.push(format!("  where:   {}", place.join(", ")));
+        lines.push(format!("  where:   {place}"));
     }
     if !failure.sample_ids.is_empty() {
-        let ids: Vec<_> =
-            failure.sample_ids.iter().take(MOST_IDS).map(ToString::to_string).collect();
-        let more = failure.sample_ids.len() - ids.len();
-        lines.push(format!(
-            "  samples: {}{}",
-            ids.join(", "),
-            if more > 0 { format!(" and {more} more") } else { String::new() }
-        ));
+        let ids = failure.sample_ids.iter().take(MOST_IDS).join(", ");
+        lines.push(match failure.sample_ids.len().saturating_sub(MOST_IDS) {
+            0 => format!("  samples: {ids}"),
+            more => format!("  samples: {ids} and {more} more"),
+        });
     }
     if let Some(log) = report.log.as_ref().filter(|_| !is_interrupt) {
         let node = report.log_node.map(|node| format!(" on node {node}")).unwrap_or_default();

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressStyle};
+use itertools::Itertools;
 use orchestrator_supervisor::{Position, Start};
 use orchestrator_vocabulary::Phase;
 
@@ -80,7 +81,7 @@ impl Progress {
             (position.loss != 0.0).then(|| format!("loss {}", text::number(position.loss))),
             Some(self.validated.clone()).filter(|metrics| !metrics.is_empty()),
         ];
-        let line = parts.into_iter().flatten().collect::<Vec<_>>().join(" · ");
+        let line = parts.iter().flatten().join(" · ");
 
         if let Some(bar) = &self.bar {
             let done = match (self.total_steps, self.max_time) {

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use itertools::Itertools;
 use orchestrator_protocol::message::{ParameterPlan, Plan};
 use orchestrator_store::metrics_log::Record;
 use orchestrator_store::number::{Metrics, Reading};
@@ -25,10 +26,8 @@ fn size(parameter: &ParameterPlan) -> u64 {
 }
 
 pub fn plan(Start { experiment, plan, threads, .. }: &Start) -> String {
-    let mut splits = Vec::from_iter(&plan.splits);
-    splits.sort_by_key(|(name, _)| Phase::from_name(name).map_or(u32::MAX, |phase| phase as u32));
-    let splits: Vec<_> =
-        splits.into_iter().map(|(name, samples)| format!("{name} {samples}")).collect();
+    let order = |name| Phase::from_name(name).map_or(u32::MAX, |phase| phase as u32);
+    let splits = plan.splits.iter().sorted_by_key(|(name, _)| order(*name));
     let (run_context, training) = (&plan.run_context, &experiment.training);
     let device = if run_context.gpus.is_empty() { "the CPU" } else { "CUDA" };
     let mut text = format!(
@@ -37,7 +36,7 @@ pub fn plan(Start { experiment, plan, threads, .. }: &Start) -> String {
         counted(plan.parameters.iter().map(size).sum(), "parameter", "parameters"),
         counted(run_context.world_size.into(), "process", "processes"),
         counted((*threads).into(), "thread", "threads"),
-        splits.join(", "),
+        splits.map(|(name, samples)| format!("{name} {samples}")).join(", "),
     );
     if let Some(most) = training.max_batches {
         text += &format!(", each cut to {}", counted(most, "batch", "batches"));
@@ -72,12 +71,11 @@ pub fn parameters(plan: &Plan) -> String {
             size(parameter)
         )
     };
-    let rows: Vec<_> = plan.parameters.iter().map(row).collect();
     format!(
         "losses: {}\nobjective: {}\nparameters:\n{}",
         plan.losses.join(", "),
         plan.run_context.objective,
-        rows.join("\n")
+        plan.parameters.iter().map(row).join("\n")
     )
 }
 
@@ -96,11 +94,8 @@ pub fn metrics(metrics: &Metrics) -> String {
         loss.is_some_and(|(_, loss)| loss == value && *loss != Reading::from(0.0))
     };
     let others = metrics.iter().filter(|(name, value)| *name != "loss" && !is_total(value));
-    let shown = loss
-        .into_iter()
-        .chain(others)
-        .filter_map(|(name, value)| Some(format!("{name} {}", number(value.number()?))));
-    shown.collect::<Vec<_>>().join("  ")
+    let show = |(name, value): (_, &Reading)| Some(format!("{name} {}", number(value.number()?)));
+    loss.into_iter().chain(others).filter_map(show).join("  ")
 }
 
 /// Records of one step, on one line.
@@ -109,7 +104,7 @@ pub fn records(records: &[&Record]) -> String {
         records.first().map(|first| format!("epoch {:<3} step {:<6}", first.epoch, first.step));
     let phases =
         records.iter().map(|record| format!("{} {}", record.phase, metrics(&record.metrics)));
-    place.into_iter().chain(phases).collect::<Vec<_>>().join(" | ")
+    place.into_iter().chain(phases).join(" | ")
 }
 
 pub fn clock(span: Duration) -> String {
@@ -129,11 +124,8 @@ pub fn summary(result: &RunResult) -> String {
     };
     let mut lines =
         vec![format!("completed at step {} in {:.1} s{why}", result.steps, result.timing.total_s)];
-    let mut splits = Vec::from_iter(&result.metrics);
-    splits.sort_by_key(|(split, _)| Phase::from_name(split));
-    lines.extend(
-        splits.into_iter().map(|(split, values)| format!("  {split:5}  {}", metrics(values))),
-    );
+    let splits = result.metrics.iter().sorted_by_key(|(split, _)| Phase::from_name(split));
+    lines.extend(splits.map(|(split, values)| format!("  {split:5}  {}", metrics(values))));
     let objective = result
         .objective
         .as_ref()

@@ -1,7 +1,6 @@
 //! A sweep's lines for people: one a trial, and the leaderboard.
 
-use std::collections::BTreeSet;
-
+use itertools::Itertools;
 use orchestrator_store::number::to_four_digits;
 use orchestrator_supervisor::Update;
 use orchestrator_sweep::{Objective, SweepResult, SweepStatus, TrialResult, TrialStatus};
@@ -12,10 +11,8 @@ const LEADERS: usize = 10;
 const TEST_COLUMNS: usize = 4;
 
 pub fn trial(trial: &TrialResult, planned: u32, best: Option<f64>) -> Update<'static> {
-    let params: Vec<_> =
-        trial.params.iter().map(|(key, each)| format!("{key}={}", value(each))).collect();
-    let (start, params) =
-        (format!("trial {}/{planned} {}", trial.number, trial.status.name()), params.join(" "));
+    let params = trial.params.iter().map(|(key, each)| format!("{key}={}", value(each))).join(" ");
+    let start = format!("trial {}/{planned} {}", trial.number, trial.status.name());
     match (trial.status, &trial.failure, trial.objective) {
         (TrialStatus::Failed, Some(cause), _) => {
             Update::Warning(format!("{start} ({params}): {}", cause.message))
@@ -55,31 +52,29 @@ pub fn ending(result: &SweepResult) -> Vec<Update<'static>> {
 
 fn counts(trials: &[TrialResult]) -> String {
     use TrialStatus::{Completed, Failed, Interrupted, Pruned};
-    let counted = [Completed, Pruned, Failed, Interrupted].into_iter().filter_map(|status| {
+    let mut counted = [Completed, Pruned, Failed, Interrupted].into_iter().filter_map(|status| {
         let count = trials.iter().filter(|trial| trial.status == status).count();
         (count > 0).then(|| format!("{count} {}", status.name()))
     });
-    counted.collect::<Vec<_>>().join(", ")
+    counted.join(", ")
 }
 
 fn leaderboard(trials: &[TrialResult], objective: &Objective) -> String {
     let sign = if objective.goal == Goal::Min { 1.0 } else { -1.0 };
     let completed = trials.iter().filter(|trial| trial.status == TrialStatus::Completed);
-    let mut leaders: Vec<_> =
-        completed.filter_map(|trial| Some((trial, trial.objective?))).collect();
-    leaders.sort_by(|a, b| (sign * a.1).total_cmp(&(sign * b.1)));
-    leaders.truncate(LEADERS);
+    let scored = completed.filter_map(|trial| Some((trial, trial.objective?)));
+    let ranked = scored.sorted_by(|a, b| (sign * a.1).total_cmp(&(sign * b.1)));
+    let leaders = ranked.take(LEADERS).collect_vec();
 
     let test = |trial: &TrialResult, name: &str| {
         trial.metrics.get(Phase::Test.name())?.get(name)?.number()
     };
     let tested =
         leaders.iter().filter_map(|(trial, _)| trial.metrics.get(Phase::Test.name())).flatten();
-    let names: BTreeSet<_> =
-        tested.filter(|(_, each)| each.number().is_some()).map(|(name, _)| name).collect();
-    let mut names = Vec::from_iter(names);
-    names.sort_by_key(|name| !objective.metric.ends_with(&format!(".{name}")));
-    names.truncate(TEST_COLUMNS);
+    let names = tested.filter(|(_, each)| each.number().is_some()).map(|(name, _)| name).unique();
+    let names =
+        names.sorted_by_key(|name| (!objective.metric.ends_with(&format!(".{name}")), *name));
+    let names = names.take(TEST_COLUMNS).collect_vec();
 
     let mut header = vec!["rank".to_owned(), "trial".to_owned(), objective.metric.clone()];
     header.extend(names.iter().map(|name| format!("test.{name}")));
@@ -98,19 +93,16 @@ fn aligned(rows: &[Vec<String>]) -> String {
     let width =
         |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
     let line = |row: &Vec<String>| {
-        let cells =
-            row.iter().enumerate().map(|(column, cell)| format!("{cell:>0$}", width(column)));
-        cells.collect::<Vec<_>>().join("  ")
+        row.iter().enumerate().map(|(at, cell)| format!("{cell:>0$}", width(at))).join("  ")
     };
-    rows.iter().map(line).collect::<Vec<_>>().join("\n")
+    rows.iter().map(line).join("\n")
 }
 
 fn value(value: &Value) -> String {
     match value {
         Value::String(text) => text.clone(),
-        other => {
-            other.as_f64().filter(|_| other.is_f64()).map_or_else(|| other.to_string(), number)
-        }
+        Value::Number(float) if float.is_f64() => number(float.as_f64().unwrap_or_default()),
+        other => other.to_string(),
     }
 }
 

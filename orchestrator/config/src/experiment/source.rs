@@ -94,16 +94,12 @@ impl Source {
             overrides: Vec::new(),
             kept_model: None,
         };
-        source.tree = match source.text.parse() {
-            Ok(tree) => tree,
-            Err(error) => {
-                let error: toml::de::Error = error;
-                let hint = error.span().and_then(|span| lookalike(&source.text, span.start));
-                let message = format!("{}{}", error.message(), hint.unwrap_or_default());
-                return Err(source.refusal(&message, error.span()));
-            }
-        };
-        let file = path::absolute(path).map_err(|error| Refusal::new(error.to_string()))?;
+        source.tree = source.text.parse().map_err(|error: toml::de::Error| {
+            let hint = error.span().and_then(|span| lookalike(&source.text, span.start));
+            let message = format!("{}{}", error.message(), hint.unwrap_or_default());
+            source.refusal(&message, error.span())
+        })?;
+        let file = path::absolute(path).map_err(Refusal::because)?;
         let folder = file.parent().unwrap_or(&file);
         let given = source.tree.get("base_dir").and_then(Value::as_str);
         let base_dir = given.map_or(folder.to_owned(), |given| folder.join(given));

@@ -33,17 +33,10 @@ pub(super) fn read_npz(bytes: &Bytes, reading: &Reading) -> Result<Source> {
         let mut entries = Vec::new();
         for number in 0..zip.len() {
             let file = zip.by_index_raw(number)?;
-            if let (Some(name), Some(start)) =
-                (file.name()?.strip_suffix(".npy"), file.data_start())
-            {
+            if let Some((name, start)) = file.name()?.strip_suffix(".npy").zip(file.data_start()) {
                 let range = start as usize..start.saturating_add(file.compressed_size()) as usize;
-                let entry = Entry {
-                    range,
-                    method: file.compression(),
-                    size: file.size(),
-                    checksum: file.crc32(),
-                };
-                entries.push((name.to_owned(), entry));
+                let (method, size, checksum) = (file.compression(), file.size(), file.crc32());
+                entries.push((name.to_owned(), Entry { range, method, size, checksum }));
             }
         }
         Ok(entries)

@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::collections::HashSet;
 
 use csv::{Reader, ReaderBuilder, StringRecord};
+use itertools::{Itertools, chain};
 
 use crate::error::{Result, quoted};
 use crate::reading::Reading;
@@ -85,22 +86,12 @@ fn best_row(text: &str, delimiter: u8, reading: &Reading) -> Option<(Likeness, u
         |record: &StringRecord| reading.options.header == Some(false) && is_one_empty_cell(record);
     let rows = records.filter(|record| !is_blank(record) || may_be_first_sample(record));
     let rows: Vec<_> = rows.take(ROWS_SEARCHED).collect();
-    let usual_width = rows
-        .iter()
-        .map(StringRecord::len)
-        .max_by_key(|&width| (rows.iter().filter(|row| row.len() == width).count(), width))?;
+    let widths = rows.iter().map(StringRecord::len).counts();
+    let (_, usual_width) = widths.into_iter().map(|(width, rows)| (rows, width)).max()?;
     let options = reading.options;
-    let listed = [&options.features, &options.categorical]
-        .into_iter()
-        .flatten()
-        .flat_map(|names| names.as_slice());
-    let named = reading
-        .targets()
-        .iter()
-        .chain(&options.id)
-        .chain(&options.image)
-        .chain(listed)
-        .chain(reading.trained_numbers());
+    let listed = chain!(&options.features, &options.categorical).flat_map(|names| names.as_slice());
+    let named =
+        chain!(reading.targets(), &options.id, &options.image, listed, reading.trained_numbers());
     // A name such as "0" would be found in any row of data.
     let named: HashSet<_> = named.filter(|name| !is_number(name)).map(|name| fold(name)).collect();
     let is_placed = options.skip_rows.is_some() || options.header == Some(false);
@@ -113,11 +104,7 @@ fn best_row(text: &str, delimiter: u8, reading: &Reading) -> Option<(Likeness, u
         let is_full =
             row.len() == usual_width && usual_width > 1 && cells().count() * 2 > usual_width;
         let likeness = Likeness {
-            named: cells()
-                .map(fold)
-                .filter(|cell| named.contains(cell))
-                .collect::<HashSet<_>>()
-                .len(),
+            named: cells().map(fold).filter(|cell| named.contains(cell)).unique().count(),
             fits: is_full && !data_has_begun && (best.is_none() || !cells().any(is_number)),
             earliness: Reverse(start),
             width: row.len(),

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use foldhash::HashMap;
 use unicode_normalization::UnicodeNormalization;
 
-use super::{Numbers, Rows};
+use super::{Kind, Numbers, Rows};
 use crate::limits;
 
 pub(crate) struct Label {
@@ -90,15 +90,12 @@ impl Labels {
                 }
             }
         }
-        let label = |&bits: &u64| match (
-            numbers.kind,
-            numbers.kind.integer(bits),
-            numbers.kind.float(bits),
-        ) {
-            (super::Kind::Bool, ..) => Label::new(if bits == 0 { "false" } else { "true" }, None),
-            (_, Some(integer), value) => Label::new(&integer.to_string(), Some(value)),
-            (_, None, value) if !value.is_finite() => Label::new("", None),
-            (_, None, value) => Label::new(&value.to_string(), Some(value)),
+        let kind = numbers.kind;
+        let label = |&bits: &u64| match (kind.integer(bits), kind.float(bits)) {
+            _ if kind == Kind::Bool => Label::new(if bits == 0 { "false" } else { "true" }, None),
+            (Some(integer), value) => Label::new(&integer.to_string(), Some(value)),
+            (None, value) if !value.is_finite() => Label::new("", None),
+            (None, value) => Label::new(&value.to_string(), Some(value)),
         };
         Some(Self {
             column: numbers.names[0].clone(),

@@ -154,7 +154,7 @@ impl Batch<'_> {
         for row in self.rows() {
             read(row, &mut values)?;
             if let Some(framing) = framing {
-                framing.window(row, self.augment).cut(&values, &mut cut);
+                framing.cut(row, self.augment, &values, &mut cut);
                 std::mem::swap(&mut values, &mut cut);
             }
             finish(&mut values);

@@ -1,5 +1,6 @@
 //! Collecting a table's rows into a source.
 
+use itertools::chain;
 use orchestrator_vocabulary::Task;
 
 use super::image_names::ImageFinder;
@@ -44,11 +45,8 @@ impl<'a> Builder<'a> {
     ) -> Self {
         let has_classes =
             plan.targets.len() == 1 && matches!(reading.task, None | Some(Task::Classification));
-        let labels = plan
-            .categorical
-            .iter()
-            .chain(&plan.group)
-            .chain(plan.targets.first().filter(|_| has_classes));
+        let class = plan.targets.first().filter(|_| has_classes);
+        let labels = chain!(&plan.categorical, &plan.group, class);
         let missing_values = reading.options.missing_values.iter().flatten();
         Self {
             header,
@@ -297,13 +295,8 @@ impl<'a> Builder<'a> {
                 return Ok(Targets::Labels(classes));
             }
             Some(classes) => {
-                let value = |row| {
-                    classes.distinct[classes.code(row)]
-                        .number
-                        .as_ref()
-                        .map_or(f32::NAN, |n| n.0 as f32)
-                };
-                (0..self.len).map(value).collect()
+                let value = |label: &Label| label.number.as_ref().map_or(f32::NAN, |n| n.0 as f32);
+                (0..self.len).map(|row| value(&classes.distinct[classes.code(row)])).collect()
             }
             None => std::mem::take(&mut self.targets),
         };

@@ -6,6 +6,8 @@ use std::ffi::OsString;
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use itertools::Itertools;
+
 use crate::error::{quoted, quoted_list};
 use crate::reading::Reading;
 use crate::source::images::has_image_extension;
@@ -43,19 +45,14 @@ impl ImageFinder {
             self.listed.entry(folder.into()).or_insert_with(|| images_in(folder, self.revision));
         let extensions = path.file_name().and_then(|stem| images.get(stem)).into_iter().flatten();
         let names: Vec<_> = extensions.map(|extension| format!("{name}.{extension}")).collect();
-        match &names[..] {
-            [_, _, ..] => Err(format!("{} could be any of {}", quoted(&name), quoted_list(&names))),
-            _ => names
-                .into_iter()
-                .find_map(|name| self.size_of(&name).map(|size| (name, size)))
-                .ok_or_else(|| {
-                    format!(
-                        "there is no file {} in {}; `image_root` names the images' folder",
-                        quoted(&name),
-                        self.root.display()
-                    )
-                }),
+        if names.len() > 1 {
+            return Err(format!("{} could be any of {}", quoted(&name), quoted_list(&names)));
         }
+        let found = names.into_iter().find_map(|name| self.size_of(&name).map(|size| (name, size)));
+        found.ok_or_else(|| {
+            let (name, root) = (quoted(&name), self.root.display());
+            format!("there is no file {name} in {root}; `image_root` names the images' folder")
+        })
     }
 
     fn size_of(&self, name: &str) -> Option<u64> {
@@ -65,13 +62,10 @@ impl ImageFinder {
 
 fn images_in(folder: &Path, revision: u32) -> HashMap<OsString, Vec<String>> {
     let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-    let mut paths: Vec<_> = entries.map(|entry| entry.path()).collect();
-    paths.retain(|path| has_image_extension(path, revision));
-    paths.sort();
-    let mut images = HashMap::<_, Vec<_>>::new();
-    for (stem, extension) in paths.iter().filter_map(|path| path.file_stem().zip(path.extension()))
-    {
-        images.entry(stem.to_owned()).or_default().push(extension.to_string_lossy().into_owned());
-    }
-    images
+    let paths =
+        entries.map(|entry| entry.path()).filter(|path| has_image_extension(path, revision));
+    let parts = |path: PathBuf| {
+        Some((path.file_stem()?.to_owned(), path.extension()?.to_string_lossy().into_owned()))
+    };
+    paths.sorted().filter_map(parts).into_group_map()
 }

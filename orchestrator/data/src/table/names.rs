@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use itertools::Itertools;
 use orchestrator_vocabulary::nearest;
 use unicode_normalization::UnicodeNormalization;
 
@@ -11,7 +12,7 @@ use crate::error::{quoted, quoted_list};
 pub(crate) fn fold(name: &str) -> String {
     let name: String = name.trim().nfkc().flat_map(char::to_lowercase).collect();
     let words = name.split(|c: char| c.is_whitespace() || c == '_' || c == '-');
-    words.filter(|word| !word.is_empty()).collect::<Vec<_>>().join("_")
+    words.filter(|word| !word.is_empty()).join("_")
 }
 
 /// `pixels` for `pixels[3]`: the list that a column is an item of.
@@ -30,13 +31,10 @@ pub(crate) struct Header {
 
 impl Header {
     pub fn new(names: Vec<String>, noun: &'static str) -> Self {
-        let (mut folded, mut lists) = (HashMap::<_, Vec<_>>::new(), HashMap::<_, Vec<_>>::new());
-        for (column, name) in names.iter().enumerate() {
-            folded.entry(fold(name)).or_default().push(column);
-            if let Some(list) = list_of(name) {
-                lists.entry(fold(list)).or_default().push(column);
-            }
-        }
+        let columns = || names.iter().zip(0..);
+        let folded = columns().map(|(name, at)| (fold(name), at)).into_group_map();
+        let lists =
+            columns().filter_map(|(name, at)| Some((fold(list_of(name)?), at))).into_group_map();
         Self { names, noun, folded, lists }
     }
 
@@ -62,16 +60,11 @@ impl Header {
                 }
             });
         };
-        let exact: Vec<_> =
-            alike.iter().copied().filter(|&column| self.names[column] == name).collect();
+        let exact = alike.iter().copied().filter(|&at| self.names[at] == name).collect_vec();
         let found = if exact.is_empty() { alike.clone() } else { exact };
         if found.len() > 1 {
-            let places: Vec<_> = found.iter().map(|column| (column + 1).to_string()).collect();
-            return Err(format!(
-                "has more than one {noun} {}: numbers {}",
-                quoted(name),
-                places.join(", ")
-            ));
+            let places = found.iter().map(|column| column + 1).join(", ");
+            return Err(format!("has more than one {noun} {}: numbers {places}", quoted(name)));
         }
         Ok(found)
     }

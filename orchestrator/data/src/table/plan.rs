@@ -1,7 +1,8 @@
 //! What each column of a table is for.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::HashSet;
 
+use itertools::{Itertools, chain};
 use orchestrator_vocabulary::Task;
 
 use super::names::list_of;
@@ -69,10 +70,8 @@ impl Plan {
     /// For whole arrays, where training may have seen `x` as the columns `x[0]`, `x[1]` and so on.
     pub fn of_arrays(header: &Header, reading: &Reading) -> Result<Self> {
         let columns = reading.trained_numbers().iter();
-        let mut trained: Vec<_> =
-            columns.map(|name| list_of(name).unwrap_or(name).to_owned()).collect();
-        trained.dedup();
-        Self::with_columns(header, &trained, reading)
+        let arrays = columns.map(|name| list_of(name).unwrap_or(name).to_owned()).dedup();
+        Self::with_columns(header, &arrays.collect_vec(), reading)
     }
 
     fn with_columns(header: &Header, trained: &[String], reading: &Reading) -> Result<Self> {
@@ -107,8 +106,7 @@ impl Plan {
             reading.note("its unnamed index column is not a feature");
         }
         let unused = unused.iter().map(|&column| &header.names[column]);
-        let unused: Vec<_> =
-            unused.filter(|name| !name.is_empty() && !find.is_group(name)).collect();
+        let unused = unused.filter(|name| !name.is_empty() && !find.is_group(name)).collect_vec();
         if is_implicit && !unused.is_empty() {
             reading.note(format!("the model doesn't see {}", quoted_list(&unused)));
         }
@@ -138,14 +136,10 @@ impl Plan {
                 free.partition(|&column| header.names[column].is_empty());
             self.takes_all = true;
             // Other splits find these by name, so each name must lead to one column.
-            find.all(
-                "path",
-                &self.numbers.iter().map(|&column| &header.names[column]).collect::<Vec<_>>(),
-            )?;
+            find.all("path", &self.numbers.iter().map(|&at| &header.names[at]).collect_vec())?;
         }
-        if let Some(&leak) =
-            self.numbers.iter().chain(&self.categorical).find(|c| self.targets.contains(c))
-        {
+        let mut features = chain!(&self.numbers, &self.categorical);
+        if let Some(&leak) = features.find(|column| self.targets.contains(column)) {
             let message = format!("{} is a target, so not a feature", quoted(&header.names[leak]));
             return Err(reading.fault(message).with_key("features"));
         }
@@ -159,13 +153,7 @@ impl Plan {
 
     /// Each column that is read, once.
     pub fn used(&self) -> impl Iterator<Item = usize> + use<> {
-        let lists =
-            [&self.numbers, &self.categorical, &self.targets].into_iter().flatten().copied();
-        lists
-            .chain(self.id)
-            .chain(self.group)
-            .chain(self.image)
-            .collect::<BTreeSet<_>>()
-            .into_iter()
+        let lists = chain!(&self.numbers, &self.categorical, &self.targets).copied();
+        chain!(lists, self.id, self.group, self.image).sorted().dedup()
     }
 }

@@ -160,8 +160,8 @@ pub(crate) fn read_records<Next: FnMut(&mut Record) -> Result<bool>>(
     let mut builder = Builder::new(&header, &plan, None, reading);
     builder.check_room(rows.unwrap_or(0))?;
     let (mut record, mut next) = (Record::default(), open()?);
-    let used: Vec<_> = plan.used().map(|column| &header.names[column][..]).collect();
-    let used: HashSet<_> = used.iter().map(|name| fold(list_of(name).unwrap_or(name))).collect();
+    let folded_list = |name: &str| fold(list_of(name).unwrap_or(name));
+    let used: HashSet<_> = plan.used().map(|column| folded_list(&header.names[column])).collect();
     let is_late_target = |name: &str| {
         let name = list_of(name).unwrap_or(name);
         let is_target = reading.targets().iter().any(|target| fold(target) == fold(name));
@@ -196,7 +196,7 @@ pub(crate) fn read_records<Next: FnMut(&mut Record) -> Result<bool>>(
                 None if is_late_target(name) => reading.warn(
                     "the first row has no target, so all are predicted without `target` and `loss`",
                 ),
-                None if used.contains(&fold(list_of(name).unwrap_or(name))) => {
+                None if used.contains(&folded_list(name)) => {
                     return fault(
                         ", which the first row lacks; a list must be equally long in every row",
                     );

@@ -1,5 +1,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 
+use itertools::Itertools;
 use maud::{Markup, html};
 use serde_json::Value;
 
@@ -50,7 +51,7 @@ pub fn show(runs: &[Run]) -> Markup {
 /// The folders' names, or their whole paths if two names are alike.
 fn labels(runs: &[Run]) -> Vec<String> {
     let names: Vec<_> = runs.iter().map(|run| folder_name(&run.folder)).collect();
-    match BTreeSet::from_iter(&names).len() == names.len() {
+    match names.iter().all_unique() {
         true => names,
         false => runs.iter().map(|run| run.folder.display().to_string()).collect(),
     }

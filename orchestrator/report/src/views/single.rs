@@ -1,5 +1,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 
+use itertools::Itertools;
 use maud::{Markup, html};
 use orchestrator_vocabulary::Failure;
 use orchestrator_vocabulary::media::Image;
@@ -68,7 +69,7 @@ pub fn show(run: &Run) -> Markup {
 }
 
 pub fn failed(failure: &Failure) -> Markup {
-    let ids: Vec<_> = failure.sample_ids.iter().map(ToString::to_string).collect();
+    let ids = &failure.sample_ids;
     html! {
         section.failure {
             pre { (failure.message) }
@@ -78,7 +79,7 @@ pub fn failed(failure: &Failure) -> Markup {
                 @if let Some(step) = failure.step { " · step " (step) }
                 @if let Some(step) = failure.saved_step { " · saved at step " (step) }
             }
-            @if !ids.is_empty() { p { "samples: " (ids.join(", ")) } }
+            @if !ids.is_empty() { p { "samples: " (ids.iter().join(", ")) } }
         }
     }
 }
@@ -87,13 +88,8 @@ fn matrices(run: &Run, split: &str, metrics: &BTreeMap<String, Value>) -> Vec<Ma
     let rows = |value: &Value| serde_json::from_value::<Vec<Vec<Value>>>(value.clone()).ok();
     let one = |(name, rows): (&String, Vec<Vec<Value>>)| {
         let columns = rows.first().map_or(0, Vec::len);
-        let label = |index: usize| {
-            run.classes
-                .get(index)
-                .filter(|_| run.classes.len() == columns)
-                .cloned()
-                .unwrap_or(index.to_string())
-        };
+        let classes = if run.classes.len() == columns { &run.classes[..] } else { &[] };
+        let label = |index: usize| classes.get(index).cloned().unwrap_or(index.to_string());
         let most =
             rows.iter().flatten().filter_map(Value::as_f64).fold(f64::MIN_POSITIVE, f64::max);
         let shade = |value: &Value| {
@@ -149,16 +145,10 @@ fn medium(run: &Run, row: &Value) -> Markup {
         plain(&row["phase"]),
         plain(&row["step"])
     );
-    let numbers = |key: &str| {
-        Vec::from_iter(
-            row["histogram"][key].as_array().into_iter().flatten().filter_map(Value::as_f64),
-        )
-    };
-    let points: Vec<_> = numbers("edges")
-        .windows(2)
-        .map(|edges| edges[0].midpoint(edges[1]))
-        .zip(numbers("counts"))
-        .collect();
+    let numbers =
+        |key| row["histogram"][key].as_array().into_iter().flatten().filter_map(Value::as_f64);
+    let centres = numbers("edges").tuple_windows().map(|(low, high)| low.midpoint(high));
+    let points = centres.zip(numbers("counts")).collect_vec();
     html! {
         @if !points.is_empty() {
             @let mark = Mark::Bars(points.len() + 2);

@@ -1,6 +1,7 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
+use itertools::Itertools;
 use maud::{Markup, html};
 use serde_json::Value;
 
@@ -59,14 +60,10 @@ fn scatter(parameter: &str, trials: &[&Value]) -> Markup {
     let values = || trials.iter().map(|trial| &trial["params"][parameter]);
     let numbers: Option<Vec<f64>> = values().map(Value::as_f64).collect();
     let categories = Vec::from_iter(values().map(plain).collect::<BTreeSet<_>>());
-    let across = match &numbers {
+    let across = match numbers.as_ref().and_then(|all| all.iter().minmax().into_option()) {
         None => Axis::Categories(&categories),
-        Some(numbers) => {
-            let (least, most) = numbers.iter().fold((f64::MAX, f64::MIN), |(least, most), each| {
-                (least.min(*each), most.max(*each))
-            });
-            if least > 0.0 && most / least > 50.0 { Axis::Log("") } else { Axis::Linear("") }
-        }
+        Some((least, most)) if *least > 0.0 && most / least > 50.0 => Axis::Log(""),
+        Some(_) => Axis::Linear(""),
     };
     let point = |trial: &&Value| {
         let value = &trial["params"][parameter];
@@ -83,11 +80,6 @@ fn scatter(parameter: &str, trials: &[&Value]) -> Markup {
         mark: Mark::Dots,
         points: trials.iter().filter(|trial| trial["status"] == status).filter_map(point).collect(),
     };
-    let traces: Vec<_> = ["completed", "pruned"]
-        .into_iter()
-        .enumerate()
-        .map(trace)
-        .filter(|trace| !trace.points.is_empty())
-        .collect();
-    chart(parameter, &across, &traces)
+    let traces = ["completed", "pruned"].into_iter().enumerate().map(trace);
+    chart(parameter, &across, &traces.filter(|trace| !trace.points.is_empty()).collect_vec())
 }

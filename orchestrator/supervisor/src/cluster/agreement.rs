@@ -1,7 +1,8 @@
 //! What the nodes of a run must have alike, and what each may have its own way.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
+use itertools::Itertools;
 use orchestrator_config::experiment::{Experiment, Source};
 use orchestrator_install::StartError;
 use toml::{Table, Value};
@@ -55,16 +56,12 @@ fn differences(head: &Table, own: &Table, within: &[&str]) -> Vec<String> {
             // As text, since NaN is not equal to itself.
             (head, own) if show(head) == show(own) || key == ["name"] => Vec::new(),
             (head, own) => {
-                vec![format!(
-                    "`{}` is {} there and {} on node 0",
-                    key.join("."),
-                    show(own),
-                    show(head)
-                )]
+                let (key, own, head) = (key.join("."), show(own), show(head));
+                vec![format!("`{key}` is {own} there and {head} on node 0")]
             }
         }
     };
-    head.keys().chain(own.keys()).collect::<BTreeSet<_>>().into_iter().flat_map(compare).collect()
+    head.keys().chain(own.keys()).sorted().dedup().flat_map(compare).collect()
 }
 
 /// Puts this node's paths into what node 0 has it run.

@@ -5,6 +5,7 @@ use std::path::Path;
 use std::sync::mpsc::Receiver;
 use std::time::{Duration, Instant};
 
+use itertools::Itertools;
 use orchestrator_config::options::units::Span;
 use orchestrator_install::StartError;
 use orchestrator_store::result::RunResult;
@@ -57,13 +58,8 @@ impl Head {
                 |node: &u32| !self.members.contains_key(node) && !mismatched.contains(node);
             let missing = Vec::from_iter((1..self.options.layout.nodes).filter(is_missing));
             let is_late = start.elapsed() >= self.options.join_timeout;
-            let who = || {
-                format!(
-                    "node{} {}",
-                    if missing.len() > 1 { "s" } else { "" },
-                    Vec::from_iter(missing.iter().map(u32::to_string)).join(", ")
-                )
-            };
+            let noun = if missing.len() > 1 { "nodes" } else { "node" };
+            let who = || format!("{noun} {}", missing.iter().join(", "));
             let wait = if missing.is_empty() { Duration::ZERO } else { POLL };
             match self.requests.recv_timeout(wait).ok().filter(|_| !is_late) {
                 Some(request) if request.has_left() => {}

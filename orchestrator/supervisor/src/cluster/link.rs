@@ -132,26 +132,23 @@ impl Link {
     }
 
     pub fn loss(&self) -> Failure {
-        let who = format!("node {} ({})", self.node, self.their_address);
-        if let Some(Some(why)) = self.state.is_lost.get() {
-            return Failure::new(
-                FailureKind::Error,
-                format!("{who} sent a message that can't be read: {why}"),
-            );
-        }
-        match self.silence().as_secs() {
-            0 => Failure::new(
+        let (kind, what) = match (self.state.is_lost.get(), self.silence().as_secs()) {
+            (Some(Some(why)), _) => {
+                (FailureKind::Error, format!("sent a message that can't be read: {why}"))
+            }
+            (_, 0) => (
                 FailureKind::Signal,
-                format!("{who} is gone: its supervisor was killed, or gave up on this node"),
+                "is gone: its supervisor was killed, or gave up on this node".into(),
             ),
-            seconds => Failure::new(
-                FailureKind::Stall,
-                format!(
-                    "{who} has been silent for {}: it is down or cut off",
-                    Span::seconds(seconds)
-                ),
-            ),
-        }
+            (_, seconds) => {
+                let silence = Span::seconds(seconds);
+                (
+                    FailureKind::Stall,
+                    format!("has been silent for {silence}: it is down or cut off"),
+                )
+            }
+        };
+        Failure::new(kind, format!("node {} ({}) {what}", self.node, self.their_address))
     }
 
     pub fn close(&self) {

@@ -11,7 +11,7 @@ pub(super) fn cross_entropy(pair: &Pair, options: &CrossEntropy) -> Fit<Terms> {
     let loss = |rows: &Tensor, target: &Tensor, weight: Option<Tensor>| {
         rows.cross_entropy_loss(target, weight, Reduction::None, IGNORED, options.label_smoothing)
     };
-    if !(pair.is_elementwise() && pair.raw_target().is_floating_point()) {
+    if !(pair.is_elementwise() && pair.target.is_floating_point()) {
         return by_class_number(pair, weight, options.ignore_index, loss);
     }
     require!(pair.classes() > 1, "expected an output with one logit for each of 2 or more classes");

@@ -57,7 +57,7 @@ fn read(pair: &Pair, normalize: bool) -> Fit<Option<(Tensor, Relations)>> {
         pair.shape.len() == 2 && pair.has_class_numbers(),
         "expected embeddings of shape [samples, features], and one class label per sample"
     );
-    let labels = whole_numbers(pair.raw_target(), "class labels")?;
+    let labels = whole_numbers(pair.target, "class labels")?;
     Ok((!labels.is_empty()).then(|| {
         let labels = pair.beside_output(&Tensor::from_slice(&labels));
         let embeddings =

@@ -131,7 +131,7 @@ fn check_counts(reading: &Reading, task: Problem, classes: i64) -> Fit<()> {
 fn labels(pair: &Pair, ignore_index: Option<i64>) -> Fit<Vec<i64>> {
     let expected = "0 or 1 for each output (for classes, give one output per class; for class \
                     probabilities, set `task` to multiclass)";
-    let target = pair.rows(&pair.elementwise_target_as(pair.raw_target().kind())?);
+    let target = pair.rows(&pair.elementwise_target_as(pair.target.kind())?);
     let mut labels = whole_numbers(&target, expected)?;
     for label in &mut labels {
         if Some(*label) == ignore_index || *label == NO_CLASS {

@@ -113,9 +113,8 @@ impl Layout {
     }
 
     fn under_slurm(variables: &Variables, master: Option<Endpoint>) -> Result<Self, String> {
-        let [job, step] =
-            ["SLURM_JOB_ID", "SLURM_STEP_ID"].map(|name| variables.number::<u64>(name));
-        let (job, step) = (job?, step?);
+        let job: u64 = variables.number("SLURM_JOB_ID")?;
+        let step: u64 = variables.number("SLURM_STEP_ID")?;
         let nodes: u32 = variables.number("SLURM_STEP_NUM_TASKS")?;
         let machines: u32 = variables.number("SLURM_STEP_NUM_NODES")?;
         let machine = variables.number("SLURM_NODEID")?;

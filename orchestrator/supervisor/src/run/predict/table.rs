@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::io;
 
+use itertools::iproduct;
 use orchestrator_store::array::{Array, Column};
 use orchestrator_store::rows::{Block, LENGTH_SUFFIX, PREDICTION, RowLog};
 use orchestrator_vocabulary::{DType, LOSS, OUTPUT, TARGET};
@@ -66,22 +67,16 @@ impl<'a> Table<'a> {
         let (mut found, mut samples) = (BTreeMap::<String, Heading>::new(), 0);
         table.for_each_block(|block| {
             samples += block.ids.len();
-            for name in block.fields.keys() {
-                for Cell { dtype, shape, .. } in
-                    (0..block.ids.len()).filter_map(|at| cell(block, name, at))
-                {
-                    let new = || Heading { name: name.clone(), dtype, shape: shape.clone() };
-                    let heading = found.entry(name.clone()).or_insert_with(new);
-                    if (heading.dtype, heading.shape.len()) != (dtype, shape.len()) {
-                        let message =
-                            format!("`{name}` changes its type or its number of dimensions");
-                        return Err(io::Error::other(message));
-                    }
-                    heading
-                        .shape
-                        .iter_mut()
-                        .zip(shape)
-                        .for_each(|(most, size)| *most = size.max(*most));
+            for (name, sample) in iproduct!(block.fields.keys(), 0..block.ids.len()) {
+                let Some(Cell { dtype, shape, .. }) = cell(block, name, sample) else { continue };
+                let new = || Heading { name: name.clone(), dtype, shape: shape.clone() };
+                let heading = found.entry(name.clone()).or_insert_with(new);
+                if (heading.dtype, heading.shape.len()) != (dtype, shape.len()) {
+                    let message = format!("`{name}` changes its type or its number of dimensions");
+                    return Err(io::Error::other(message));
+                }
+                for (most, size) in heading.shape.iter_mut().zip(shape) {
+                    *most = size.max(*most);
                 }
             }
             Ok(())
