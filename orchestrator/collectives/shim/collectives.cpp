@@ -14,7 +14,7 @@
 #include "group.h"
 #include "shim.h"
 
-struct Meeting {
+struct StoreOptions {
   const char* host;
   const char* prefix;
   const char* address;
@@ -63,15 +63,15 @@ struct NoReverseLookups {
   ~NoReverseLookups() { --count; }
 };
 
-c10::intrusive_ptr<c10d::Store> open_store(const Meeting& meeting) {
+c10::intrusive_ptr<c10d::Store> open_store(const StoreOptions& given) {
   c10d::TCPStoreOptions options;
-  options.port = meeting.port;
-  options.timeout = std::chrono::milliseconds(meeting.timeout_ms);
+  options.port = given.port;
+  options.timeout = std::chrono::milliseconds(given.timeout_ms);
   // The backend's own handshake waits for the other ranks, and doesn't poll.
   options.waitWorkers = false;
-  options.isServer = meeting.listener >= 0;
-  if (options.isServer) options.masterListenFd = meeting.listener;
-  return c10::make_intrusive<c10d::TCPStore>(meeting.host, options);
+  options.isServer = given.listener >= 0;
+  if (options.isServer) options.masterListenFd = given.listener;
+  return c10::make_intrusive<c10d::TCPStore>(given.host, options);
 }
 
 // Backends read a tensor's memory as one run, whatever its strides say.
@@ -98,12 +98,12 @@ int getnameinfo(const sockaddr* address, socklen_t length, char* host, socklen_t
   return real(address, length, host, host_length, service, service_length, flags);
 }
 
-Failure shim_store_open(const Meeting* meeting, Store** out) noexcept {
+Failure shim_store_open(const StoreOptions* given, Store** out) noexcept {
   return guarded([&] {
     const NoReverseLookups while_meeting;
-    auto keys = c10::make_intrusive<c10d::PrefixStore>(meeting->prefix, open_store(*meeting));
-    *out = new Store{std::move(keys), meeting->address, std::chrono::milliseconds(meeting->timeout_ms),
-                     meeting->rank, meeting->world_size};
+    auto keys = c10::make_intrusive<c10d::PrefixStore>(given->prefix, open_store(*given));
+    *out = new Store{std::move(keys), given->address, std::chrono::milliseconds(given->timeout_ms),
+                     given->rank, given->world_size};
   });
 }
 

@@ -6,7 +6,7 @@ pub use orchestrator_torch_ext::{Addresses, Failure, TensorRefs};
 use torch_sys::C_tensor;
 
 #[repr(C)]
-pub struct Meeting {
+pub struct StoreOptions {
     pub host: *const c_char,
     pub prefix: *const c_char,
     pub address: *const c_char,
@@ -34,7 +34,7 @@ pub struct Buckets {
 
 // SAFETY: the signatures are the shim's.
 unsafe extern "C" {
-    pub fn shim_store_open(meeting: &Meeting, out: &mut *mut Store) -> Failure;
+    pub fn shim_store_open(options: &StoreOptions, out: &mut *mut Store) -> Failure;
     pub fn shim_store_free(store: *mut Store);
     pub fn shim_group_gloo(store: *mut Store, out: &mut *mut Group) -> Failure;
     pub fn shim_group_nccl(store: *mut Store, gpu: c_int, out: &mut *mut Group) -> Failure;

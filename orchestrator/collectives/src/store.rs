@@ -25,7 +25,7 @@ pub struct Rendezvous<'a> {
     pub world_size: u32,
     /// The address of this machine on which the other ranks reach this one.
     pub address: &'a str,
-    /// For meeting, and for each collective; 24 days at most.
+    /// For the rendezvous, and for each collective; 24 days at most.
     pub timeout: Duration,
 }
 
@@ -46,7 +46,7 @@ impl Store {
                 Error::new(format!("can't reach the other ranks at {host}:{port}: {cause}"))
             })?;
         }
-        let meeting = ffi::Meeting {
+        let options = ffi::StoreOptions {
             host: c_host.as_ptr(),
             prefix: c_prefix.as_ptr(),
             address: c_address.as_ptr(),
@@ -58,7 +58,7 @@ impl Store {
         };
         let mut store = ptr::null_mut();
         // SAFETY: the strings outlive the call, and the socket has no other owner left.
-        unsafe { ffi::shim_store_open(&meeting, &mut store) }.check()?;
+        unsafe { ffi::shim_store_open(&options, &mut store) }.check()?;
         Ok(Self(store))
     }
 }

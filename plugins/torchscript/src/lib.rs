@@ -61,7 +61,7 @@ impl Model for TorchScript {
         let tensor = |field: &Option<String>| field.as_ref().map(|f| step.tensor(f)).transpose();
         let arguments = self.fields.iter().map(tensor).collect::<Result<Vec<_>>>()?;
         let returned = self.forward_in(is_training, &arguments)?;
-        // Only the trial before the run may call it twice, since what that changes is put back.
+        // Only the dry run may call it twice, since what that changes is put back.
         if step.batch() == 0
             && let Err(unknown) = signature::check_outputs(&[&returned], self.outputs.as_ref())
         {

@@ -99,7 +99,7 @@ struct Round<'a> {
     /// The ranks that live, by their process ids.
     ranks: BTreeMap<u32, u32>,
     /// Whether a process that may have been firing the last events was killed.
-    cut_farewell: bool,
+    cut_shutdown: bool,
 }
 
 impl Round<'_> {
@@ -156,7 +156,7 @@ impl Round<'_> {
             stop(saver);
         }
         if self.rig.processes().iter().any(|each| each.pid == saver) {
-            self.cut_farewell = !self.rig.is_saving() || survivor.is_some();
+            self.cut_shutdown = !self.rig.is_saving() || survivor.is_some();
             self.ranks.pop_first();
             self.figures.count(aim, Victim::OneRank);
             send(saver, Signal::SIGKILL);
@@ -224,7 +224,7 @@ impl Round<'_> {
         } else {
             rig.exception_seen_by("watcher");
         }
-        if self.cut_farewell {
+        if self.cut_shutdown {
             assert!(rig.heard("witness", "exception").len() <= 1, "{context}");
         } else {
             assert_eq!(rig.exception_seen_by("witness")["failure"], failure);
@@ -270,7 +270,7 @@ fn random_kills_change_no_bit() {
             let (saved_before, running) = (saved(), rig.begin(&paced, &SETTINGS));
             let ranks = (0..processes).map(|rank| (rank, rig.worker(rank).pid)).collect();
             let (dice, figures) = (&mut dice, &mut figures);
-            Round { rig: &rig, dice, figures, running, ranks, cut_farewell: false }
+            Round { rig: &rig, dice, figures, running, ranks, cut_shutdown: false }
                 .play(aim, saved_before);
         }
         let whole = || {

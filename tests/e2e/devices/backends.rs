@@ -10,9 +10,9 @@ const SMALL_BUCKETS: &str = "launch.bucket_mb=0.0001";
 #[test]
 fn buckets_match_one_process_with_one_weighting_or_several() {
     // The last batch leaves two ranks without samples.
-    let course =
+    let training =
         "data.train.rows = [0, 13]\ntraining = { max_steps = 5, batch_size = 3, accumulate = 2 }";
-    for bench in [Bench::new(&[CLASSIC]), Bench::new(&[WEIGHTINGS, course])] {
+    for bench in [Bench::new(&[CLASSIC]), Bench::new(&[WEIGHTINGS, training])] {
         let bucketed = bench.run(3, &[GLOO, SMALL_BUCKETS]).completed();
         assert_matches(&bucketed, &bench.run(1, &[]).completed());
     }

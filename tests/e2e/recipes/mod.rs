@@ -2,10 +2,10 @@
 
 mod arithmetic;
 pub mod bench;
-mod course;
 mod examples;
 mod non_finite;
 pub mod property;
 mod pytorch;
 mod refusals;
 mod resume;
+mod training;

@@ -35,12 +35,12 @@ proptest! {
         processes in 1..=4u32,
         steps in 1..=30,
     ) {
-        let course = format!("
+        let training = format!("
             data.train.rows = [0, {samples}]
             training = {{ max_steps = {steps}, validate_every = '30 steps' }}
             checkpoint.every = 'never'
         ");
-        let bench = Bench::new(&[WEIGHTINGS, &course]);
+        let bench = Bench::new(&[WEIGHTINGS, &training]);
         let big = format!("training.batch_size={}", batch_size * accumulate);
         let split = [&format!("training.batch_size={batch_size}")[..], &format!("training.accumulate={accumulate}")];
         assert_matches(&bench.run(processes, &split).completed(), &bench.run(1, &[&big]).completed());

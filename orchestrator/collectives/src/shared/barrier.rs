@@ -11,7 +11,7 @@ use memmap2::{MmapOptions, MmapRaw};
 
 use crate::{Error, Result};
 
-/// Ranks in step arrive within this, and then meet without a system call.
+/// Ranks in step arrive within this, and then pass without a system call.
 const SPINNING: Duration = Duration::from_micros(50);
 /// Until then a rank offers its core but stays awake: waking takes as long as a small step.
 const YIELDING: Duration = Duration::from_millis(2);
@@ -52,7 +52,7 @@ impl Barrier {
 
     /// Returns once every rank has called it as often as this one. It is an error if one came for
     /// another `purpose`.
-    pub fn meet(&self, purpose: u64) -> Result<()> {
+    pub fn wait(&self, purpose: u64) -> Result<()> {
         let own = &self.posts()[self.rank];
         let turn = own.arrivals.load(SeqCst) as usize % 2;
         own.purposes[turn].store(purpose, SeqCst);
@@ -62,7 +62,7 @@ impl Barrier {
         }
         let start = Instant::now();
         for (rank, post) in self.posts().iter().enumerate() {
-            // No rank is ever more than one meeting behind another.
+            // No rank is ever more than one barrier behind another.
             let is_late = || post.arrivals.load(SeqCst) == before;
             while is_late() {
                 match start.elapsed() {

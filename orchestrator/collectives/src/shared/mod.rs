@@ -1,7 +1,7 @@
 //! Collectives between the processes of one machine, through memory that they share.
 //!
-//! In each round every rank fills its own slot, all meet, and each reads the slots that it needs.
-//! Rounds take turns between two sets of slots, so one meeting a round is enough. Sums are taken in
+//! In each round every rank fills its own slot, all wait at the barrier, and each reads the slots that it needs.
+//! Rounds take turns between two sets of slots, so one barrier a round is enough. Sums are taken in
 //! the order of the ranks, and so are the same bits on all of them, every time.
 
 mod barrier;
@@ -61,7 +61,7 @@ impl SharedGroup {
         };
         let (barrier, slots) =
             open().map_err(|error| Error::new(format!("can't share memory: {error}")))?;
-        barrier.meet(Operation::Join.tag())?;
+        barrier.wait(Operation::Join.tag())?;
         Ok(Self { barrier, slots, rank, world_size, set: Cell::new(0) })
     }
 
@@ -82,11 +82,11 @@ impl SharedGroup {
                 .cast::<T>()
         };
         // SAFETY: the slot is in the map and aligned. It was last read two rounds ago, and every
-        // rank has been to a meeting since.
+        // rank has passed the barrier since.
         let mine = unsafe { std::slice::from_raw_parts_mut(slot(self.rank), length) };
         mine[offset..][..own.len()].copy_from_slice(own);
-        self.barrier.meet(operation.tag())?;
-        // SAFETY: any bits are a `T`, and nobody writes to this set until after the next meeting.
+        self.barrier.wait(operation.tag())?;
+        // SAFETY: any bits are a `T`, and nobody writes to this set until after the next barrier.
         Ok(move |rank| unsafe { std::slice::from_raw_parts(slot(rank).cast_const(), length) })
     }
 

@@ -58,11 +58,11 @@ pub struct Worker {
 pub struct Inbox {
     messages: Box<dyn Iterator<Item = Result<ToChild, Cause>> + Send>,
     channel: UnixStream,
-    meeting: Meeting,
+    peers: Peers,
 }
 
 /// How this rank reaches the others, beside torchrun's variables.
-struct Meeting {
+struct Peers {
     shared_memory: Option<File>,
     /// Rank 0 serves the store there.
     listener: Option<OwnedFd>,
@@ -91,7 +91,7 @@ impl Worker {
             SharedStatus::open(&file(inherited.status.ok_or("it got no shared status")?)?)?;
         let snapshots =
             inherited.snapshots.map(|[a, b]| io::Result::Ok(Snapshots([file(a)?, file(b)?])));
-        let meeting = Meeting {
+        let peers = Peers {
             shared_memory: inherited.shared_memory.map(file).transpose()?,
             listener: inherited.listener.map(file).transpose()?.map(OwnedFd::from),
         };
@@ -116,7 +116,7 @@ impl Worker {
             experiment,
             assignment: *assignment,
         };
-        Ok((worker, Inbox { messages, channel, meeting }))
+        Ok((worker, Inbox { messages, channel, peers }))
     }
 
     /// Runs the loop on this thread. It returns only if it can't start: the loop may be stuck for
@@ -127,7 +127,7 @@ impl Worker {
         parts: &dyn Parts,
         exit: fn(i32) -> !,
     ) -> Result<Infallible, Box<dyn Error>> {
-        let (Inbox { messages, channel, meeting }, (go, wait_for_go)) = (inbox, mpsc::channel());
+        let (Inbox { messages, channel, peers }, (go, wait_for_go)) = (inbox, mpsc::channel());
         let messages =
             messages.filter_map(|message| message.map_err(|cause| self.fail(cause)).ok());
         let control = Control { worker: self, parts, exit };
@@ -141,7 +141,7 @@ impl Worker {
             } else if !matches!(self.assignment.job, Job::Rescue(_)) {
                 // tch turns libtorch's exceptions, running out of memory among them, into panics.
                 match panic::catch_unwind(AssertUnwindSafe(|| {
-                    self.work(parts, meeting, &wait_for_go)
+                    self.work(parts, peers, &wait_for_go)
                 })) {
                     Ok(Ok(summary)) => self.link.send(FromChild::Finished(Box::new(summary))),
                     Ok(Err(stop)) => self.fail_with(stop),
@@ -158,7 +158,7 @@ impl Worker {
     fn work(
         &self,
         parts: &dyn Parts,
-        meeting: Meeting,
+        peers: Peers,
         go: &mpsc::Receiver<Vec<Subscription>>,
     ) -> Result<Summary> {
         let Self { assignment, experiment, folder, committed, subscribers, .. } = self;
@@ -169,7 +169,7 @@ impl Worker {
         let rendezvous = Rendezvous {
             host: &host,
             port: variable("MASTER_PORT")?,
-            listener: meeting.listener,
+            listener: peers.listener,
             prefix: &assignment.rank.prefix,
             rank: reporter.rank(),
             world_size: variable("WORLD_SIZE")?,
@@ -177,7 +177,7 @@ impl Worker {
             timeout: NEVER,
         };
         // Never dropped: closing a rank's sockets would fail the others before the cause is known.
-        let memory = ManuallyDrop::new(meeting.shared_memory);
+        let memory = ManuallyDrop::new(peers.shared_memory);
         let group = Group::join(rendezvous, memory.as_ref(), placement, reporter, committed)?;
         group.aborter().into_iter().for_each(|aborter| drop(self.aborter.set(aborter.into())));
         let sync = &*ManuallyDrop::new(DataParallel::new(group, experiment.launch.bucket_mb));
@@ -196,7 +196,7 @@ impl Worker {
             subscribers,
         };
         let (trainer, plan) = setup.start()?;
-        // Nor is this: freeing tensors can fail after a GPU's fault, and joining readers can hang.
+        // Nor is this: freeing tensors can fail after a GPU's fault.
         let mut trainer = ManuallyDrop::new(trainer);
         reporter.send(FromChild::Ready(Box::new(plan)));
         trainer.run(&assignment.job, go.recv().map_err(|_| Stop::Interrupted)?)

@@ -56,7 +56,7 @@ impl Model for Fragile {
         let mut output =
             self.last.forward(&hidden.tanh().to_device(self.last.weight.device())) / temperature;
 
-        // Last, so that buffers and state have been touched; and never in the trial before the run.
+        // Last, so that buffers and state have been touched; and never in the dry run.
         if step.batch() > 0 {
             if self.faults.strike("samples", Some(step.phase()), step.number())?.is_some() {
                 std::fs::write("samples.txt", step.sample_ids().join(" "))?;

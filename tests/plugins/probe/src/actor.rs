@@ -43,20 +43,20 @@ pub struct Actor {
     trace: PathBuf,
 }
 
-struct Farewell(PathBuf);
+struct WriteOnDrop(PathBuf);
 
-impl Drop for Farewell {
+impl Drop for WriteOnDrop {
     fn drop(&mut self) {
         tracing::info!("a thread ends");
         let _ = fs::write(&self.0, "");
     }
 }
 
-thread_local!(static FAREWELL: OnceCell<Farewell> = const { OnceCell::new() });
+thread_local!(static AT_THREAD_EXIT: OnceCell<WriteOnDrop> = const { OnceCell::new() });
 
 fn leave_at_thread_exit(path: PathBuf) {
-    FAREWELL.with(|cell| {
-        cell.get_or_init(|| Farewell(path));
+    AT_THREAD_EXIT.with(|cell| {
+        cell.get_or_init(|| WriteOnDrop(path));
     });
 }
 
