@@ -8,7 +8,7 @@ use std::cmp::Ordering;
 use orchestrator_config::experiment::{Experiment, Refusal};
 use orchestrator_install::StartError;
 use orchestrator_store::result::Status;
-use orchestrator_vocabulary::{Failure, Goal, Invalid, nearest};
+use orchestrator_vocabulary::{Goal, Invalid, nearest};
 
 use crate::definition::Definition;
 use crate::sampler::Dice;

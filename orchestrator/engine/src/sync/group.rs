@@ -79,6 +79,9 @@ impl<'a> Group<'a> {
                     false => ProcessGroup::gloo(&mut store),
                 })?);
             }
+        } else {
+            // `MASTER_PORT` stays this run's, though nothing needs the store.
+            std::mem::forget(rendezvous.listener);
         }
         Ok(group)
     }
