@@ -7,12 +7,14 @@ CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/orchestrator
 LINTERS := $(CACHE)/linters/bin
 TEST_PYTHON := $(CACHE)/test-python
 BENCH_PYTHON := $(CACHE)/bench-python
-# What an installation holds: the crates of the three programs, and the first-party plugins.
-PRODUCT := orchestrator orchestrator-engine orchestrator-loader \
+# What an installation holds: the three programs, the extension module and the first-party plugins.
+PRODUCT := orchestrator orchestrator-engine orchestrator-loader orchestrator-python \
 	$(patsubst plugins/%/Cargo.toml,orchestrator-%,$(wildcard plugins/*/Cargo.toml))
+WITH_PYTHON := ORCHESTRATOR_TEST_PYTHON=$(TEST_PYTHON)/bin/python
+PYTEST := $(TEST_PYTHON)/bin/python -m pytest --quiet --numprocesses=auto --dist=loadgroup
 SYSTEM_PACKAGES := chromium dataset-fashion-mnist iproute2 jq slurm-wlm
 
-.PHONY: run build setup install dist uninstall check-cuda gpu-bundle test test-system soak bench lint
+.PHONY: run build setup install dist wheel uninstall check-cuda gpu-bundle test test-packages test-system test-release soak bench lint
 
 run: build
 	target/release/orchestrator run examples/digits/experiment.toml
@@ -24,12 +26,15 @@ build: setup
 setup:
 	@$(SETUP) workspace
 
-# Given BINARIES, these two pack that folder and build nothing, which suits sudo.
+# Given BINARIES, these three pack that folder and build nothing, which suits sudo.
 install: $(if $(BINARIES),,build)
 	$(SETUP) install "$(or $(BINARIES),$(RELEASE))" "$(DESTDIR)$(PREFIX)"
 
 dist: $(if $(BINARIES),,build)
 	$(SETUP) dist "$(or $(BINARIES),$(RELEASE))" "$(DIST)"
+
+wheel: $(if $(BINARIES),,build)
+	$(SETUP) wheel "$(or $(BINARIES),$(RELEASE))" "$(DIST)"
 
 uninstall:
 	$(SETUP) uninstall "$(DESTDIR)$(PREFIX)"
@@ -49,22 +54,32 @@ export RUST_TEST_THREADS
 test: setup
 	cargo test --workspace --locked
 
-# The tests that need root, a system package or Python packages, and the slowest of the rest.
-test-system: setup
+test-packages:
 	dpkg -s $(SYSTEM_PACKAGES) >/dev/null 2>&1 || \
 		(apt-get update && DEBIAN_FRONTEND=noninteractive apt-get install -y $(SYSTEM_PACKAGES))
 	$(PYTHON) -m venv $(TEST_PYTHON)
 	$(TEST_PYTHON)/bin/pip install --quiet 'setuptools<81' wheel
-	$(TEST_PYTHON)/bin/pip install --quiet --no-compile --no-build-isolation -r tests/requirements.txt
-	ORCHESTRATOR_TEST_PYTHON=$(TEST_PYTHON)/bin/python \
-		cargo test --workspace --locked --test e2e -- --ignored
+	$(TEST_PYTHON)/bin/pip install --quiet --no-build-isolation -r tests/requirements.txt
 
-# 1,000 kills, from four seeds at once: a single one spends most of its time waiting.
-soak: setup
+# The tests that need root, a system package or Python packages, and the slowest of the rest.
+test-system: setup test-packages
+	$(WITH_PYTHON) cargo test --workspace --locked --test e2e -- --ignored
+	$(PYTEST)
+
+# The examples on their pretrained models, and `pip install` of this repository's last commit.
+test-release: setup test-packages
+	cargo build --workspace --locked
+	$(PYTEST) -m release
+
+# 1,000 kills with a native model and 100 with one in Python, each from four seeds at once: a single
+# one spends most of its time waiting.
+soak: setup test-packages
 	cargo build --release --locked $(addprefix -p ,$(PRODUCT) test-faults test-fault-handlers)
 	cargo test --workspace --locked --test e2e --no-run
-	seq 4 | ORCHESTRATOR_TEST_BINARIES=$(CURDIR)/target/release CHAOS_KILLS=250 xargs -P4 -I{} \
-		env CHAOS_SEED={} cargo test --workspace --locked --test e2e -- crashes::chaos --ignored --nocapture
+	seq 4 | $(WITH_PYTHON) ORCHESTRATOR_TEST_BINARIES=$(CURDIR)/target/release \
+		CHAOS_KILLS=250 CHAOS_PYTHON_KILLS=25 xargs -P4 -I{} \
+		env CHAOS_SEED={} cargo test --workspace --locked --test e2e -- crashes::chaos \
+		--ignored --nocapture --test-threads=1
 
 # The peers that these compare with take about 5 GB.
 bench: setup
@@ -73,7 +88,7 @@ bench: setup
 	cargo build --release --locked --bins --lib --examples
 	$(PYTHON) -m venv $(BENCH_PYTHON)
 	$(BENCH_PYTHON)/bin/pip install --quiet -r benches/requirements.txt
-	for name in peers growth crashes data sweeps background; do $(BENCH_PYTHON)/bin/python benches/$$name.py || exit; done
+	for name in peers hosted growth crashes data sweeps background; do $(BENCH_PYTHON)/bin/python benches/$$name.py || exit; done
 
 lint: setup $(LINTERS)/mypy
 	cargo fmt --all --check

@@ -9,6 +9,7 @@ import argparse
 import sys
 from pathlib import Path
 
+import distribution
 import gpu_bundle
 import libtorch
 import nccl
@@ -33,6 +34,7 @@ def main() -> None:
         ("install", package.install, ["binaries", "prefix"]),
         ("uninstall", package.uninstall, ["prefix"]),
         ("dist", package.dist, ["binaries", "folder"]),
+        ("wheel", distribution.wheel, ["binaries", "folder"]),
     ]:
         command = commands.add_parser(name, help=function.__doc__)
         command.set_defaults(function=function)

@@ -59,7 +59,7 @@ def compile_rust(torch: Path, profile: str) -> Path:
         Path(elsewhere, "config.toml").write_text(config)
         command = ["cargo", "build", "--workspace", "--locked", "--config=config.toml"]
         command += [f"--profile={profile}", f"--manifest-path={SOURCES}/Cargo.toml"]
-        command += [f"--target-dir={built.parent}"]
+        command += [f"--target-dir={built.parent}", "--exclude=orchestrator-python"]
         if subprocess.run(command, cwd=elsewhere).returncode != 0:
             sys.exit("the bundle's binaries could not be built")
     return built
@@ -73,6 +73,8 @@ def pack(archive: Path, profile: str = "release") -> None:
     nccl.build(cache / "torch", backend)
     built = compile_rust(cache / "torch", profile)
     files = [backend / nccl.LIBRARY, *(built / name for name in PROGRAMS)]
+    # Hosting Python takes a newer PyTorch.
+    (built / "liborchestrator_python.so").unlink(missing_ok=True)
     files += [file for pattern in LIBRARIES for file in built.glob(pattern)]
     with (
         tempfile.TemporaryDirectory() as scratch,

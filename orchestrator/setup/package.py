@@ -39,8 +39,8 @@ def copy(source: Path, target: Path) -> None:
 
 
 def lay_out_sdk(sdk: Path) -> None:
-    """What fetching libtorch and building a plugin need, where a checkout has it."""
-    for name in ["plugin-api", "orchestrator/setup", "Cargo.lock"]:
+    """What fetching libtorch, building a plugin and hosting Python need, as a checkout has it."""
+    for name in ["plugin-api", "orchestrator/setup", "python/orchestrator", "Cargo.lock"]:
         copy(SOURCES / name, sdk / name)
     manifest = (SOURCES / "Cargo.toml").read_text()
     members = re.compile(r"^members = \[.*?\]", re.MULTILINE | re.DOTALL)
@@ -48,15 +48,24 @@ def lay_out_sdk(sdk: Path) -> None:
     copy(workspace.tch_archive(), sdk / workspace.TCH_ARCHIVE)
 
 
-def lay_out(binaries: Path, root: Path) -> None:
+def libraries() -> list[str]:
+    """The packages that make one: the extension module, and the first-party plugins."""
+    plugins = sorted(each.parent.name for each in SOURCES.glob("plugins/*/Cargo.toml"))
+    return [f"orchestrator-{name}" for name in ["python", *plugins]]
+
+
+def lay_out_home(binaries: Path, home: Path) -> None:
     os.umask(0o022)
-    plugins = [each.parent.name for each in SOURCES.glob("plugins/*/Cargo.toml")]
-    for name in [*PROGRAMS, *(f"liborchestrator_{each.replace('-', '_')}.so" for each in plugins)]:
+    for name in [*PROGRAMS, *(f"lib{each.replace('-', '_')}.so" for each in libraries())]:
         if not (binaries / name).exists():
             sys.exit(f"{binaries / name} is missing; `make build` makes it")
-        copy(binaries / name, root / HOME / name)
-        (root / HOME / name).chmod(0o755)
-    lay_out_sdk(root / HOME / "sdk")
+        copy(binaries / name, home / name)
+        (home / name).chmod(0o755)
+    lay_out_sdk(home / "sdk")
+
+
+def lay_out(binaries: Path, root: Path) -> None:
+    lay_out_home(binaries, root / HOME)
     (root / COMMAND).parent.mkdir()
     (root / COMMAND).symlink_to(f"../{HOME}/orchestrator")
     for name in ["README.md", "docs", "examples/digits"]:

@@ -41,6 +41,9 @@ def cargo_config(prefix: Path) -> str:
     return f"""# Written by `make setup`.
 [env]
 {VARIABLE} = {quoted(prefix)}
+# The extension module uses Python's stable ABI, and finds it in the process that loads it.
+PYO3_NO_PYTHON = "1"
+PYO3_BUILD_EXTENSION_MODULE = "1"
 
 [target.{triple}]
 rustflags = {flags}

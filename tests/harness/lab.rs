@@ -102,8 +102,8 @@ impl Lab {
 
     /// The worker with this rank, once there is one.
     pub fn worker(&self, rank: u32) -> Process {
-        let is_it =
-            |process: &Process| process.rank == Some(rank) && process.name == "orchestrator-worker";
+        let is_worker = |name: &str| name == "orchestrator-worker" || name.starts_with("python");
+        let is_it = |process: &Process| process.rank == Some(rank) && is_worker(&process.name);
         crate::wait_for(&format!("rank {rank}"), || self.processes().into_iter().find(is_it))
     }
 }

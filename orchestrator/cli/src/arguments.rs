@@ -82,12 +82,15 @@ pub enum Command {
         #[command(flatten)]
         cluster: crate::cluster::Arguments,
     },
-    /// Write a plugin crate, with a test and an experiment that runs
+    /// Write a plugin crate or a Python file, with an experiment that runs
     New(crate::new::Arguments),
     /// Find or fetch libtorch now, and not on first use
     Setup(crate::setup::Arguments),
     /// Say what was found, what is missing, and how to mend it
     Doctor,
+    /// For `orchestrator.load`
+    #[command(hide = true)]
+    Locate(crate::locate::Arguments),
     /// Print a script that completes commands and flags
     Completions { shell: clap_complete::Shell },
 }

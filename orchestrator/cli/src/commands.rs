@@ -11,7 +11,7 @@ use serde::Serialize;
 use crate::arguments::{Command, Line};
 use crate::console::Console;
 use crate::supervised::supervised;
-use crate::{Answer, help, new, predict, report, schema, setup, sweep};
+use crate::{Answer, help, locate, new, predict, report, schema, setup, sweep};
 
 const QUICK: [(&str, i64); 2] = [("training.epochs", 1), ("training.max_batches", 2)];
 
@@ -66,6 +66,7 @@ pub fn execute(Line { command, quiet }: &Line) -> Answer {
         Command::Schema(arguments) => schema::execute(arguments),
         Command::New(arguments) => new::execute(arguments, *quiet),
         Command::Setup(arguments) => setup::execute(arguments, *quiet),
+        Command::Locate(arguments) => locate::execute(arguments, console),
         Command::Doctor => setup::doctor(*quiet),
         Command::Completions { shell } => Answer(help::completions(*shell), 0),
     }

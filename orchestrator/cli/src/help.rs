@@ -28,6 +28,7 @@ const EXAMPLES: &[&str] = &[
     "orchestrator check experiment.toml",
     "orchestrator new model my-net",
     "orchestrator new handler plugins/my-handler",
+    "orchestrator new model my-net --python",
     "orchestrator setup",
     "orchestrator setup --device cuda",
     "orchestrator setup --python .venv/bin/python",

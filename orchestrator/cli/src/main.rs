@@ -5,6 +5,7 @@ mod cluster;
 mod commands;
 mod console;
 mod help;
+mod locate;
 mod new;
 mod overrides;
 mod predict;

@@ -14,13 +14,7 @@ fn main() -> ExitCode {
 }
 
 fn work() -> Result<Infallible, Box<dyn Error>> {
-    // Threads inherit the mode, so it comes first. Adam's moments decay into denormals, which are
-    // slow.
-    orchestrator_torch_ext::set_flush_denormal(true);
-    orchestrator_os::keep_freed_memory();
-    let (worker, inbox) = Worker::connect(orchestrator_os::take_channel()?)?;
-    let link = worker.link.clone();
-    orchestrator_os::on_stop_signal(move |signal| link.signalled(signal))?;
+    let (worker, inbox) = Worker::of_this_process()?;
     let parts = Native::new(&worker.experiment, &worker.assignment, worker.link.clone());
     worker.run(inbox, &parts, orchestrator_os::exit_with_children)
 }

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use orchestrator_config::experiment::{Experiment, Source};
+use orchestrator_config::options::python;
 use orchestrator_vocabulary::Invalid;
 use serde::Deserialize;
 
@@ -29,6 +30,11 @@ pub fn libraries(
     let mut built: BTreeMap<&Path, PathBuf> = BTreeMap::new();
     let mut libraries = BTreeMap::new();
     for (key, options) in experiment.plugins() {
+        if options.is_python {
+            python::check_files(&options.parameters)
+                .map_err(|invalid| source.explain(&invalid.within(&key)))?;
+            continue;
+        }
         let refuse = |message: String| {
             StartError::from(source.explain(&Invalid::new(format!("{key}.plugin"), message)))
         };

@@ -10,12 +10,13 @@ use orchestrator_config::experiment::Refusal;
 use orchestrator_store::files::naming;
 
 use crate::error::StartError;
-use crate::home::{Home, SETUP_SCRIPT, digest};
+use crate::home::{Home, SETUP_SCRIPT, digest, path_in};
 use crate::installation::Installation;
 use crate::libtorch::{self, Libtorch, Origin, VARIABLE};
 use crate::tool::{Host, output_of, run_quiet_tool};
 
-pub const PYTHON: &str = "python3";
+/// Set by the command that pip installs, and by the Python API, to their interpreter.
+const OWN_PYTHON: &str = "ORCHESTRATOR_PYTHON";
 const NCCL: &str = "liborchestrator_nccl.so";
 /// Importing it would take seconds. The working folder is taken off the path first.
 const FIND_PYTORCH: &str = "import sys; sys.path = [each for each in sys.path if each]
@@ -33,6 +34,12 @@ pub enum Preference {
     Any,
     Fetched,
     PytorchOf(PathBuf),
+    /// That of the interpreter which is to host the workers, or of the default one.
+    Hosting(Option<PathBuf>),
+}
+
+pub fn default_python() -> PathBuf {
+    path_in(OWN_PYTHON).unwrap_or_else(|| "python3".into())
 }
 
 pub fn set_up(
@@ -48,7 +55,23 @@ pub fn set_up(
         return refuse(format!("libraries can't be loaded from {shown}, a path with a colon"));
     }
     let nccl = needs.nccl.then(|| setup.nccl(&libtorch)).transpose()?;
-    Ok(Installation { home, libtorch, nccl })
+    let python = match preference {
+        Preference::Hosting(python) => Some(python.clone().unwrap_or_else(default_python)),
+        _ => None,
+    };
+    Ok(Installation { home, libtorch, nccl, python })
+}
+
+/// The one that pip has installed with the command, which spares a second download.
+pub fn own_pytorch(
+    host: &mut dyn Host,
+    home: &Home,
+    cuda: bool,
+) -> Result<Option<Libtorch>, StartError> {
+    match path_in(OWN_PYTHON).filter(|_| Libtorch::given().is_none()) {
+        Some(python) => Ok(Setup { host, home, cuda }.pytorch_of(&python)?.ok()),
+        None => Ok(None),
+    }
 }
 
 fn refuse<T>(message: String) -> Result<T, StartError> {
@@ -63,12 +86,27 @@ struct Setup<'a> {
 
 impl Setup<'_> {
     fn choose(&mut self, preference: &Preference) -> Result<Libtorch, StartError> {
+        if matches!(preference, Preference::Any)
+            && let Some(pytorch) = own_pytorch(self.host, self.home, self.cuda)?
+        {
+            return Ok(pytorch);
+        }
         match (Libtorch::given(), preference) {
+            (_, Preference::Hosting(python)) => {
+                let python = python.clone().unwrap_or_else(default_python);
+                let (shown, version) = (python.display(), libtorch::VERSION);
+                self.pytorch_of(&python)?.or_else(|cause| {
+                    refuse(format!(
+                        "the run names Python, and {cause}; run `{shown} -m pip install \
+                         torch=={version}`, or name another interpreter as `launch.python`"
+                    ))
+                })
+            }
             (Some(given), Preference::Any) => self.accept(given.map_err(Refusal::new)?),
             (Some(_), _) => refuse(format!("{VARIABLE} already chooses a libtorch; unset it")),
             (None, Preference::Any) => match Libtorch::at_hand(self.home, self.cuda) {
                 Some(libtorch) => Ok(libtorch),
-                None => match self.pytorch_of(Path::new(PYTHON))? {
+                None => match self.pytorch_of(&default_python())? {
                     Ok(pytorch) => self.remember(pytorch),
                     Err(_) => self.fetch(),
                 },
@@ -140,7 +178,7 @@ impl Setup<'_> {
     }
 
     fn script(&mut self, failure: &str, task: &str, paths: &[&Path]) -> Result<(), StartError> {
-        let mut command = Command::new(PYTHON);
+        let mut command = Command::new(default_python());
         command.arg("-B").arg(self.home.sources()?.join(SETUP_SCRIPT)).arg(task).args(paths);
         let ended = run_quiet_tool(self.host, &mut command, |host, line| host.note(line))?;
         ended.or_else(|cause| refuse(format!("{failure}: {cause}")))

@@ -6,7 +6,7 @@ use std::error::Error;
 use orchestrator_vocabulary::{Declaration, EventKind, Phase};
 use serde_json::Value;
 
-pub(crate) fn read(json: &str) -> Result<Declaration, Box<dyn Error>> {
+pub fn read(json: &str) -> Result<Declaration, Box<dyn Error>> {
     let mut tree: Value = serde_json::from_str(json)?;
     if let Some(Value::Array(subscriptions)) = tree.get_mut("subscriptions") {
         subscriptions.retain(|each| {

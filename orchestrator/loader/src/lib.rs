@@ -13,6 +13,7 @@ mod services;
 mod spec;
 
 pub use call::{HostCallbacks, Moment, NoCallbacks};
+pub use declaration::read as read_declaration;
 pub use fault::Fault;
 pub use instance::Instance;
 pub use library::{Kind, Plugin};

@@ -13,7 +13,7 @@ pub fn check_libtorch(expected: [u32; 3]) -> Result<(), String> {
     let is_libtorch =
         |path: &&str| path.rsplit('/').next().is_some_and(|name| name.starts_with("libtorch_cpu"));
     let copies = Vec::from_iter(paths.filter(is_libtorch).collect::<BTreeSet<_>>());
-    let found = loaded_version();
+    let found = copies.first().and_then(|path| version_of(path));
     match copies[..] {
         [_, _, ..] => Err(format!(
             "there are several copies of libtorch in the worker, whose tensors don't mix: {}",
@@ -32,11 +32,14 @@ pub(crate) fn dotted([major, minor, patch]: [u32; 3]) -> String {
     format!("{major}.{minor}.{patch}")
 }
 
-fn loaded_version() -> Option<[u32; 3]> {
+/// By its path, since Python loads it without making its symbols global.
+fn version_of(loaded: &str) -> Option<[u32; 3]> {
+    // SAFETY: it is loaded already, so no code runs.
+    let library = unsafe { Library::new(loaded) }.unwrap_or_else(|_| Library::this());
     // SAFETY: this is the function's signature in libtorch's stable C interface, and it only
     // returns a constant.
     let version =
-        unsafe { Library::this().get::<extern "C" fn() -> u64>("aoti_torch_abi_version").ok()?() };
+        unsafe { library.get::<extern "C" fn() -> u64>("aoti_torch_abi_version").ok()?() };
     let [major, minor, patch, ..] = version.to_be_bytes();
     Some([major, minor, patch].map(u32::from))
 }

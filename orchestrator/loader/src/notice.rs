@@ -16,21 +16,29 @@ pub struct NoticeView<'a> {
     json: String,
 }
 
-impl NoticeView<'_> {
+impl<'a> NoticeView<'a> {
+    /// `None` unless one of `subscriptions` wants the event.
+    pub fn if_wanted(
+        notice: &'a Notice,
+        subscriptions: &[Subscription],
+        leader: bool,
+    ) -> Option<(Moment<'static>, Self)> {
+        let Notice { event, phase, epoch, step, count, .. } = *notice;
+        let moment =
+            Moment { event: Some(event), phase, epoch, step, count, leader, ..Moment::default() };
+        let is_wanted = subscriptions.iter().any(|each| each.wants(event, phase, count));
+        is_wanted.then_some((moment, Self { notice, json: String::new() }))
+    }
+
     /// Does nothing unless one of `subscriptions` wants the event.
     pub fn deliver(
-        notice: &Notice,
+        notice: &'a Notice,
         instance: &mut Instance,
         subscriptions: &[Subscription],
         leader: bool,
     ) -> Result<(), Box<Fault>> {
-        let Notice { event, phase, epoch, step, count, .. } = *notice;
-        if !subscriptions.iter().any(|subscription| subscription.wants(event, phase, count)) {
-            return Ok(());
-        }
-        let moment =
-            Moment { event: Some(event), phase, epoch, step, count, leader, ..Moment::default() };
-        instance.on_event(&moment, &mut NoticeView { notice, json: String::new() })
+        let wanted = Self::if_wanted(notice, subscriptions, leader);
+        wanted.map_or(Ok(()), |(moment, mut view)| instance.on_event(&moment, &mut view))
     }
 }
 

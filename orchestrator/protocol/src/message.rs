@@ -181,7 +181,7 @@ pub struct Resume {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Inherited {
     pub status: Option<RawFd>,
-    pub snapshots: Option<[RawFd; 2]>,
+    pub snapshots: Option<[RawFd; 3]>,
     pub lock: Option<RawFd>,
     /// For rank 0: the bound socket of the store where the ranks meet.
     pub listener: Option<RawFd>,

@@ -1,4 +1,4 @@
-//! `type = "torchscript"`: a module that `torch.jit.save` wrote. `docs/pytorch.md` is the guide.
+//! `type = "torchscript"`: a module that `torch.jit.save` wrote. `docs/torchscript.md` is the guide.
 
 mod file;
 mod signature;

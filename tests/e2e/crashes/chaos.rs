@@ -1,12 +1,12 @@
 //! Kills random processes at random moments, and ends with the bits of a run that never stopped.
-//! `CHAOS_KILLS` and `CHAOS_SEED` make it a soak. The seed fixes the choices, not the machine's
-//! timing.
+//! `CHAOS_KILLS`, `CHAOS_PYTHON_KILLS` and `CHAOS_SEED` make it a soak. The seed fixes the choices,
+//! not the machine's timing.
 
 use std::collections::BTreeMap;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use orchestrator_tests::{Running, Signal, send, wait_for};
+use orchestrator_tests::{Running, Signal, repository, send, wait_for};
 use serde_json::Value;
 
 use super::rig::*;
@@ -87,6 +87,17 @@ impl Figures {
 fn long_rig(processes: u32) -> Rig {
     let rig = Rig::with_tables(processes, WITH_OBSERVER);
     rig.write("train.csv", table("train", 8 * EPOCH));
+    rig
+}
+
+fn long_rig_in_python(processes: u32) -> Rig {
+    let rig = long_rig(processes);
+    let mut experiment: toml::Table = rig.read("experiment.toml").parse().unwrap();
+    let model = repository().join("tests/e2e/crashes/chaos_model.py:Net").display().to_string();
+    experiment["model"] = toml::toml! { python = model }.into();
+    let python = std::env::var("ORCHESTRATOR_TEST_PYTHON").unwrap();
+    experiment["launch"].as_table_mut().unwrap().insert("python".into(), python.into());
+    rig.write("experiment.toml", experiment.to_string());
     rig
 }
 
@@ -252,9 +263,21 @@ impl Round<'_> {
 #[test]
 #[ignore = "slow; make test-system"]
 fn random_kills_change_no_bit() {
-    let variable =
-        |name, default| std::env::var(name).map_or(default, |text| text.parse().unwrap());
-    let (kills, seed) = (variable("CHAOS_KILLS", 8), variable("CHAOS_SEED", 1));
+    kill_at_random(long_rig, variable("CHAOS_KILLS", 8));
+}
+
+#[test]
+#[ignore = "make test-system"]
+fn random_kills_change_no_bit_of_a_model_in_python() {
+    kill_at_random(long_rig_in_python, variable("CHAOS_PYTHON_KILLS", 4));
+}
+
+fn variable(name: &str, default: u64) -> u64 {
+    std::env::var(name).map_or(default, |text| text.parse().unwrap())
+}
+
+fn kill_at_random(long_rig: fn(u32) -> Rig, kills: u64) {
+    let seed = variable("CHAOS_SEED", 1);
     let (mut dice, mut figures, start) = (Dice(seed), Figures::default(), Instant::now());
     let is_done = |figures: &Figures| figures.kills() >= kills && figures.missing().is_none();
     let paced = [fault("model", "step", "sleep").with("amount", PACE_MS)];

@@ -140,6 +140,17 @@ fn all_ranks_at_once() {
 }
 
 #[test]
+fn a_rescue_puts_frozen_parameters_back_among_the_others() {
+    let (rig, settings) = (Rig::new(1), ["optimizers.adam.match=last.*", "training.epochs=3"]);
+    let running = rig.begin_until_held(&held_in_step(15, 0), &settings);
+    send(rig.worker(0).pid, Signal::SIGKILL);
+    let killed = running.finish().with_code(1);
+    assert!(killed.json["failure"]["saved_step"].as_u64() >= Some(12));
+    let (resumed, other) = (rig.go(&[], &settings).completed(), Rig::new(1));
+    Bits::of(&resumed).assert_same(&Bits::of(&other.go(&[], &settings).completed()));
+}
+
+#[test]
 fn an_uncaught_cpp_exception_and_a_call_of_exit() {
     let rig = Rig::new(1);
     let thrown = rig.go(&[in_step("throw", 8, 0)], &[]);

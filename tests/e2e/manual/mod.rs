@@ -6,5 +6,5 @@ mod inventory;
 mod keys;
 mod markdown;
 mod plugins;
-mod support;
+pub mod support;
 mod system;

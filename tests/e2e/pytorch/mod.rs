@@ -1,6 +1,7 @@
 //! Modules exported from PyTorch. `reference.py` makes them, and the numbers to expect of them.
 
 mod modules;
+mod python;
 mod refusals;
 mod system;
 mod weights;

@@ -18,9 +18,9 @@ fn the_guides_module_trains_and_scores_the_same_back_in_pytorch() {
     for split in ["train.csv", "test.csv"] {
         fs::copy(Lab::example(&format!("digits/{split}")), lab.path(split)).unwrap();
     }
-    lab.write("net.py", block("docs/pytorch.md", "def network"));
-    lab.write("experiment.toml", block("docs/pytorch.md", "[model]"));
-    let commands = block("docs/pytorch.md", "python net.py");
+    lab.write("net.py", block("docs/torchscript.md", "def network"));
+    lab.write("experiment.toml", block("docs/torchscript.md", "[model]"));
+    let commands = block("docs/torchscript.md", "python net.py");
     let result: Value = serde_json::from_str(&shell(&lab, &commands)).unwrap();
     let accuracy = result["metrics"]["test"]["accuracy"].as_f64().unwrap();
     assert!(accuracy >= 0.95, "{result:#}");
@@ -28,7 +28,7 @@ fn the_guides_module_trains_and_scores_the_same_back_in_pytorch() {
     let score = "import numpy, torch
 table = numpy.loadtxt('test.csv', 'f4', delimiter=',', skiprows=1, usecols=range(1, 66))
 print((model(torch.tensor(table[:, :-1])).argmax(1).numpy() == table[:, -1]).mean())";
-    lab.write("back.py", block("docs/pytorch.md", "load_state_dict") + score);
+    lab.write("back.py", block("docs/torchscript.md", "load_state_dict") + score);
     let in_pytorch: f64 = shell(&lab, "python back.py").trim().parse().unwrap();
     assert!((in_pytorch - accuracy).abs() < 1e-6, "{in_pytorch} is not {accuracy}");
 }

@@ -56,6 +56,10 @@ pub fn describe(report: &Report) -> String {
 /// The plugin's part of a backtrace: below the panic's machinery, above the boundary's.
 pub fn own_frames(backtrace: &str) -> Vec<&str> {
     let lines: Vec<_> = backtrace.lines().collect();
+    // Python's has none of ours, and ends where the error is.
+    if backtrace.contains("Traceback (most recent call last)") {
+        return lines[lines.len().saturating_sub(60)..].to_vec();
+    }
     let start = lines.iter().position(|line| line.contains("core::panicking::panic")).unwrap_or(0);
     lines[start..]
         .iter()

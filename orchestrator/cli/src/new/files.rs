@@ -1,4 +1,4 @@
-//! What a new crate holds.
+//! What a new crate, or a new folder in Python, holds.
 
 use std::f64::consts::TAU;
 
@@ -13,7 +13,33 @@ const FIRST_PARTY_MODEL: &str = "[model]\ntype = \"mlp\"\nhidden = [32]\n";
 const TABLE: &str = "[data]\ntarget = \"ring\"\ntrain = { path = \"rings.csv\" }\n";
 const ADAM: &str = "[optimizers.adam]\nlr = 0.01\n";
 
-pub fn all(kind: Kind, name: &str) -> Vec<(&'static str, String)> {
+/// The source comes first.
+pub type Files = Vec<(&'static str, String)>;
+
+pub fn in_python(kind: Kind, name: &str) -> Files {
+    let (file, class, source) = match kind {
+        Kind::Model => ("model.py", "Net", include_str!("../../templates/model.py")),
+        Kind::Handler => ("handler.py", "StopWhenGood", include_str!("../../templates/handler.py")),
+        Kind::Dataset => ("dataset.py", "Rings", include_str!("../../templates/dataset.py")),
+        Kind::Optimizer => {
+            ("optimizer.py", "SignDescent", include_str!("../../templates/optimizer.py"))
+        }
+    };
+    let own =
+        |keys: &[&str]| format!("python = \"{file}:{class}\"\nargs = {{ {} }}", keys.join(", "));
+    let mut files = vec![
+        (file, source.into()),
+        ("experiment.toml", experiment(kind, name, own)),
+        (".gitignore", "/runs/\n__pycache__/\n".into()),
+    ];
+    files.extend((kind != Kind::Dataset).then(|| ("rings.csv", rings())));
+    files
+}
+
+pub fn in_rust(kind: Kind, name: &str) -> Files {
+    let own = |keys: &[&str]| {
+        format!("plugin = \".\" # this crate, which the orchestrator builds\n{}", keys.join("\n"))
+    };
     let source = match kind {
         Kind::Model => include_str!("../../templates/model.rs.in"),
         Kind::Handler => include_str!("../../templates/handler.rs.in"),
@@ -21,9 +47,9 @@ pub fn all(kind: Kind, name: &str) -> Vec<(&'static str, String)> {
         Kind::Optimizer => include_str!("../../templates/optimizer.rs.in"),
     };
     let mut files = vec![
-        ("Cargo.toml", manifest(name)),
         ("src/lib.rs", source.replace(PLACEHOLDER, name)),
-        ("experiment.toml", experiment(kind, name)),
+        ("Cargo.toml", manifest(name)),
+        ("experiment.toml", experiment(kind, name, own)),
         (".gitignore", IGNORED.into()),
     ];
     files.extend((kind != Kind::Dataset).then(|| ("rings.csv", rings())));
@@ -52,17 +78,19 @@ serde = {{ version = "1", features = ["derive"] }}
     )
 }
 
-fn experiment(kind: Kind, name: &str) -> String {
-    let own = |table: &str, keys: &str| {
-        format!("[{table}]\nplugin = \".\" # this crate, which the orchestrator builds\n{keys}\n")
-    };
+/// `own` gives the lines that name the new part, with these arguments.
+fn experiment(kind: Kind, name: &str, own: impl Fn(&[&str]) -> String) -> String {
+    let own = |table: &str, keys: &[&str]| format!("[{table}]\n{}\n", own(keys));
     let [mut model, mut data, mut rest] = [FIRST_PARTY_MODEL, TABLE, ADAM].map(String::from);
     match kind {
-        Kind::Model => model = own("model", "hidden = 32"),
-        Kind::Dataset => data = own("data.train", "samples = 600"),
-        Kind::Optimizer => rest = own(&format!("optimizers.{name}"), "lr = 0.01\nmomentum = 0.9"),
+        Kind::Model => model = own("model", &["hidden = 32"]),
+        Kind::Dataset => data = own("data.train", &["samples = 600"]),
+        Kind::Optimizer => {
+            rest = own(&format!("optimizers.{name}"), &["momentum = 0.9"]) + "lr = 0.01\n"
+        }
         Kind::Handler => {
-            rest += &format!("\n{}", own(&format!("handlers.{name}"), "below = 0.2\ntimes = 2"))
+            rest +=
+                &format!("\n{}", own(&format!("handlers.{name}"), &["below = 0.2", "times = 2"]))
         }
     }
     format!(

@@ -26,6 +26,9 @@ pub struct Arguments {
     /// The folder to make, whose last part names the crate and the plugin
     #[arg(value_name = "NAME")]
     folder: PathBuf,
+    /// Write a Python file, and no crate
+    #[arg(long)]
+    python: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
@@ -36,7 +39,7 @@ enum Kind {
     Optimizer,
 }
 
-pub fn execute(Arguments { kind, folder: given }: &Arguments, quiet: bool) -> Answer {
+pub fn execute(Arguments { kind, folder: given, python }: &Arguments, quiet: bool) -> Answer {
     with_console(quiet, |host| {
         let name = name_of(given)?;
         let folder = path::absolute(given).map_err(Refusal::because)?;
@@ -44,14 +47,19 @@ pub fn execute(Arguments { kind, folder: given }: &Arguments, quiet: bool) -> An
         if folder.symlink_metadata().is_ok() && !is_empty {
             return Err(Refusal::new(format!("{} already exists", folder.display())).into());
         }
-        // The libtorch that its first run will use, so that only one is fetched.
-        let needs = Needs { cuda: install::gpus::any_visible(), nccl: false };
-        let installation = install::set_up(host, needs, &Preference::Any)?;
-        let lock = installation.source_file("Cargo.lock")?;
-        let written = write(&folder, *kind, name, &lock, &installation);
+        let files =
+            if *python { files::in_python(*kind, name) } else { files::in_rust(*kind, name) };
+        let written = if *python {
+            write(&folder, &files, |_| Ok(()))
+        } else {
+            // The libtorch that its first run will use, so that only one is fetched.
+            let needs = Needs { cuda: install::gpus::any_visible(), nccl: false };
+            let installation = install::set_up(host, needs, &Preference::Any)?;
+            let lock = installation.source_file("Cargo.lock")?;
+            write(&folder, &files, |draft| configure(draft, &lock, &installation))
+        };
         written.map_err(naming(&folder)).map_err(Refusal::because)?;
-
-        let (source, file) = (given.join("src/lib.rs"), "experiment.toml");
+        let (source, file) = (given.join(files[0].0), "experiment.toml");
         let (source, experiment) = (source.display(), given.join(file));
         say_unless(
             quiet,
@@ -60,7 +68,7 @@ pub fn execute(Arguments { kind, folder: given }: &Arguments, quiet: bool) -> An
         let answer = json!({
             "schema": SCHEMA,
             "status": Status::Completed,
-            "crate": folder.to_string_lossy(),
+            "crate": (!python).then(|| folder.to_string_lossy()),
             "experiment": folder.join(file).to_string_lossy(),
         });
         Ok(Answer::new(&answer, 0))
@@ -84,24 +92,27 @@ fn name_of(folder: &Path) -> Result<&str, Refusal> {
     }
 }
 
-/// The whole crate appears at once, or nothing does.
+/// The whole folder appears at once, or nothing does.
 fn write(
     folder: &Path,
-    kind: Kind,
-    name: &str,
-    lock: &Path,
-    installation: &Installation,
+    files: &files::Files,
+    finish: impl FnOnce(&Path) -> io::Result<()>,
 ) -> io::Result<()> {
     let parent = folder.parent().unwrap_or(folder);
     fs::create_dir_all(parent)?;
     let mut beside = tempfile::Builder::new();
     let beside = beside.permissions(fs::Permissions::from_mode(0o777)).tempdir_in(parent)?;
-    fs::create_dir(beside.path().join("src"))?;
-    for (file, text) in files::all(kind, name) {
-        fs::write(beside.path().join(file), text)?;
+    for (file, text) in files {
+        let file = beside.path().join(file);
+        file.parent().map_or(Ok(()), fs::create_dir_all)?;
+        fs::write(file, text)?;
     }
-    // The versions that the API was tested with. Cargo drops those that the crate doesn't use.
-    fs::write(beside.path().join("Cargo.lock"), fs::read(lock).map_err(naming(lock))?)?;
-    install::configure_crate(installation, beside.path())?;
+    finish(beside.path())?;
     fs::rename(beside.path(), folder)
+}
+
+fn configure(folder: &Path, lock: &Path, installation: &Installation) -> io::Result<()> {
+    // The versions that the API was tested with. Cargo drops those that the crate doesn't use.
+    fs::write(folder.join("Cargo.lock"), fs::read(lock).map_err(naming(lock))?)?;
+    install::configure_crate(installation, folder).map(drop)
 }

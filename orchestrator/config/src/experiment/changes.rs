@@ -141,6 +141,9 @@ fn effect(key: &[&str], saved: &Experiment, wanted: &Experiment) -> Result<Strin
         ["optimizers", _] | ["optimizers", _, "type" | "match" | "stage"] => {
             return Err("the saved optimizer state belongs to the old one");
         }
+        ["optimizers", name, "python"] if class_of(saved, name) != class_of(wanted, name) => {
+            return Err("the saved optimizer state belongs to the old one");
+        }
         ["optimizers", name, "lr"] if reads_lr_once(&wanted.optimizers[*name].rule) => {
             return Err("this optimizer uses `lr` for its first step only");
         }
@@ -173,6 +176,12 @@ fn weights_name(experiment: &Experiment) -> Option<&OsStr> {
     experiment.model.weights.as_ref()?.path.file_name()
 }
 
+/// Of an optimizer in Python, whose file may have moved.
+fn class_of<'a>(experiment: &'a Experiment, optimizer: &str) -> Option<&'a str> {
+    let plugin = *experiment.plugins().get(&format!("optimizers.{optimizer}"))?;
+    plugin.parameters.get("python").filter(|_| plugin.is_python)?.as_str()?.rsplit(':').next()
+}
+
 fn reads_lr_once(rule: &UpdateRule) -> bool {
     matches!(rule, UpdateRule::BuiltIn(kind) if kind.reads_lr_once())
 }
@@ -195,7 +204,7 @@ fn flatten(experiment: &Experiment) -> Flat {
             }
         }
     }
-    let mut tree = experiment.to_table();
+    let mut tree = Experiment { model_may_optimize: false, ..experiment.clone() }.to_table();
     let splits =
         experiment.data.iter().map(|(name, split)| (name.clone(), split_table(split).into()));
     tree.insert("data".into(), Value::Table(splits.collect()));

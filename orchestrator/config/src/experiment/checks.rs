@@ -16,7 +16,7 @@ impl Experiment {
         self.launch.validate().map_err(|invalid| invalid.within("launch"))?;
         let files =
             self.data.values().filter(|split| matches!(split, SplitSource::Files(_))).count();
-        let message = "either every split comes from a plugin, or none does";
+        let message = "either every split comes from a plugin or from Python, or none does";
         Invalid::unless(files == 0 || files == self.data.len(), "data", message)?;
         self.check_objective()?;
         self.check_names()?;
@@ -50,7 +50,10 @@ impl Experiment {
     fn check_names(&self) -> Result<(), Invalid> {
         for (name, loss) in &self.losses {
             // A first-party model returns no losses, so this can only be a misspelling.
-            if loss.kind.is_none() && self.model.plugin.path.is_none() {
+            if loss.only_scales()
+                && self.model.plugin.name.is_some()
+                && self.model.plugin.path.is_none()
+            {
                 let message = unknown_name("loss", name, &type_names::<LossKind>());
                 return Err(Invalid::new(format!("losses.{name}"), message));
             }

@@ -3,6 +3,7 @@
 mod changes;
 mod checks;
 mod paths;
+mod python;
 mod read;
 mod schema;
 
@@ -42,6 +43,8 @@ pub struct Experiment {
     pub losses: BTreeMap<String, LossOptions>,
     pub metrics: BTreeMap<String, MetricOptions>,
     pub optimizers: BTreeMap<String, OptimizerOptions>,
+    /// The file names none, and a Python model may bring its own in place of the default.
+    pub model_may_optimize: bool,
     pub handlers: BTreeMap<String, PluginOptions>,
     pub objective: Objective,
     pub checkpoint: Checkpointing,
@@ -74,7 +77,11 @@ impl Experiment {
         parameters.get("path")?.as_str().map(PathBuf::from)
     }
 
-    /// Every plugin, by the dotted key of its table.
+    pub fn names_python(&self) -> bool {
+        self.plugins().values().any(|plugin| plugin.is_python)
+    }
+
+    /// Every plugin and every part in Python, by the dotted key of its table.
     pub fn plugins(&self) -> BTreeMap<String, &PluginOptions> {
         let mut plugins = BTreeMap::from([("model".to_owned(), &self.model.plugin)]);
         plugins.extend(
@@ -84,6 +91,9 @@ impl Experiment {
             if let SplitSource::Plugin { plugin, .. } = split {
                 plugins.insert(format!("data.{name}"), plugin);
             }
+        }
+        for (name, loss) in &self.losses {
+            plugins.extend(loss.python.as_ref().map(|python| (format!("losses.{name}"), python)));
         }
         for (name, optimizer) in &self.optimizers {
             if let UpdateRule::Plugin { plugin, .. } = &optimizer.rule {

@@ -4,7 +4,9 @@ use std::path::{Path, PathBuf};
 
 use toml::{Table, Value};
 
+use super::python::visit_tables;
 use crate::options::data::SplitOptions;
+use crate::options::python::{NAME_KEYS, split_file};
 
 pub(super) fn text_of(path: &Path) -> Value {
     Value::String(path.to_string_lossy().into_owned())
@@ -42,7 +44,26 @@ fn replace(value: &mut Value, change: Change) {
     }
 }
 
+fn replace_file_of(name: &mut Value, change: Change) {
+    if let Some((file, within)) = name.as_str().and_then(split_file)
+        && let Some(file) = change(file)
+    {
+        *name = format!("{}:{within}", file.display()).into();
+    }
+}
+
 fn replace_each(tree: &mut Table, change: Change) {
+    visit_tables(tree, &mut |table| {
+        for key in NAME_KEYS {
+            table.get_mut(key).into_iter().for_each(|name| replace_file_of(name, change));
+        }
+    });
+    // A bare name is looked for on the PATH.
+    if let Some(python) = tree.get_mut("launch").and_then(|launch| launch.get_mut("python"))
+        && python.as_str().is_some_and(|text| text.contains('/'))
+    {
+        replace(python, change);
+    }
     let mut replace_keys = |table: &mut Value, keys: &[&str]| {
         for key in keys {
             table.get_mut(key).into_iter().for_each(|value| replace(value, change));

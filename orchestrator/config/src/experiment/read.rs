@@ -6,19 +6,22 @@ use std::path::PathBuf;
 use orchestrator_vocabulary::loss::LossKind;
 use orchestrator_vocabulary::plot::PlotOptions;
 use orchestrator_vocabulary::{Invalid, Phase, unknown_name};
+use serde::de::DeserializeOwned;
 use toml::{Table, Value};
 
 use super::Experiment;
+use super::python::normalize_numbers;
 use crate::options::data::SplitOptions;
 use crate::options::parts::{
-    Binding, FIRST_PARTY_HANDLERS, FIRST_PARTY_MODELS, LossOptions, MetricOptions, ModelOptions,
+    FIRST_PARTY_HANDLERS, FIRST_PARTY_MODELS, LossOptions, MetricOptions, ModelOptions,
     OptimizerOptions, PluginOptions, Share, SplitSource, UpdateRule, Weights, glob,
 };
+use crate::options::python;
 use crate::options::running::Objective;
 use crate::options::scheduler::SchedulerOptions;
 use crate::options::sweep::SweepOptions;
 use crate::options::training::Training;
-use crate::section::{Section, type_names, whole_floats_to_integers};
+use crate::section::{Section, type_names};
 
 const BINDING_KEYS: &[&str] = &["output", "target", "class_dim"];
 
@@ -27,7 +30,7 @@ impl Experiment {
     pub fn from_toml(text: &str) -> Result<Self, Invalid> {
         let mut table: Table =
             text.parse().map_err(|error: toml::de::Error| Invalid::new("", error.message()))?;
-        table.iter_mut().for_each(|(_, value)| whole_floats_to_integers(value));
+        normalize_numbers(&mut table);
         Self::from_table(table)
     }
 
@@ -58,6 +61,7 @@ impl Experiment {
         let model = model(model_table.ok_or(Invalid::new("", "the experiment has no [model]"))?)?;
         let data = data(data_table.ok_or(Invalid::new("", "the experiment has no [data]"))?)?;
         let training = training(training_table.unwrap_or(Section::new("training", Table::new())))?;
+        let model_may_optimize = optimizers.is_empty() && model.plugin.is_python;
         if optimizers.is_empty() {
             optimizers.insert(
                 "adam".into(),
@@ -78,6 +82,7 @@ impl Experiment {
             losses,
             metrics,
             optimizers,
+            model_may_optimize,
             handlers,
             objective,
             checkpoint,
@@ -98,9 +103,15 @@ pub(super) fn expand(value: &mut Value, key: &str) {
     }
 }
 
-fn plugin(mut section: Section) -> Result<PluginOptions, Invalid> {
+/// `Keys` are those that the table may have if it names Python.
+fn plugin<Keys: DeserializeOwned>(mut section: Section) -> Result<PluginOptions, Invalid> {
+    if python::is_named_in(&section.table) {
+        let parameters = section.table.clone();
+        section.rest::<Keys>()?;
+        return Ok(PluginOptions { parameters, is_python: true, ..PluginOptions::default() });
+    }
     let (name, path) = (section.take("type")?, section.take::<PathBuf>("plugin")?);
-    Ok(PluginOptions { name, path, parameters: section.table })
+    Ok(PluginOptions { name, path, parameters: section.table, is_python: false })
 }
 
 fn first_party(what: &str, table: &str, name: &str, known: &[&str]) -> Result<(), Invalid> {
@@ -115,10 +126,12 @@ fn model(mut section: Section) -> Result<ModelOptions, Invalid> {
     for pattern in weights.iter().flat_map(|weights| &weights.skip) {
         glob("model.weights.skip", pattern)?;
     }
-    let plugin = plugin(section)?;
+    let plugin = plugin::<python::Model>(section)?;
     match (&plugin.name, &plugin.path) {
+        _ if plugin.is_python => {}
         (None, None) => {
-            return Err(Invalid::new("model", "needs a `type`, such as \"mlp\", or a `plugin`"));
+            let message = "needs a `type`, such as \"mlp\", or a `plugin`, or `python`";
+            return Err(Invalid::new("model", message));
         }
         (Some(name), None) => first_party("model", "model", name, FIRST_PARTY_MODELS)?,
         (_, Some(_)) => {}
@@ -127,8 +140,8 @@ fn model(mut section: Section) -> Result<ModelOptions, Invalid> {
 }
 
 fn handler(name: &str, section: Section) -> Result<PluginOptions, Invalid> {
-    let mut plugin = plugin(section)?;
-    if plugin.path.is_none() {
+    let mut plugin = plugin::<python::Callable>(section)?;
+    if plugin.path.is_none() && !plugin.is_python {
         let kind = plugin.name.get_or_insert_with(|| name.to_owned());
         first_party("handler", &format!("handlers.{name}"), kind, FIRST_PARTY_HANDLERS)?;
     }
@@ -153,8 +166,7 @@ fn data(section: Section) -> Result<BTreeMap<String, SplitSource>, Invalid> {
         return Err(Invalid::new("data", "has no split, such as train = { path = \"train.csv\" }"));
     }
     let train = splits.get("train");
-    let train_is_plugin =
-        train.is_some_and(|own| own.contains_key("plugin") || defaults.contains_key("plugin"));
+    let train_is_plugin = train.is_some_and(|own| names_code(own) || names_code(&defaults));
     let read = |(name, own): (&String, &Table)| {
         let source = match own.contains_key("fraction") {
             true if name == "train" || train.is_none() => Err(Invalid::new(
@@ -170,6 +182,10 @@ fn data(section: Section) -> Result<BTreeMap<String, SplitSource>, Invalid> {
         })
     };
     splits.iter().map(read).collect()
+}
+
+fn names_code(table: &Table) -> bool {
+    table.contains_key("plugin") || python::is_named_in(table)
 }
 
 fn split(
@@ -205,11 +221,11 @@ fn split(
         )?;
         Invalid::unless(share.limit != Some(0), "limit", "must be at least 1")?;
         SplitSource::ShareOfPlugin(share)
-    } else if section.table.contains_key("plugin") {
+    } else if names_code(&section.table) {
         let limit = section.take("limit")?;
         Invalid::unless(limit != Some(0), "limit", "must be at least 1")?;
         section.take::<u64>("split_seed")?;
-        SplitSource::Plugin { plugin: plugin(section)?, limit }
+        SplitSource::Plugin { plugin: plugin::<python::Dataset>(section)?, limit }
     } else {
         section.take::<PathBuf>("plugin")?;
         let options: SplitOptions = section.rest()?;
@@ -235,13 +251,17 @@ fn loss(name: &str, mut section: Section) -> Result<LossOptions, Invalid> {
     Invalid::unless(scale.is_finite(), "scale", "must be finite")
         .map_err(|invalid| section.locate(invalid))?;
     if section.table.is_empty() && !type_names::<LossKind>().iter().any(|known| known == name) {
-        return Ok(LossOptions { kind: None, binding: Binding::default(), scale, stage: None });
+        return Ok(LossOptions::new(None, scale));
     }
     let (stage, binding) = (section.take("stage")?, section.take_group(BINDING_KEYS)?);
+    if python::is_named_in(&section.table) {
+        let python = Some(plugin::<python::Callable>(section)?);
+        return Ok(LossOptions { kind: None, python, binding, scale, stage });
+    }
     let kind: String = section.take("type")?.unwrap_or_else(|| name.to_owned());
     let kind: LossKind = section.rest_as("loss", &kind)?;
     kind.validate().map_err(|invalid| section.locate(invalid))?;
-    Ok(LossOptions { kind: Some(kind), binding, scale, stage })
+    Ok(LossOptions { kind: Some(kind), python: None, binding, scale, stage })
 }
 
 fn metric(name: &str, mut section: Section) -> Result<MetricOptions, Invalid> {
@@ -272,12 +292,12 @@ fn optimizer(name: &str, mut section: Section) -> Result<OptimizerOptions, Inval
     }
     section.table.get_mut("scheduler").into_iter().for_each(|scheduler| expand(scheduler, "type"));
     let (stage, scheduler_table) = (section.take("stage")?, section.take_section("scheduler")?);
-    let rule = if section.table.contains_key("plugin") {
+    let rule = if names_code(&section.table) {
         let lr = section.take("lr")?.filter(|lr: &f64| lr.is_finite() && *lr >= 0.0);
-        let lr = lr.ok_or_else(|| {
-            section.refuse("lr", "an optimizer plugin needs an `lr` of 0 or more")
-        })?;
-        UpdateRule::Plugin { plugin: plugin(section)?, lr }
+        let what = if section.table.contains_key("plugin") { "plugin" } else { "in Python" };
+        let message = format!("an optimizer {what} needs an `lr` of 0 or more");
+        let lr = lr.ok_or_else(|| section.refuse("lr", message))?;
+        UpdateRule::Plugin { plugin: plugin::<python::Callable>(section)?, lr }
     } else {
         let kind: String = section.take("type")?.unwrap_or_else(|| name.to_owned());
         let kind: crate::options::optimizer::OptimizerKind = section.rest_as("optimizer", &kind)?;

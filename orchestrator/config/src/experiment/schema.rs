@@ -12,6 +12,7 @@ use serde_json::{Map, Value, json};
 use crate::options::data::SplitOptions;
 use crate::options::optimizer::OptimizerKind;
 use crate::options::parts::{Binding, FIRST_PARTY_HANDLERS, FIRST_PARTY_MODELS, Weights};
+use crate::options::python;
 use crate::options::running::{Checkpointing, Launch, Objective};
 use crate::options::scheduler::{Pacing, SchedulerKind};
 use crate::options::sweep::{Range, Search};
@@ -84,27 +85,40 @@ fn plugin(first_party: &Value) -> Value {
     with(if_it_has("plugin", &json!(true), first_party), &keys)
 }
 
+/// `keys` is the table if it names Python, with `shared` beside its own keys.
+fn or_python(keys: Value, shared: &Value, otherwise: &Value) -> Value {
+    let is_taken = json!({ "anyOf": [{ "required": ["plugin"] }, { "required": ["type"] }] });
+    let is_python = json!({ "required": ["python"], "not": is_taken });
+    json!({ "type": "object", "if": is_python, "then": with(keys, shared), "else": otherwise })
+}
+
 fn one_of_types(names: &[&str]) -> Value {
     json!({ "required": ["type"], "properties": { "type": { "enum": names } } })
 }
 
 fn model() -> Value {
     let weights = json!({ "weights": { "anyOf": [of::<String>(), of::<Weights>()] } });
-    with(plugin(&one_of_types(FIRST_PARTY_MODELS)), &weights)
+    let native = or_python(of::<python::Model>(), &weights, &one_of_types(FIRST_PARTY_MODELS));
+    with(plugin(&native), &weights)
 }
 
 fn handlers() -> Value {
-    let named = plugin(&json!({ "properties": { "type": { "enum": FIRST_PARTY_HANDLERS } } }));
+    let plugin =
+        |first_party| plugin(&or_python(of::<python::Callable>(), &json!({}), first_party));
+    let by_name = json!({ "properties": { "type": { "enum": FIRST_PARTY_HANDLERS } } });
+    let (by_type, named) = (one_of_types(FIRST_PARTY_HANDLERS), plugin(&by_name));
     let known: Map<_, _> =
         FIRST_PARTY_HANDLERS.iter().map(|name| (name.to_string(), named.clone())).collect();
-    let other = plugin(&one_of_types(FIRST_PARTY_HANDLERS));
+    let other = plugin(&by_type);
     json!({ "type": "object", "properties": known, "additionalProperties": other })
 }
 
 fn data() -> Value {
     let mut files = of::<SplitOptions>();
-    files["additionalProperties"] = plugin(&of::<SplitOptions>());
-    let has_plugin = json!({ "required": ["plugin"] });
+    let limit = json!({ "limit": of::<u64>() });
+    files["additionalProperties"] =
+        plugin(&or_python(of::<python::Dataset>(), &limit, &of::<SplitOptions>()));
+    let has_plugin = json!({ "anyOf": [{ "required": ["plugin"] }, { "required": ["python"] }] });
     let train_has = json!({ "required": ["train"], "properties": { "train": has_plugin } });
     json!({ "type": "object", "if": { "anyOf": [has_plugin, train_has] }, "else": files })
 }
@@ -155,9 +169,13 @@ impl Definitions {
 
     fn losses(&mut self) -> Value {
         let own = json!({ "scale": of::<f64>(), "stage": of::<String>() });
-        let kinds = self.kinds::<LossKind>("loss", &with(of::<Binding>(), &own)["properties"]);
+        let shared = &with(of::<Binding>(), &own)["properties"];
+        let kinds = self.kinds::<LossKind>("loss", shared);
+        self.0.insert("python-loss".into(), with(of::<python::Callable>(), shared));
         // Any other name is that of a loss which the model returns.
-        kinds.named_tables(&closed(&json!({ "scale": of::<f64>() })), |table| table)
+        kinds.named_tables(&closed(&json!({ "scale": of::<f64>() })), |table| {
+            or_python(link("python-loss"), &json!({}), &table)
+        })
     }
 
     fn metrics(&mut self) -> Value {
@@ -173,7 +191,10 @@ impl Definitions {
             "scheduler": link("scheduler"),
         });
         let kinds = self.kinds::<OptimizerKind>("optimizer", &shared);
-        kinds.named_tables(&kinds.by_type, |table| with(plugin(&table), &shared))
+        let python = with(of::<python::Callable>(), &json!({ "lr": of::<f64>() }));
+        self.0.insert("python-optimizer".into(), with(python, &shared));
+        let or_python = |table| or_python(link("python-optimizer"), &json!({}), &table);
+        kinds.named_tables(&kinds.by_type, |table| with(plugin(&or_python(table)), &shared))
     }
 
     fn scheduler(&mut self) -> Value {

@@ -13,8 +13,8 @@ use toml::{Table, Value};
 
 use super::Experiment;
 use super::paths::{self, text_of};
+use super::python::normalize_numbers;
 use super::read::expand;
-use crate::section::whole_floats_to_integers;
 
 const MOST_BYTES: u64 = 4 << 20;
 /// A refusal shows no line that is longer.
@@ -212,7 +212,7 @@ impl Source {
 
     pub fn experiment(&self) -> Result<Experiment, Refusal> {
         let mut tree = self.tree.clone();
-        tree.iter_mut().for_each(|(_, value)| whole_floats_to_integers(value));
+        normalize_numbers(&mut tree);
         Experiment::from_table(tree).map_err(|invalid| self.explain(&invalid))
     }
 

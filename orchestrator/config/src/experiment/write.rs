@@ -13,8 +13,8 @@ impl Experiment {
 
     pub fn to_table(&self) -> Table {
         let losses = self.losses.iter().map(|(name, loss)| {
-            let own =
-                loss.kind.as_ref().map(|kind| tagged(kind).all(&loss.binding)).unwrap_or_default();
+            let own = loss.kind.as_ref().map(tagged).or(loss.python.as_ref().map(plugin));
+            let own = own.map(|own| own.all(&loss.binding)).unwrap_or_default();
             (name.clone(), own.set("scale", loss.scale).set("stage", &loss.stage).into())
         });
         let metrics = self.metrics.iter().map(|(name, metric)| {
@@ -23,8 +23,9 @@ impl Experiment {
                 tagged(&metric.kind).all(&metric.binding).set("phases", &metric.phases).into(),
             )
         });
-        let optimizers =
-            self.optimizers.iter().map(|(name, each)| (name.clone(), optimizer(each).into()));
+        // Written down, the default would take the place of the model's own.
+        let optimizers = self.optimizers.iter().filter(|_| !self.model_may_optimize);
+        let optimizers = optimizers.map(|(name, each)| (name.clone(), optimizer(each).into()));
         let handlers = self.handlers.iter().map(|(name, each)| (name.clone(), plugin(each).into()));
         let file = Keys::default()
             .set("name", &self.name)
@@ -54,8 +55,8 @@ impl Experiment {
             self.data.iter().map(|(name, source)| (name, split(source).0)).collect();
         let mut shared = splits.first().map(|(_, first)| first.clone()).unwrap_or_default();
         shared.retain(|key, value| {
-            let is_its_own =
-                ["path", "labels", "plugin", "fraction"].contains(&key) || value.is_table();
+            let is_its_own = ["path", "labels", "plugin", "python", "fraction"].contains(&key)
+                || value.is_table();
             !is_its_own && splits.iter().all(|(_, split)| split.get(key) == Some(value))
         });
         splits.iter_mut().for_each(|(_, split)| split.retain(|key, _| !shared.contains_key(key)));

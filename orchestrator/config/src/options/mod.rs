@@ -3,6 +3,7 @@
 pub mod data;
 pub mod optimizer;
 pub mod parts;
+pub mod python;
 pub mod running;
 pub mod scheduler;
 pub mod sweep;

@@ -1,4 +1,4 @@
-//! The tables that pick a part by `type` or `plugin`, and pass their other keys on to it.
+//! The tables that pick a part by `type`, `plugin` or `python`, and pass their other keys on to it.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -24,7 +24,9 @@ pub struct PluginOptions {
     pub name: Option<String>,
     /// `plugin`: a library or a crate.
     pub path: Option<PathBuf>,
+    /// With `is_python`, the whole table: one of those in [`python`](super::python).
     pub parameters: toml::Table,
+    pub is_python: bool,
 }
 
 /// The files that `hard_examples` handlers keep in the run folder. Where there are several, each
@@ -92,11 +94,22 @@ impl Default for Binding {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct LossOptions {
-    /// `None` where the table only scales a loss that the model returns.
+    /// With neither of these two, the table only scales a loss that the model returns.
     pub kind: Option<LossKind>,
+    pub python: Option<PluginOptions>,
     pub binding: Binding,
     pub scale: f64,
     pub stage: Option<String>,
+}
+
+impl LossOptions {
+    pub fn new(kind: Option<LossKind>, scale: f64) -> Self {
+        Self { kind, python: None, binding: Binding::default(), scale, stage: None }
+    }
+
+    pub fn only_scales(&self) -> bool {
+        self.kind.is_none() && self.python.is_none()
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]

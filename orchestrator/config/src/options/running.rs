@@ -1,13 +1,14 @@
 //! `[objective]`, `[checkpoint]` and `[launch]`
 
 use std::num::NonZeroU32;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use orchestrator_vocabulary::{Goal, Invalid};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::units::{Auto, Keep, Period, Span};
+use super::units::{Auto, Keep, Loaders, Period, Span};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
@@ -49,6 +50,11 @@ pub struct Launch {
     pub restarts: u32,
     pub stall_timeout: Span,
     pub grace: Span,
+    /// The interpreter of a run that names Python. Default: the one that pip installed the command
+    /// for, or else `python3`.
+    pub python: Option<PathBuf>,
+    /// The processes that read a Python dataset, per rank; with 0, the rank reads it itself.
+    pub loaders: Loaders,
 }
 
 impl Default for Launch {
@@ -64,6 +70,8 @@ impl Default for Launch {
             restarts: 0,
             stall_timeout: Span::seconds(600),
             grace: Span::seconds(30),
+            python: None,
+            loaders: Loaders(None),
         }
     }
 }

@@ -28,6 +28,11 @@ pub enum Period {
 #[serde(try_from = "Written", into = "Written")]
 pub struct Auto(pub Option<NonZeroU32>);
 
+/// A count from 0 to 255, or `"auto"`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(try_from = "Written", into = "Written")]
+pub struct Loaders(pub Option<u8>);
+
 /// A count, or `"all"`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(try_from = "Written", into = "Written")]
@@ -111,31 +116,35 @@ impl From<Period> for Written {
 }
 
 macro_rules! count_or {
-    ($name:ident, $word:literal) => {
+    ($name:ident, $range:literal, $word:literal) => {
         impl TryFrom<Written> for $name {
             type Error = &'static str;
 
             fn try_from(written: Written) -> Result<Self, Self::Error> {
                 let count = match written {
                     Written::Text(text) if text == $word => return Ok(Self(None)),
-                    Written::Whole(count) => u32::try_from(count).ok().and_then(NonZeroU32::new),
+                    Written::Whole(count) => {
+                        u32::try_from(count).ok().and_then(|n| n.try_into().ok())
+                    }
                     _ => None,
                 };
-                let expected = concat!("expected a whole number of at least 1, or \"", $word, "\"");
+                let expected = concat!("expected a whole number ", $range, ", or \"", $word, "\"");
                 count.map(|count| Self(Some(count))).ok_or(expected)
             }
         }
 
         impl From<$name> for Written {
             fn from(value: $name) -> Self {
-                value.0.map_or(Self::Text($word.into()), |count| Self::Whole(count.get().into()))
+                let whole = |count| Self::Whole(u32::from(count).into());
+                value.0.map_or(Self::Text($word.into()), whole)
             }
         }
     };
 }
 
-count_or!(Auto, "auto");
-count_or!(Keep, "all");
+count_or!(Auto, "of at least 1", "auto");
+count_or!(Keep, "of at least 1", "all");
+count_or!(Loaders, "from 0 to 255", "auto");
 
 #[cfg(test)]
 mod tests {

@@ -8,7 +8,7 @@ use orchestrator_data::order::share;
 use orchestrator_protocol::status::Cell;
 use orchestrator_vocabulary::{Phase, SampleId};
 
-use crate::parts::{Batch, Data, Draw, READ_AHEAD, Reporter, Result};
+use crate::parts::{Batch, Data, Draw, Reporter, Result, Upcoming};
 pub use sampler::Sampler;
 
 /// A phase's samples, cut into global batches.
@@ -76,7 +76,7 @@ impl<'a> Input<'a> {
     /// A split's first samples, whole on every rank.
     pub fn first(&mut self, split: &str, samples: u64, draw: Draw) -> Result<Batch> {
         let indices = Vec::from_iter(0..samples.min(self.data.samples(split)));
-        load(&mut self.data, split, (&indices, &Vec::new), draw, self.gpu, self.reporter)
+        load(&mut self.data, split, (&indices, &|_| Vec::new()), draw, self.gpu, self.reporter)
     }
 
     fn read(&mut self, batches: Batches, start: u64) -> Result<Batch> {
@@ -84,7 +84,7 @@ impl<'a> Input<'a> {
             let own = own_share(batches, start, self.reporter.rank(), self.world_size);
             Vec::from_iter(own.map(|position| self.sampler.index(batches.draw.phase, position)))
         };
-        let upcoming = || indices(start + READ_AHEAD * batches.size);
+        let upcoming = |further| indices(start + further * batches.size);
         let Batches { split, draw, .. } = batches;
         load(&mut self.data, split, (&indices(start), &upcoming), draw, self.gpu, self.reporter)
     }
@@ -99,7 +99,7 @@ fn own_share(batches: Batches, start: u64, rank: u32, world_size: u32) -> Range<
 fn load(
     data: &mut Data,
     split: &str,
-    (indices, upcoming): (&[u64], &dyn Fn() -> Vec<u64>),
+    (indices, upcoming): (&[u64], Upcoming),
     draw: Draw,
     gpu: Option<u32>,
     reporter: &dyn Reporter,

@@ -72,11 +72,16 @@ impl Measurer {
             add(&own.name, &own.weighting, None, terms)?;
         }
         for (name, options) in &self.losses {
-            let in_stage = moment.stage.is_none() || is_in_stage(options, moment.stage);
-            let Some(kind) = options.kind.as_ref().filter(|_| in_stage) else { continue };
+            if moment.stage.is_some() && !is_in_stage(options, moment.stage) {
+                continue;
+            }
             // A table named after a loss of the model's only sets its scale.
             let is_models = outputs.losses.iter().any(|own| own.name == *name);
             let pair = self.bound(&options.binding, &outputs.fields, batch).filter(|_| !is_models);
+            if let Some((loss, (output, target))) = self.user_losses.get(name).zip(pair) {
+                add(name, name, None, loss.compute(output, target)?)?;
+            }
+            let Some(kind) = &options.kind else { continue };
             let compute = |output: &Tensor, target: &Tensor| {
                 let target = self.without_ignored(&options.binding, target);
                 let terms = loss::compute(kind, output, &target, options.binding.class_dim);

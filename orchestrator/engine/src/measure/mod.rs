@@ -18,7 +18,7 @@ use orchestrator_vocabulary::{DataDescription, LOSS, OUTPUT, Phase, TARGET};
 use tch::{Device, Kind, Tensor};
 
 use self::losses::Losses;
-use crate::parts::{Batch, Data, Field, Fields, Forward, Result, Stop};
+use crate::parts::{Batch, Data, Field, Fields, Forward, Loss, Result, Stop};
 
 /// Starts the name of a field in which a metric keeps its rows.
 pub const METRIC_ROWS: &str = "metric/";
@@ -27,6 +27,8 @@ pub struct Measurer {
     pub metrics: BTreeMap<String, MetricOptions>,
     /// The experiment's or, where neither it nor the model has any, the usual one for the task.
     pub losses: BTreeMap<String, LossOptions>,
+    /// Those among them that are in Python.
+    pub user_losses: BTreeMap<String, Box<dyn Loss>>,
     /// The fields that plugins want of every sample.
     pub gather: BTreeMap<Phase, BTreeSet<String>>,
     /// Whether every output is wanted too, the main one as `output`.
@@ -77,6 +79,7 @@ impl Measurer {
         let mut measurer = Self {
             metrics: experiment.metrics.clone(),
             losses: experiment.losses.clone(),
+            user_losses: BTreeMap::new(),
             gather: BTreeMap::new(),
             keeps_outputs: false,
             sole_output: None,

@@ -12,7 +12,10 @@ use orchestrator_store::checkpoint::Origin;
 use orchestrator_vocabulary::{Phase, SampleId};
 
 use super::targets;
-use crate::parts::{Batch, BatchSource, Data, Draw, Field, READ_AHEAD, Reporter, Result};
+use crate::parts::{Batch, BatchSource, Data, Draw, Field, Reporter, Result, Upcoming};
+
+/// In batches.
+const READ_AHEAD: u64 = 2;
 
 /// A resumed run learns from its data afresh, which shows whether it is the same data; other jobs
 /// take what `origin` has learnt.
@@ -89,10 +92,10 @@ impl BatchSource for FileSplit {
         indices: &[u64],
         ids: Vec<SampleId>,
         draw: Draw,
-        upcoming: &dyn Fn() -> Vec<u64>,
+        upcoming: Upcoming,
     ) -> Result<Batch> {
         let Some(ahead) = &mut self.ahead else { return self.read(indices, ids, draw) };
-        let (columns, upcoming) = (ahead.take(indices, augment(draw))?, upcoming());
+        let (columns, upcoming) = (ahead.take(indices, augment(draw))?, upcoming(READ_AHEAD));
         if !upcoming.is_empty() {
             ahead.prepare(upcoming, augment(draw));
         }

@@ -6,6 +6,7 @@ mod dataset;
 mod files;
 mod optimizer;
 mod plugin;
+mod splits;
 mod targets;
 mod values;
 mod views;
@@ -18,11 +19,13 @@ use orchestrator_loader::{Kind, NoCallbacks, PluginSpec};
 use orchestrator_plugin::boundary::LIBTORCH;
 use orchestrator_protocol::message::{Assignment, Job};
 use orchestrator_store::checkpoint::Origin;
-use orchestrator_vocabulary::RunContext;
+use orchestrator_vocabulary::{Declaration, RunContext};
 
 use crate::parts::{Data, Handler, Model, Named, Optimizer, Parts, Reporter, Result, Weights};
-use collector::Collector;
+pub use collector::Collector;
 use plugin::Plugin;
+pub use splits::{Construct, Dataset, Samples};
+pub use views::EventView;
 
 pub struct Native<'a> {
     experiment: &'a Experiment,
@@ -47,6 +50,32 @@ impl<'a> Native<'a> {
         Self { experiment, assignment, reporter }
     }
 
+    /// As [`Parts::data`], for a host that has datasets of its own beside the plugins.
+    pub fn data_with(
+        &self,
+        wanted: &[String],
+        origin: Option<&Origin>,
+        construct: Construct,
+    ) -> Result<Data> {
+        let (experiment, job) = (self.experiment, &self.assignment.job);
+        if experiment.data.values().any(|source| matches!(source, SplitSource::Files(_))) {
+            return files::open(experiment, job, wanted, origin, &*self.reporter);
+        }
+        let learnt = origin.filter(|_| matches!(job, Job::Evaluate { .. } | Job::Predict { .. }));
+        splits::open(experiment, wanted, learnt, construct)
+    }
+
+    pub fn dataset(
+        &self,
+        key: &str,
+        context: &RunContext,
+    ) -> Result<(Box<dyn Dataset>, Declaration)> {
+        let spec = self.spec(key, Kind::Dataset, context);
+        let (instance, declaration) =
+            spec.construct(spec.load(Some(LIBTORCH))?, &mut NoCallbacks)?;
+        Ok((Box::new(instance), declaration))
+    }
+
     fn spec(&self, key: &str, kind: Kind, context: &RunContext) -> PluginSpec {
         PluginSpec::new(key, kind, self.experiment, self.assignment, context)
     }
@@ -59,12 +88,7 @@ impl Parts for Native<'_> {
         origin: Option<&Origin>,
         context: &RunContext,
     ) -> Result<Data> {
-        let (experiment, job) = (self.experiment, &self.assignment.job);
-        if experiment.data.values().any(|source| matches!(source, SplitSource::Files(_))) {
-            return files::open(experiment, job, splits, origin, &*self.reporter);
-        }
-        let learnt = origin.filter(|_| matches!(job, Job::Evaluate { .. } | Job::Predict { .. }));
-        dataset::open(experiment, splits, learnt, |key| self.spec(key, Kind::Dataset, context))
+        self.data_with(splits, origin, &|key| self.dataset(key, context))
     }
 
     fn model(&self, context: &RunContext) -> Result<(Box<dyn Model>, Weights)> {

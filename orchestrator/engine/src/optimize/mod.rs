@@ -3,7 +3,7 @@
 mod check;
 mod clip;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use orchestrator_config::experiment::Experiment;
 use orchestrator_config::options::parts::glob;
@@ -13,8 +13,10 @@ use orchestrator_store::progress::Progress;
 use orchestrator_vocabulary::{RunContext, listing};
 use tch::Tensor;
 
-use crate::parts::{Moment, Named, Optimizer, Parts, Result, Stop, Trainable, Weights, names_of};
-use crate::state::State;
+use crate::parts::{
+    LazyState, Moment, Named, Optimizer, Parts, Result, Stop, Trainable, Weights, names_of,
+};
+use crate::state::{MODEL_OPTIMIZER, State};
 pub use check::{Checker, Verdict, non_finite};
 pub use clip::{clip, gradient_norms};
 
@@ -61,22 +63,21 @@ impl<'a> Optimizers<'a> {
         context: &RunContext,
     ) -> Result<Self> {
         let mut all = Self::default();
-        for (name, options) in &experiment.optimizers {
-            let key = format!("optimizers.{name}");
-            let parameters = matching(&options.patterns, weights)
-                .map_err(|message| Stop::invalid(format!("{key}.match"), message))?;
-            let rule = parts.optimizer(&key, options, &parameters, context)?;
-            let state = rule.state().into_iter().map(|(own, each)| (format!("{name}.{own}"), each));
-            let (stage, seed) =
-                (options.stage.as_deref(), seed::derive(experiment.seed, &key, &[]));
-            all.members.push(Member {
-                name,
-                stage,
-                parameters,
-                state: state.collect(),
-                rule,
-                seed,
-            });
+        let own = experiment.model_may_optimize.then(|| parts.optimizer_of_model());
+        if let Some((rule, names)) = own.transpose()?.flatten() {
+            let names = BTreeSet::from_iter(names.iter().map(|name| weights.listed_name(name)));
+            let owned = weights.parameters.iter().filter(|(name, _)| names.contains(&**name));
+            let owned = owned.map(|(name, each)| (name.clone(), each.shallow_clone()));
+            all.members.push(Member::new(MODEL_OPTIMIZER, None, owned.collect(), rule, experiment));
+        } else {
+            for (name, options) in &experiment.optimizers {
+                let key = format!("optimizers.{name}");
+                let parameters = matching(&options.patterns, weights)
+                    .map_err(|message| Stop::invalid(format!("{key}.match"), message))?;
+                let rule = parts.optimizer(&key, options, &parameters, context)?;
+                let stage = options.stage.as_deref();
+                all.members.push(Member::new(name, stage, parameters, rule, experiment));
+            }
         }
         let stages = &experiment.training.stages;
         for index in 0..stages.len().max(1) {
@@ -134,6 +135,14 @@ impl<'a> Optimizers<'a> {
         self.members.iter().flat_map(|member| &member.state)
     }
 
+    pub fn names(&self) -> impl Iterator<Item = &'a str> {
+        self.members.iter().map(|member| member.name)
+    }
+
+    pub fn lazy_states(&self) -> impl Iterator<Item = (&'a str, Box<dyn LazyState>)> {
+        self.members.iter().filter_map(|member| Some((member.name, member.rule.lazy_state()?)))
+    }
+
     /// Whether the user's code runs between a step's first update and its commit.
     pub fn can_fail_midway(&self) -> bool {
         self.stages.len() > 1 || self.members.iter().any(|member| member.rule.is_plugin())
@@ -179,6 +188,20 @@ impl<'a> Optimizers<'a> {
 
     pub fn destroy(&mut self) -> Result<()> {
         self.members.drain(..).try_for_each(|member| member.rule.destroy())
+    }
+}
+
+impl<'a> Member<'a> {
+    fn new(
+        name: &'a str,
+        stage: Option<&'a str>,
+        parameters: Named,
+        rule: Box<dyn Optimizer>,
+        experiment: &Experiment,
+    ) -> Self {
+        let state = rule.state().into_iter().map(|(own, each)| (format!("{name}.{own}"), each));
+        let seed = seed::derive(experiment.seed, &format!("optimizers.{name}"), &[]);
+        Self { name, stage, parameters, state: state.collect(), rule, seed }
     }
 }
 

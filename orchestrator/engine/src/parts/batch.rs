@@ -1,5 +1,6 @@
 //! Named per-sample values: a batch's fields, or a model's outputs.
 
+use std::any::Any;
 use std::collections::BTreeMap;
 
 use orchestrator_abi::ArrayRef;
@@ -75,6 +76,8 @@ pub struct Batch {
     /// On a GPU, its integer fields as they were before the copy. Losses and metrics check class
     /// numbers on the host, and would otherwise have to wait for the GPU to give them back.
     pub labels_on_host: Fields,
+    /// What else its source has for a model of the same language.
+    pub attachment: Option<Box<dyn Any>>,
 }
 
 impl Batch {

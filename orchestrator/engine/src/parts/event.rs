@@ -88,9 +88,11 @@ impl Event<'_> {
     }
 
     pub fn set_rate(&mut self, optimizer: &str, rate: f64) -> Result<(), String> {
-        let optimizers = &self.experiment.optimizers;
-        if !optimizers.contains_key(optimizer) {
-            return Err(unknown_name("optimizer", optimizer, &Vec::from_iter(optimizers.keys())));
+        if !self.rates.contains_key(optimizer) {
+            return Err(unknown_name("optimizer", optimizer, &Vec::from_iter(self.rates.keys())));
+        }
+        if !self.experiment.optimizers.contains_key(optimizer) {
+            return Err("the model's own optimizer follows its own schedule".into());
         }
         if !(rate.is_finite() && rate >= 0.0) {
             return Err(format!("{rate} is no learning rate"));

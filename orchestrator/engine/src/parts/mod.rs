@@ -22,16 +22,18 @@ use orchestrator_vocabulary::RunContext;
 pub use batch::{Batch, Field, Fields};
 pub use event::{Event, EventData, Gathered, Handler, WeightsView};
 pub use gradients::{Gradients, Sums, Weighted};
-pub use model::{Forward, Model, ModelLoss, ModelStep, Outputs, batch_seed};
-pub use optimizer::Optimizer;
+pub use model::{Forward, Loss, Model, ModelLoss, ModelStep, Outputs, batch_seed};
+pub use optimizer::{LazyState, Optimizer, OptimizerState};
 pub use orchestrator_loader::Moment;
 pub use recorder::{MediaSink, Recorder};
 pub use reply::{Replies, Reply, readings};
 pub use reporter::Reporter;
-pub use source::{BatchSource, Data, Draw, READ_AHEAD};
+pub use source::{BatchSource, Data, Draw, Upcoming};
 pub use stop::{Result, Stop};
 pub use sync::{GradientSync, Trainable};
 pub use weights::{Alias, Named, Weights, find, names_of, tensors};
+
+pub type OwnOptimizer = (Box<dyn Optimizer>, Vec<String>);
 
 /// Constructs what an experiment names. The loop's thread asks in the order below, and fills in
 /// `context` as it learns more. After a failure, another thread may ask for a handler again.
@@ -56,4 +58,24 @@ pub trait Parts: Sync {
         parameters: &Named,
         context: &RunContext,
     ) -> Result<Box<dyn Optimizer>>;
+
+    /// An optimizer that the model brings with it, and the names of its parameters.
+    fn optimizer_of_model(&self) -> Result<Option<OwnOptimizer>> {
+        Ok(None)
+    }
+
+    /// For a table that names Python. Its state is kept by the handler of the same key.
+    fn loss(&self, key: &str) -> Result<Box<dyn Loss>> {
+        Err(Stop::invalid(key, "this worker can't run Python"))
+    }
+
+    /// Gives a fuller account of the loop's end, if the user's code has left one elsewhere.
+    fn explain(&self, stop: Stop) -> Stop {
+        stop
+    }
+
+    /// After a stall, from another thread: where the user's code stands, if that can be told.
+    fn stack(&self) -> Option<String> {
+        None
+    }
 }

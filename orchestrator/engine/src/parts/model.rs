@@ -18,6 +18,22 @@ use super::stop::Result;
 pub trait Model: Handler {
     /// Never called with an empty batch.
     fn step(&mut self, step: &mut ModelStep) -> Result<()>;
+
+    /// A training batch's graph is used up, so the tensors in it may be changed now.
+    fn after_backward(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Whether its state differs from rank to rank. Each rank then saves one line of text, and
+    /// loads the lines of all.
+    fn has_state_per_rank(&self) -> bool {
+        false
+    }
+}
+
+/// A loss of the user's own, on an output and its target.
+pub trait Loss {
+    fn compute(&self, output: &Tensor, target: &Tensor) -> Result<Terms>;
 }
 
 pub struct ModelStep<'a> {

@@ -21,6 +21,8 @@ pub struct Reply {
     pub sampling_weights: Option<Vec<f32>>,
     /// Rank 0's, which every rank then takes on.
     pub state: Option<Arc<str>>,
+    /// In its place, where each rank has its own: in rank order.
+    pub states_per_rank: Vec<Arc<str>>,
     pub failed: bool,
 }
 
@@ -44,6 +46,7 @@ impl Replies {
             into.freeze.extend(reply.freeze);
             into.rates = reply.rates.into_iter().chain(std::mem::take(&mut into.rates)).collect();
             into.state = into.state.take().or(reply.state);
+            into.states_per_rank.extend(reply.states_per_rank);
             into.failed |= reply.failed;
         }
         merged

@@ -9,8 +9,8 @@ use tch::Kind;
 use super::batch::{Batch, Field};
 use super::stop::Result;
 
-/// How many batches ahead a source is told what will be asked of it.
-pub const READ_AHEAD: u64 = 2;
+/// Gives the indices of the batch that is so many further on; none past the phase's end.
+pub type Upcoming<'a> = &'a dyn Fn(u64) -> Vec<u64>;
 
 /// What a sample may depend on beside its index.
 #[derive(Clone, Copy)]
@@ -40,14 +40,13 @@ pub trait BatchSource {
     /// `ids` are those of `indices`, of which there is at least one.
     fn read(&self, indices: &[u64], ids: Vec<SampleId>, draw: Draw) -> Result<Batch>;
 
-    /// As `read`, for a phase's batches in their order. `upcoming` gives the indices of the one
-    /// that is [`READ_AHEAD`] further on.
+    /// As `read`, for a phase's batches in their order, so that it can read ahead.
     fn read_in_turn(
         &mut self,
         indices: &[u64],
         ids: Vec<SampleId>,
         draw: Draw,
-        _upcoming: &dyn Fn() -> Vec<u64>,
+        _upcoming: Upcoming,
     ) -> Result<Batch> {
         self.read(indices, ids, draw)
     }

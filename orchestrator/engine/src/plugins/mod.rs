@@ -82,9 +82,14 @@ impl Plugins<'_> {
         };
         let _autocast = half.map(|kind| Autocast::enter(self.device, Some(kind))).transpose()?;
         if let Some(model) = self.subscribers.model.as_ref().filter(|_| !batch.ids.is_empty()) {
-            model.step(state.committed, &mut step)?;
+            model.call_model(state.committed, |model| model.step(&mut step))?;
         }
         Ok(step.outputs)
+    }
+
+    pub fn after_backward(&self, state: &State) -> Result<()> {
+        let mut model = self.subscribers.model.iter();
+        model.try_for_each(|model| model.call_model(state.committed, |it| it.after_backward()))
     }
 
     pub fn batch_end(
@@ -190,8 +195,11 @@ impl Plugins<'_> {
         subscriber: &Subscriber,
         reply: &mut Reply,
     ) -> Result<()> {
-        if subscriber.has_state && self.sync.rank() == 0 {
-            reply.state = subscriber.call(state.committed, |handler| handler.save_state())?;
+        let save = || subscriber.call(state.committed, |handler| handler.save_state());
+        if subscriber.has_state_per_rank {
+            reply.states_per_rank = Vec::from_iter(save()?);
+        } else if subscriber.has_state && self.sync.rank() == 0 {
+            reply.state = save()?;
         }
         Ok(())
     }
@@ -217,10 +225,12 @@ impl Plugins<'_> {
             for (optimizer, rate) in reply.rates {
                 progress.schedules.entry(optimizer).or_default().rate = Some(rate);
             }
-            if let Some(saved) = reply.state {
+            let is_per_rank = !reply.states_per_rank.is_empty();
+            let lines = is_per_rank.then(|| reply.states_per_rank.join("\n").into());
+            if let Some(saved) = reply.state.or(lines) {
                 progress.plugins.insert(key.clone(), saved);
                 let own = self.subscribers.all().find(|subscriber| subscriber.key == key);
-                load_states(state, own.filter(|_| self.sync.rank() != 0))?;
+                load_states(state, own.filter(|_| is_per_rank || self.sync.rank() != 0))?;
             }
         }
         Ok(records)

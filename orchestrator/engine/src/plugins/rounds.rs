@@ -29,6 +29,7 @@ impl Plugins<'_> {
             return self.tell(state, event, phase, None);
         }
         self.hold_round(state, &moment, model)?.1?;
+        state.save_lazy_states()?;
         state.do_next([Task::Tell { event, phase, only: None }]);
         state.commit(true)
     }
@@ -60,6 +61,7 @@ impl Plugins<'_> {
         let (moment, earlier) =
             (state.moment(event, None), std::mem::take(&mut state.progress.current));
         self.hold_round(state, &moment, &self.subscribers.model)?.1?;
+        state.save_lazy_states()?;
         self.hold_round(state, &moment, &self.subscribers.handlers)?.1?;
         let recorded = std::mem::replace(&mut state.progress.current, earlier);
         if event == EventKind::RunStart {

@@ -10,10 +10,11 @@ use std::time::{Duration, Instant};
 use orchestrator_config::experiment::Experiment;
 use orchestrator_vocabulary::{Declaration, EventKind, Phase, RunContext, Subscription, listing};
 
-use crate::parts::{GradientSync, Handler, Model, ModelStep, Moment, Parts, Result, Stop, Weights};
+use crate::parts::{GradientSync, Handler, Model, Moment, Parts, Result, Stop, Weights};
 use crate::state::CommittedState;
 
 const MODEL: &str = "model";
+const LOSSES: &str = "losses.";
 
 enum Instance {
     Model(Box<dyn Model>),
@@ -34,6 +35,7 @@ pub struct Subscriber {
     pub key: String,
     pub declaration: Declaration,
     pub has_state: bool,
+    pub has_state_per_rank: bool,
     /// For the warning that it wrote to weights that it may only read.
     pub has_written: Once,
     /// `run_end` comes once, even if the run fails in it or after it.
@@ -44,7 +46,8 @@ pub struct Subscriber {
 pub struct Subscribers {
     /// `None` in a rescue worker.
     pub model: Option<Subscriber>,
-    /// By name, so that their order in the file doesn't matter.
+    /// By name, so that their order in the file doesn't matter. Then come those that keep the state
+    /// of the losses in Python.
     pub handlers: Vec<Subscriber>,
     /// The keys of the handlers that run in an observer instead.
     pub background: Vec<String>,
@@ -61,7 +64,8 @@ impl Subscribers {
         let (model, weights) = parts.model(context)?;
         let model = Some(Subscriber::new(MODEL.into(), Instance::Model(model))?);
         let (mut handlers, mut background) = (Vec::new(), Vec::new());
-        for key in handler_keys(experiment) {
+        let losses = experiment.plugins().into_keys().filter(|key| key.starts_with(LOSSES));
+        for key in handler_keys(experiment).chain(losses) {
             match parts.handler(&key, context)? {
                 Some(handler) => handlers.push(Subscriber::new(key, Instance::Handler(handler))?),
                 None => background.push(key),
@@ -78,6 +82,10 @@ impl Subscribers {
 
     pub fn all(&self) -> impl DoubleEndedIterator<Item = &Subscriber> {
         self.model.iter().chain(&self.handlers)
+    }
+
+    pub fn of_losses(&self) -> impl Iterator<Item = &Subscriber> {
+        self.handlers.iter().filter(|each| each.key.starts_with(LOSSES))
     }
 
     /// Refuses declarations that would take the ranks into different collectives.
@@ -116,6 +124,7 @@ impl Subscriber {
         Ok(Self {
             declaration: instance.handler().declaration(),
             has_state: instance.handler().save_state()?.is_some(),
+            has_state_per_rank: matches!(&instance, Instance::Model(it) if it.has_state_per_rank()),
             instance: Mutex::new(Some(instance)),
             ..Self::unbuilt(key)
         })
@@ -126,6 +135,7 @@ impl Subscriber {
             key,
             declaration: Declaration::default(),
             has_state: false,
+            has_state_per_rank: false,
             has_written: Once::new(),
             has_ended: AtomicBool::new(false),
             instance: Mutex::new(None),
@@ -152,9 +162,13 @@ impl Subscriber {
         self.enter(committed, |instance| call(instance.handler()))
     }
 
-    pub fn step(&self, committed: &CommittedState, step: &mut ModelStep) -> Result<()> {
+    pub fn call_model(
+        &self,
+        committed: &CommittedState,
+        call: impl FnOnce(&mut dyn Model) -> Result<()>,
+    ) -> Result<()> {
         self.enter(committed, |instance| match instance {
-            Instance::Model(model) => model.step(step),
+            Instance::Model(model) => call(&mut **model),
             Instance::Handler(_) => Ok(()),
         })
     }

@@ -11,19 +11,31 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use orchestrator_store::checkpoint::{Contents, MODEL_FILE, Manifest, Origin, ROWS_FILE};
+use orchestrator_store::checkpoint::{
+    Contents, FROZEN_FILE, MODEL_FILE, Manifest, OPTIMIZER_FILE, Origin, Piece, ROWS_FILE,
+};
 use orchestrator_store::progress::Progress;
 use orchestrator_store::rows::RowLog;
 use orchestrator_torch_ext::foreach;
 use tch::Tensor;
 
-use super::files::write_tensors;
+use super::files::pieces;
 use crate::parts::{Alias, Result, names_of};
 
 pub struct Held {
     name: String,
     live: Tensor,
     copy: Option<Tensor>,
+    role: Role,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Role {
+    Changing,
+    /// A frozen parameter that nothing has changed.
+    Constant,
+    /// Of an optimizer that may replace it.
+    Replaceable,
 }
 
 impl Held {
@@ -32,12 +44,26 @@ impl Held {
             name: name.clone(),
             live: live.detach(),
             copy: as_copy.then(|| live.detach().copy()),
+            role: Role::Changing,
         }
+    }
+
+    pub fn constant(named: &(String, Tensor)) -> Self {
+        Self { role: Role::Constant, ..Self::new(named, false) }
+    }
+
+    pub fn replaceable(named: &(String, Tensor)) -> Self {
+        Self { role: Role::Replaceable, ..Self::new(named, true) }
     }
 
     /// Held as `copy`, which the caller may read too.
     pub fn with_copy((name, live): &(String, Tensor), copy: &Tensor) -> Self {
-        Self { name: name.clone(), live: live.detach(), copy: Some(copy.shallow_clone()) }
+        Self {
+            name: name.clone(),
+            live: live.detach(),
+            copy: Some(copy.shallow_clone()),
+            role: Role::Changing,
+        }
     }
 }
 
@@ -91,10 +117,31 @@ impl CommittedState {
         self.lock_unless_frozen().updating = true;
     }
 
-    pub fn commit(&self, progress: &Progress, rows: &RowLog, tensors_changed: bool) -> Result<()> {
+    /// From now on the frozen parameters are held as copies, like any that a plugin may change.
+    pub fn stop_trusting_constants(&self) {
+        let mut inner = self.lock_unless_frozen();
+        let held =
+            inner.committed.iter_mut().flat_map(|commit| commit.files.values_mut().flatten());
+        for held in held.filter(|held| held.role == Role::Constant) {
+            (held.copy, held.role) = (Some(held.live.copy()), Role::Changing);
+        }
+    }
+
+    /// `replacements` take the place of all the replaceable tensors.
+    pub fn commit(
+        &self,
+        progress: &Progress,
+        rows: &RowLog,
+        tensors_changed: bool,
+        replacements: Option<Vec<Held>>,
+    ) -> Result<()> {
         let mut inner = self.lock_unless_frozen();
         inner.updating = true;
         if let Some(committed) = &mut inner.committed {
+            if let Some((new, file)) = replacements.zip(committed.files.get_mut(OPTIMIZER_FILE)) {
+                file.retain(|held| held.role != Role::Replaceable);
+                file.extend(new);
+            }
             if tensors_changed {
                 let held = committed.files.values().flatten();
                 let (copies, live): (Vec<_>, Vec<_>) =
@@ -112,16 +159,21 @@ impl CommittedState {
     }
 
     /// Lets `work` put other values in the model's tensors, and then puts the committed ones back.
-    pub fn lend_model<R>(&self, work: impl FnOnce() -> Result<R>) -> Result<R> {
+    /// The constants are spared that copy if `work` leaves them their values.
+    pub fn lend_model<R>(
+        &self,
+        keeps_constants: bool,
+        work: impl FnOnce() -> Result<R>,
+    ) -> Result<R> {
         fn model(inner: &mut Inner) -> impl Iterator<Item = &mut Held> {
-            inner
-                .committed
-                .iter_mut()
-                .filter_map(|committed| committed.files.get_mut(MODEL_FILE))
-                .flatten()
+            let files = inner.committed.iter_mut().flat_map(|committed| &mut committed.files);
+            files.filter(|(name, _)| [MODEL_FILE, FROZEN_FILE].contains(name)).flat_map(|it| it.1)
         }
-        let keep =
-            |held: &mut Held| held.copy.is_none() && held.copy.replace(held.live.copy()).is_none();
+        let keep = |held: &mut Held| {
+            held.copy.is_none()
+                && !(keeps_constants && held.role == Role::Constant)
+                && held.copy.replace(held.live.copy()).is_none()
+        };
         let is_temporary: Vec<bool> = model(&mut self.lock_unless_frozen()).map(keep).collect();
         let result = work()?;
         for (held, is_temporary) in model(&mut self.lock_unless_frozen()).zip(is_temporary) {
@@ -219,11 +271,19 @@ impl Contents for Commit {
     }
 
     fn write_file(&self, name: &str, out: &mut dyn Write) -> io::Result<()> {
-        let Some(file) = self.files.get(name) else { return self.rows.write_to(out) };
+        self.pieces(name)?.iter().try_for_each(|piece| (piece.write)(out))
+    }
+
+    fn pieces<'a>(&'a self, name: &'a str) -> io::Result<Vec<Piece<'a>>> {
+        let Some(file) = self.files.get(name) else {
+            let write = Box::new(|out: &mut dyn Write| self.rows.write_to(out));
+            return Ok(vec![Piece { constant_bytes: None, write }]);
+        };
         let named = file.iter().flat_map(|held| {
             let tensor = held.copy.as_ref().unwrap_or(&held.live);
-            names_of(&held.name, &self.aliases).map(move |name| (name, tensor))
+            names_of(&held.name, &self.aliases)
+                .map(move |name| (name, tensor, held.role == Role::Constant))
         });
-        write_tensors(named, out)
+        pieces(named)
     }
 }

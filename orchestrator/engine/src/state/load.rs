@@ -1,12 +1,12 @@
 //! A safetensors file into named tensors: all of it, or none.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
 use std::io::{self, Read};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use orchestrator_config::options::parts::glob;
-use orchestrator_store::checkpoint::{EMA_FILE, MODEL_FILE};
+use orchestrator_store::checkpoint::weight_files;
 use orchestrator_store::files::naming;
 use orchestrator_vocabulary::listing;
 use safetensors::tensor::TensorView;
@@ -14,7 +14,7 @@ use safetensors::{Dtype, SafeTensors};
 use tch::{Kind, TchError, Tensor};
 
 use super::files::DTYPES;
-use crate::parts::{Alias, Weights, names_of};
+use crate::parts::{Alias, Named, Weights, names_of};
 
 /// How closely a file must match.
 #[derive(Clone, Copy, Default)]
@@ -33,40 +33,55 @@ impl<'a> Fit<'a> {
     }
 }
 
-/// A checkpoint's folder stands for the weights that it is evaluated with: averaged, if it has
-/// them.
+/// `path` is a file or a checkpoint's folder.
 pub fn load_weights(path: &Path, weights: &Weights, fit: Fit) -> Result<(), String> {
-    let mut within = [EMA_FILE, MODEL_FILE].map(|name| path.join(name)).into_iter();
-    load_tensors(within.find(|file| file.exists()).as_deref().unwrap_or(path), weights.all(), fit)
+    load_tensors(&weight_files(path), weights.all(), fit)
 }
 
-/// Copies a file into `targets`, each in its own type and on its own device. If anything is
-/// missing, extra or doesn't fit, the error lists it all and nothing is copied.
-pub fn load_tensors<'a>(
-    path: &Path,
-    targets: impl IntoIterator<Item = &'a (String, Tensor)>,
-    fit: Fit,
-) -> Result<(), String> {
+/// The tensors whose names start with `prefix`, under the rest of their names.
+pub fn read_tensors(path: &Path, prefix: &str) -> Result<Named, String> {
     let bytes = read_if_plausible(path).map_err(|error| naming(path)(error).to_string())?;
-    let file = SafeTensors::deserialize(&bytes).map_err(|error| {
+    let file = parse(path, &bytes)?;
+    let own = file.iter().filter_map(|(name, stored)| Some((name.strip_prefix(prefix)?, stored)));
+    let named = own.map(|(name, stored)| read(&stored).map(|tensor| (name.to_owned(), tensor)));
+    named.collect::<Result<_, _>>().map_err(|error| error.to_string())
+}
+
+fn parse<'a>(path: &Path, bytes: &'a [u8]) -> Result<SafeTensors<'a>, String> {
+    SafeTensors::deserialize(bytes).map_err(|error| {
         let hint = if bytes.starts_with(b"PK") {
             "; convert what `torch.save` wrote with `safetensors.torch.save_file`"
         } else {
             ""
         };
         format!("{} is not a safetensors file ({error}){hint}", path.display())
-    })?;
+    })
+}
+
+/// Copies the files, as one, into `targets`, each in its own type and on its own device. If anything is
+/// missing, extra or doesn't fit, the error lists it all and nothing is copied.
+pub fn load_tensors<'a>(
+    paths: &[PathBuf],
+    targets: impl IntoIterator<Item = &'a (String, Tensor)>,
+    fit: Fit,
+) -> Result<(), String> {
+    let load = |path: &PathBuf| read_if_plausible(path).map_err(|it| naming(path)(it).to_string());
+    let contents: Vec<_> = paths.iter().map(load).collect::<Result<_, _>>()?;
+    let mut file = BTreeMap::new();
+    for (path, bytes) in paths.iter().zip(&contents) {
+        file.extend(parse(path, bytes)?.tensors());
+    }
     let targets: Vec<_> = targets.into_iter().collect();
     let own_names = targets.iter().flat_map(|(name, _)| names_of(name, fit.aliases));
     let own_names: BTreeSet<&str> = own_names.collect();
-    let file_names: BTreeSet<&str> = file.names().into_iter().collect();
+    let file_names: BTreeSet<&str> = file.keys().map(String::as_str).collect();
     let skipped = matching(fit.skip, &(&own_names | &file_names))?;
 
     let (mut pairs, mut missing, mut misfits) = (Vec::new(), Vec::new(), Vec::new());
     for (name, target) in &targets {
         let names = names_of(name, fit.aliases).filter(|name| !skipped.contains(name));
         let names: Vec<_> = names.collect();
-        let mut found = names.iter().filter_map(|name| Some((*name, file.tensor(name).ok()?)));
+        let mut found = names.iter().filter_map(|name| Some((*name, file.get(*name)?.clone())));
         let Some((first, stored)) = found.next() else {
             missing.extend(names.first().copied());
             continue;
@@ -85,7 +100,7 @@ pub fn load_tensors<'a>(
     ];
     let problems: Vec<_> = problems.into_iter().flatten().chain(misfits).collect();
     if !problems.is_empty() {
-        return Err(format!("{} doesn't fit: {}", path.display(), problems.join("; ")));
+        return Err(format!("{} doesn't fit: {}", paths[0].display(), problems.join("; ")));
     }
     let copy = |(target, stored): (&Tensor, TensorView)| target.detach().f_copy_(&read(&stored)?);
     pairs.into_iter().try_for_each(copy).map_err(|error| error.to_string())

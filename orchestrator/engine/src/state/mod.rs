@@ -3,6 +3,8 @@
 mod committed;
 mod files;
 mod folder;
+mod frozen;
+mod lazy;
 mod load;
 mod schedules;
 mod snapshots;
@@ -20,12 +22,14 @@ use orchestrator_store::rows::RowLog;
 use orchestrator_vocabulary::{EventKind, Phase};
 use tch::Tensor;
 
-use crate::parts::{Moment, Named, Reporter, Result, Weights};
+use crate::parts::{Moment, Reporter, Result, Weights};
 pub use committed::CommittedState;
 use committed::{Commit, Held};
 pub use folder::RunFolder;
+pub use frozen::FrozenWatch;
+pub use lazy::LazyStates;
 pub use load::{Fit, load_tensors, load_weights};
-pub use schedules::Schedules;
+pub use schedules::{MODEL_OPTIMIZER, Schedules};
 pub use snapshots::Snapshotter;
 
 pub const SAMPLING_FILE: &str = "sampling.safetensors";
@@ -37,6 +41,10 @@ pub struct State<'a> {
     pub rows: RowLog,
     pub weights: Weights,
     pub schedules: Schedules,
+    pub frozen: FrozenWatch,
+    pub lazy: LazyStates<'a>,
+    /// For the next commit, where an optimizer has made or replaced tensors.
+    pub replacements: Option<Vec<Held>>,
     /// Nothing is committed any more: a test is redone rather than saved.
     pub is_sealed: bool,
     pub committed: &'a CommittedState,
@@ -54,26 +62,34 @@ pub struct Tracked<'a> {
     pub copy_parameters: bool,
     /// Likewise.
     pub copy_optimizer_state: bool,
+    pub frozen_file: &'static str,
 }
 
 impl State<'_> {
     pub fn first_commit(&mut self, tracked: Tracked) {
         let Weights { parameters, buffers, aliases, committed_buffers, averaged, .. } =
             &self.weights;
-        let with_buffers = |parameters: &Named, as_copy| {
+        let buffers = || {
             let buffers = buffers.iter().zip(committed_buffers);
-            let buffers = buffers.map(|(buffer, copy)| Held::with_copy(buffer, copy));
-            parameters.iter().map(|each| Held::new(each, as_copy)).chain(buffers).collect()
+            buffers.map(|(buffer, copy)| Held::with_copy(buffer, copy))
         };
         let optimizer = tracked.optimizer_state.iter();
-        let mut files = BTreeMap::from([
-            (MODEL_FILE, with_buffers(parameters, tracked.copy_parameters)),
-            (
-                OPTIMIZER_FILE,
-                optimizer.map(|each| Held::new(each, tracked.copy_optimizer_state)).collect(),
-            ),
-        ]);
-        files.extend((!averaged.is_empty()).then(|| (EMA_FILE, with_buffers(averaged, false))));
+        let optimizer = optimizer.map(|each| Held::new(each, tracked.copy_optimizer_state));
+        let optimizer = optimizer.chain(self.lazy.tensors.iter().map(Held::replaceable));
+        let mut files: BTreeMap<_, Vec<_>> =
+            [(MODEL_FILE, buffers().collect()), (OPTIMIZER_FILE, optimizer.collect())].into();
+        for each in parameters {
+            let (file, held) = match each.1.requires_grad() {
+                true => (MODEL_FILE, Held::new(each, tracked.copy_parameters)),
+                false => (tracked.frozen_file, Held::constant(each)),
+            };
+            files.entry(file).or_default().push(held);
+        }
+        if !averaged.is_empty() {
+            let averaged = averaged.iter().map(|each| Held::new(each, false));
+            files.insert(EMA_FILE, averaged.chain(buffers()).collect());
+        }
+        (self.frozen, self.replacements) = (FrozenWatch::new(&self.weights), None);
         files.extend(
             tracked.sampling_weights.map(|all| (SAMPLING_FILE, vec![Held::new(all, false)])),
         );
@@ -90,10 +106,23 @@ impl State<'_> {
         if self.is_sealed {
             return Ok(());
         }
+        if tensors_changed && self.frozen.has_changed() {
+            self.committed.stop_trusting_constants();
+            self.frozen = FrozenWatch::default();
+        }
         self.progress.commit += 1;
-        self.committed.commit(&self.progress, &self.rows, tensors_changed)?;
+        let replacements = self.replacements.take();
+        self.committed.commit(&self.progress, &self.rows, tensors_changed, replacements)?;
         status.set(Cell::Commit, self.progress.commit);
         self.snapshotter.take_if_due(self.progress.commit);
+        Ok(())
+    }
+
+    /// After whatever may have changed them. It runs the user's code, so it is no part of `commit`.
+    pub fn save_lazy_states(&mut self) -> Result<()> {
+        if self.lazy.save(&mut self.progress)? {
+            self.replacements = Some(self.lazy.tensors.iter().map(Held::replaceable).collect());
+        }
         Ok(())
     }
 

@@ -9,6 +9,9 @@ use orchestrator_store::progress::{Progress, SchedulerState};
 
 use crate::parts::{Reporter, Result, Stop};
 
+/// The name of an optimizer that the model brings with it.
+pub const MODEL_OPTIMIZER: &str = "model";
+
 /// By the optimizers' names.
 #[derive(Default)]
 pub struct Schedules(BTreeMap<String, Rate>);
@@ -20,13 +23,19 @@ struct Rate {
 }
 
 impl Schedules {
-    pub fn new(
+    pub fn new<'a>(
         experiment: &Experiment,
+        optimizers: impl Iterator<Item = &'a str>,
         length: RunLength,
         reporter: &dyn Reporter,
     ) -> Result<Self> {
         let (training, mut rates) = (&experiment.training, BTreeMap::new());
-        for (name, options) in &experiment.optimizers {
+        for name in optimizers {
+            let Some(options) = experiment.optimizers.get(name) else {
+                // It tells its rate with its state.
+                rates.insert(name.into(), Rate { base: 0.0, schedule: None, is_by_step: false });
+                continue;
+            };
             let (key, base) = (format!("optimizers.{name}.scheduler"), options.rule.lr());
             let scheduler = options.scheduler.as_ref();
             if scheduler.is_some_and(|each| each.follows_run_length())
@@ -45,7 +54,7 @@ impl Schedules {
             }
             let is_by_step = scheduler
                 .is_some_and(|each| each.interval(length.limited_by_max_steps) == Interval::Step);
-            rates.insert(name.clone(), Rate { base, schedule, is_by_step });
+            rates.insert(name.into(), Rate { base, schedule, is_by_step });
         }
         Ok(Self(rates))
     }

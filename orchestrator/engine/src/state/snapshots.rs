@@ -46,7 +46,7 @@ impl<'a> Snapshotter<'a> {
     /// Takes the first snapshot, and has the other region's pages made ready off this thread.
     pub fn start(&mut self, commit: u64) {
         self.take(commit);
-        if let Some(Snapshots([first, second])) = self.regions {
+        if let Some(Snapshots([first, second, _])) = self.regions {
             let bytes = first.metadata().map_or(0, |metadata| metadata.len());
             let second = second.try_clone();
             let reserve = move || orchestrator_os::reserve(&second?, bytes);

@@ -22,7 +22,7 @@ use crate::input::{Batches, phase_of};
 use crate::measure::Rows;
 use crate::parts::{Draw, EventData, Moment, Replies, Result, Stop, Weights, tensors};
 use crate::plugins::load_states;
-use crate::state::{Fit, load_weights};
+use crate::state::{Fit, FrozenWatch, load_weights};
 
 impl Trainer<'_> {
     pub(super) fn validate(&mut self) -> Result<()> {
@@ -107,7 +107,8 @@ impl Trainer<'_> {
         if step.is_none() && self.state.weights.averaged.is_empty() {
             return work(self);
         }
-        self.state.committed.lend_model(|| {
+        let is_averaged = !self.state.weights.averaged.is_empty();
+        let result = self.state.committed.lend_model(!is_averaged, || {
             let Some(step) = step else {
                 let Weights { parameters, averaged, .. } = &self.state.weights;
                 foreach::copy(&tensors(parameters), &tensors(averaged))?;
@@ -118,7 +119,12 @@ impl Trainer<'_> {
             let result = work(self)?;
             self.swap_model_state(last)?;
             Ok(result)
-        })
+        });
+        // Those changes were our own.
+        if self.state.frozen.is_watching() {
+            self.state.frozen = FrozenWatch::new(&self.state.weights);
+        }
+        result
     }
 
     /// Gives the state that the model had with those weights. Only rank 0 needs the checkpoint.

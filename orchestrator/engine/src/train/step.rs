@@ -35,6 +35,7 @@ impl<'a> Trainer<'a> {
                 let mut losses = measurer.losses(&forward, Some(step.prescale), *sync)?;
                 let (sums, is_last) = (losses.take_sums(), step.is_last_batch(start));
                 sync.backward(&mut local.gradients, sums, &plan.trainable, is_last)?;
+                plugins.after_backward(state)?;
                 step.prefetch(stage, start, &forward.batch, input);
                 let measured = measurer.measure(&forward, losses, &mut rows)?;
                 let scores = || measurer.scores(&measured.sums);
@@ -49,6 +50,7 @@ impl<'a> Trainer<'a> {
         // What can fail goes first: once the update has begun, there is no commit to save.
         self.record(&mut step)?;
         self.optimizers.apply(update, &self.state)?;
+        self.state.save_lazy_states()?;
         self.advance(step)?;
         self.state.commit(true)
     }

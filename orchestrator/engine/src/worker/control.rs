@@ -155,6 +155,10 @@ impl Control<'_> {
         let Worker { link, assignment, experiment, folder, subscribers, .. } = self.worker;
         if let Job::Rescue(context) = &assignment.job {
             let _ = subscribers.set(Subscribers::unbuilt(experiment, context));
+        } else if let Some(stack) =
+            (failure.kind == FailureKind::Stall).then(|| self.parts.stack()).flatten()
+        {
+            link.warn(format!("at the stall, rank {} {stack}", link.rank()));
         }
         let Some(subscribers) = subscribers.get() else { (self.exit)(1) };
         let checkpoint = failure.saved_step.map(|step| folder.now().checkpoints().path_of(step));

@@ -74,6 +74,18 @@ fn variable<T: std::str::FromStr>(name: &str) -> Result<T, String> {
 }
 
 impl Worker {
+    /// For a process that a supervisor has started, and that is to do nothing else.
+    pub fn of_this_process() -> Result<(Self, Inbox), Box<dyn Error>> {
+        // Threads inherit the mode, so it comes first. Adam's moments decay into denormals, which are
+        // slow.
+        orchestrator_torch_ext::set_flush_denormal(true);
+        orchestrator_os::keep_freed_memory();
+        let (worker, inbox) = Self::connect(orchestrator_os::take_channel()?)?;
+        let link = worker.link.clone();
+        orchestrator_os::on_stop_signal(move |signal| link.signalled(signal))?;
+        Ok((worker, inbox))
+    }
+
     /// Reads the assignment, and takes the descriptors that it names. Call it once in a process.
     pub fn connect(channel: UnixStream) -> Result<(Self, Inbox), Box<dyn Error>> {
         static IS_FIRST: OnceLock<()> = OnceLock::new();
@@ -89,8 +101,9 @@ impl Worker {
             (&assignment.inherited, Experiment::from_toml(&assignment.experiment)?);
         let status =
             SharedStatus::open(&file(inherited.status.ok_or("it got no shared status")?)?)?;
-        let snapshots =
-            inherited.snapshots.map(|[a, b]| io::Result::Ok(Snapshots([file(a)?, file(b)?])));
+        let snapshots = inherited
+            .snapshots
+            .map(|[a, b, c]| io::Result::Ok(Snapshots([file(a)?, file(b)?, file(c)?])));
         let peers = Peers {
             shared_memory: inherited.shared_memory.map(file).transpose()?,
             listener: inherited.listener.map(file).transpose()?.map(OwnedFd::from),
@@ -144,7 +157,7 @@ impl Worker {
                     self.work(parts, peers, &wait_for_go)
                 })) {
                     Ok(Ok(summary)) => self.link.send(FromChild::Finished(Box::new(summary))),
-                    Ok(Err(stop)) => self.fail_with(stop),
+                    Ok(Err(stop)) => self.fail_with(parts.explain(stop)),
                     Err(payload) => self.fail_with(Stop::error(Fault::panic_message(&*payload))),
                 }
             }

@@ -16,7 +16,7 @@ use crate::gpus::{self, Available};
 use crate::home::{Home, WORKER};
 use crate::installation::Installation;
 use crate::libtorch::{CUDA_VERSION, Libtorch, VARIABLE, VERSION};
-use crate::setup::{PYTHON, nccl_library};
+use crate::setup::{default_python, nccl_library, own_pytorch};
 use crate::tool::{Host, output_of};
 
 /// The first that runs CUDA 13.
@@ -30,11 +30,12 @@ pub fn examine(host: &mut dyn Host) -> Result<Vec<Check>, StartError> {
         check("driver", Verdict::Warning, driver(host)?),
         check("devices", Verdict::Warning, visible(&gpus)),
     ];
-    let libtorch = libtorch(&home, cuda);
+    let own = own_pytorch(host, &home, cuda)?;
+    let libtorch = own.map_or_else(|| libtorch(&home, cuda), Ok);
     checks.push(check("libtorch", Verdict::Problem, libtorch.clone().map(describe)));
     if let Ok(libtorch) = libtorch {
         let nccl = cuda.then(|| nccl_library(&home, &libtorch)).transpose()?;
-        let installation = Installation { home, libtorch, nccl };
+        let installation = Installation { home, libtorch, nccl, python: None };
         checks.push(check("libraries", Verdict::Problem, libraries_load(host, &installation)?));
         if checks.iter().all(|check| check.status != Verdict::Problem) {
             let finding = collective(host, &installation, &gpus.names)?;
@@ -42,7 +43,7 @@ pub fn examine(host: &mut dyn Host) -> Result<Vec<Check>, StartError> {
         }
         checks.push(check("compilers", Verdict::Warning, compilers(host, &installation)?));
     } else {
-        let pip = output_of(host, Command::new(PYTHON).args(["-m", "pip", "--version"]))?;
+        let pip = output_of(host, Command::new(default_python()).args(["-m", "pip", "--version"]))?;
         let fix =
             "install Python with pip, which fetches libtorch (on Debian: apt install python3-pip)";
         checks.push(check("pip", Verdict::Warning, pip.map_err(|cause| (cause, fix.into()))));

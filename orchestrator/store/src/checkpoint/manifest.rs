@@ -12,7 +12,8 @@ use xxhash_rust::xxh3::{Xxh3, xxh3_64};
 use super::STATE_FILE;
 use crate::progress::Progress;
 
-pub const FORMAT: u32 = 1;
+/// Only a checkpoint with a [`FROZEN_FILE`](super::FROZEN_FILE) has it; the others have format 1.
+pub const FORMAT: u32 = 2;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Manifest {
@@ -44,7 +45,7 @@ pub struct Origin {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Digest {
-    bytes: u64,
+    pub bytes: u64,
     xxh3: String,
 }
 
@@ -52,13 +53,7 @@ const NO_CHECKSUM: &str = "0000000000000000";
 
 impl Manifest {
     pub fn new(progress: Progress, origin: Origin) -> Self {
-        Self {
-            format: FORMAT,
-            checksum: NO_CHECKSUM.into(),
-            files: BTreeMap::new(),
-            progress,
-            origin,
-        }
+        Self { format: 1, checksum: NO_CHECKSUM.into(), files: BTreeMap::new(), progress, origin }
     }
 
     pub fn has_file(&self, name: &str) -> bool {

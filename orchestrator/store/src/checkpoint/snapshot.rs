@@ -2,7 +2,7 @@
 //!
 //! Two regions take turns, so one is whole while the other is being written. A region is a header
 //! (commit + 1, or 0 while it is torn; where the index starts; its length), the files, and the
-//! index.
+//! index. A third region holds what never changes, such as frozen parameters, and is written once.
 
 use std::fs::File;
 use std::io::{self, BufWriter, Write};
@@ -13,28 +13,48 @@ use super::{Contents, Manifest};
 
 const HEADER_BYTES: u64 = 24;
 
-type Index = (Manifest, Vec<(String, Range<u64>)>);
+type Index = (Manifest, Vec<(String, Vec<Span>)>);
+/// A part of a file, and whether it lies among the constants.
+type Span = (Range<u64>, bool);
 
-pub struct Snapshots(pub [File; 2]);
+pub struct Snapshots(pub [File; 3]);
 
 /// The newest whole snapshot.
 pub struct Snapshot<'a> {
     region: &'a File,
+    constants: &'a File,
     index: Index,
 }
 
 impl Snapshots {
     pub fn write(&self, contents: &dyn Contents) -> io::Result<()> {
-        let [first, second] = &self.0;
+        let [first, second, constants] = &self.0;
         let region = if header(first)[0] <= header(second)[0] { first } else { second };
         region.write_all_at(&[0; 8], 0)?;
         let mut out = BufWriter::with_capacity(1 << 16, Appender { region, end: HEADER_BYTES });
         let end = |out: &BufWriter<Appender>| out.get_ref().end + out.buffer().len() as u64;
         let mut index: Index = (contents.manifest(), Vec::new());
+        let (has_constants, mut constants_end) = (self.newest_commit().is_some(), 0);
         for name in contents.file_names() {
-            let start = end(&out);
-            contents.write_file(&name, &mut out)?;
-            index.1.push((name, start..end(&out)));
+            let mut spans = Vec::<Span>::new();
+            for piece in contents.pieces(&name)? {
+                let span = if let Some(bytes) = piece.constant_bytes {
+                    if !has_constants {
+                        (piece.write)(&mut Appender { region: constants, end: constants_end })?;
+                    }
+                    constants_end += bytes;
+                    (constants_end - bytes..constants_end, true)
+                } else {
+                    let start = end(&out);
+                    (piece.write)(&mut out)?;
+                    (start..end(&out), false)
+                };
+                match spans.last_mut() {
+                    Some(last) if last.1 == span.1 => last.0.end = span.0.end,
+                    _ => spans.push(span),
+                }
+            }
+            index.1.push((name, spans));
         }
         let start = end(&out);
         serde_json::to_writer(&mut out, &index)?;
@@ -44,12 +64,11 @@ impl Snapshots {
     }
 
     pub fn newest_commit(&self) -> Option<u64> {
-        self.0.iter().map(|region| header(region)[0]).max()?.checked_sub(1)
+        self.0[..2].iter().map(|region| header(region)[0]).max()?.checked_sub(1)
     }
 
     pub fn newest(&self) -> io::Result<Option<Snapshot<'_>>> {
-        let whole = self
-            .0
+        let whole = self.0[..2]
             .iter()
             .map(|region| (header(region), region))
             .filter(|([mark, ..], _)| *mark > 0);
@@ -58,7 +77,7 @@ impl Snapshots {
         };
         let mut index = vec![0; length as usize];
         region.read_exact_at(&mut index, start)?;
-        Ok(Some(Snapshot { region, index: serde_json::from_slice(&index)? }))
+        Ok(Some(Snapshot { region, constants: &self.0[2], index: serde_json::from_slice(&index)? }))
     }
 }
 
@@ -99,14 +118,17 @@ impl Contents for Snapshot<'_> {
     fn write_file(&self, name: &str, out: &mut dyn Write) -> io::Result<()> {
         let place =
             self.index.1.iter().find(|(each, _)| each == name).ok_or(io::ErrorKind::NotFound)?;
-        crate::rows::copy_range(self.region, place.1.clone(), out)
+        place.1.iter().try_for_each(|(range, is_constant)| {
+            let region = if *is_constant { self.constants } else { self.region };
+            crate::rows::copy_range(region, range.clone(), out)
+        })
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::checkpoint::Origin;
+    use crate::checkpoint::{Origin, Piece};
     use crate::progress::Progress;
 
     struct Fake {
@@ -132,9 +154,56 @@ mod tests {
         }
     }
 
+    /// Its file has constant bytes between those of its commit, unless it has changed them.
+    struct PartlyFrozen {
+        commit: u64,
+        is_changed: bool,
+    }
+
+    impl Contents for PartlyFrozen {
+        fn manifest(&self) -> Manifest {
+            Fake { commit: self.commit, dies: false }.manifest()
+        }
+
+        fn file_names(&self) -> Vec<String> {
+            vec!["weights".into()]
+        }
+
+        fn write_file(&self, _: &str, _: &mut dyn Write) -> io::Result<()> {
+            unreachable!("a snapshot takes pieces")
+        }
+
+        fn pieces(&self, _: &str) -> io::Result<Vec<Piece<'_>>> {
+            let piece = |byte: u8| {
+                let is_constant = byte > 0 && !self.is_changed;
+                let write = move |out: &mut dyn Write| {
+                    assert!(!is_constant || self.commit == 0, "it is copied again");
+                    out.write_all(&[byte + self.commit as u8; 2])
+                };
+                Piece { constant_bytes: is_constant.then_some(2), write: Box::new(write) }
+            };
+            Ok([0, 10, 20, 0, 30].map(piece).into())
+        }
+    }
+
+    #[test]
+    fn constants_are_copied_once_and_come_back_in_their_places() {
+        let snapshots = Snapshots([(); 3].map(|()| tempfile::tempfile().unwrap()));
+        for (commit, is_changed, expected) in [
+            (0, false, [0, 10, 20, 0, 30]),
+            (1, false, [1, 10, 20, 1, 30]),
+            (2, true, [2, 12, 22, 2, 32]),
+        ] {
+            snapshots.write(&PartlyFrozen { commit, is_changed }).unwrap();
+            let mut bytes = Vec::new();
+            snapshots.newest().unwrap().unwrap().write_file("weights", &mut bytes).unwrap();
+            assert_eq!(bytes, expected.map(|byte| [byte; 2]).concat());
+        }
+    }
+
     #[test]
     fn a_torn_snapshot_leaves_the_one_before_whole() {
-        let snapshots = Snapshots([(); 2].map(|()| tempfile::tempfile().unwrap()));
+        let snapshots = Snapshots([(); 3].map(|()| tempfile::tempfile().unwrap()));
         assert_eq!(snapshots.newest_commit(), None);
         for commit in 0..3 {
             snapshots.write(&Fake { commit, dies: false }).unwrap();

@@ -9,7 +9,7 @@ use nix::errno::Errno;
 use nix::fcntl::{AT_FDCWD, RenameFlags, renameat2};
 
 use super::manifest::Hashed;
-use super::{Checkpoint, Contents, Manifest, OpenError, STATE_FILE};
+use super::{Checkpoint, Contents, FORMAT, FROZEN_FILE, Manifest, OpenError, STATE_FILE};
 use crate::files::{is_taken, naming};
 use orchestrator_config::options::units::Keep;
 
@@ -171,7 +171,7 @@ impl Store {
         advance: &dyn Fn(),
     ) -> io::Result<()> {
         let (step, scratch) = (manifest.progress.position.step, self.0.join(SCRATCH));
-        let written = write_folder(&scratch, manifest, contents, advance)
+        let written = write_folder(self, &scratch, manifest, contents, advance)
             .and_then(|()| self.publish(&scratch, step));
         self.clear_up_after(step);
         written.map_err(|error| {
@@ -219,7 +219,29 @@ impl Store {
     }
 }
 
+/// Links the newest checkpoint's frozen parameters into `folder`, if they are these.
+fn link_frozen(
+    store: &Store,
+    folder: &Path,
+    manifest: &mut Manifest,
+    contents: &dyn Contents,
+    advance: &dyn Fn(),
+) -> Option<()> {
+    let newest = store.newest_manifest()?;
+    let (theirs, step) = (newest.files.get(FROZEN_FILE)?, newest.progress.position.step);
+    let ours = manifest.files.get(FROZEN_FILE).cloned().or_else(|| {
+        let mut hashed = Hashed::new(Paced { file: io::sink(), advance });
+        contents.write_file(FROZEN_FILE, &mut hashed).ok().map(|()| hashed.digest())
+    })?;
+    let file = Some(store.path_of(step).join(FROZEN_FILE)).filter(|_| ours == *theirs)?;
+    fs::metadata(&file).ok().filter(|found| found.len() == ours.bytes)?;
+    fs::hard_link(file, folder.join(FROZEN_FILE)).ok()?;
+    manifest.files.insert(FROZEN_FILE.into(), ours);
+    Some(())
+}
+
 fn write_folder(
+    store: &Store,
     folder: &Path,
     mut manifest: Manifest,
     contents: &dyn Contents,
@@ -228,6 +250,12 @@ fn write_folder(
     // Not its parents: a run folder that was deleted must stay so.
     fs::create_dir(folder)?;
     for name in contents.file_names() {
+        if name == FROZEN_FILE {
+            manifest.format = FORMAT;
+            if link_frozen(store, folder, &mut manifest, contents, advance).is_some() {
+                continue;
+            }
+        }
         let mut out =
             BufWriter::new(Hashed::new(Paced { file: File::create(folder.join(&name))?, advance }));
         contents.write_file(&name, &mut out).map_err(naming(Path::new(&name)))?;
@@ -249,12 +277,12 @@ fn write_folder(
 }
 
 /// Writes in pieces, so that a slow disk can be told from a hung one.
-struct Paced<'a> {
-    file: File,
+struct Paced<'a, W> {
+    file: W,
     advance: &'a dyn Fn(),
 }
 
-impl Write for Paced<'_> {
+impl<W: Write> Write for Paced<'_, W> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         (self.advance)();
         self.file.write(&bytes[..bytes.len().min(4 << 20)])

@@ -31,12 +31,16 @@ pub fn own_experiment(
 /// Machines may keep the same files in other places, and have other numbers of GPUs.
 fn is_local(key: &[&str], value: &Value) -> bool {
     match key {
-        ["base_dir"] | ["launch", "processes"] => true,
+        ["base_dir"] | ["launch", "processes" | "python"] => true,
         [
             "model" | "data" | "handlers" | "optimizers",
             ..,
             "path" | "labels" | "plugin" | "weights",
         ] => value.as_str().is_some_and(|text| text.starts_with('/')),
+        // The files' digests are compared instead.
+        ["model" | "data" | "handlers" | "losses" | "optimizers", .., "python" | "collate"] => {
+            value.as_str().is_some_and(|text| text.starts_with('/'))
+        }
         _ => false,
     }
 }

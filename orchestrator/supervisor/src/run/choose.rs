@@ -44,12 +44,9 @@ pub fn choose(
         (None, None) => {
             // A model's file has its weights in it.
             if experiment.model.weights.is_none() && experiment.model_file().is_none() {
-                let unless = experiment
-                    .model
-                    .plugin
-                    .path
-                    .as_ref()
-                    .map_or("", |_| ", unless it loads weights itself");
+                let is_first_party =
+                    experiment.model.plugin.path.is_none() && !experiment.model.plugin.is_python;
+                let unless = if is_first_party { "" } else { ", unless it loads weights itself" };
                 host.warn(format!(
                     "with neither --checkpoint nor `model.weights`, the model is untrained{unless}"
                 ));

@@ -5,7 +5,10 @@ use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
+use itertools::Itertools;
 use orchestrator_config::experiment::Experiment;
+use orchestrator_config::options::parts::PluginOptions;
+use orchestrator_config::options::python;
 use orchestrator_store::files::naming;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
@@ -17,8 +20,14 @@ pub fn of_plugins(
 ) -> io::Result<BTreeMap<String, String>> {
     let mut digests = BTreeMap::from_iter(model_file.map(|digest| ("model".to_owned(), digest)));
     for (key, plugin) in experiment.plugins() {
-        let Some(path) = &plugin.path else { continue };
-        let files = if path.is_dir() { sources(path) } else { vec![path.clone()] };
+        let files = match &plugin.path {
+            Some(path) if path.is_dir() => sources(path),
+            Some(path) => vec![path.clone()],
+            None => python_files(plugin),
+        };
+        if files.is_empty() && plugin.path.is_none() {
+            continue;
+        }
         digests.insert(
             key,
             files.iter().try_fold(0, |hash, file| digest(file, hash).map_err(naming(file)))?,
@@ -29,12 +38,23 @@ pub fn of_plugins(
 
 /// What the digest of that key is taken of.
 pub fn subject(experiment: &Experiment, key: &str) -> String {
-    let what = match experiment.plugins().get(key).and_then(|plugin| plugin.path.as_ref()) {
+    let plugin = experiment.plugins().remove(key);
+    if let Some(plugin) = plugin.filter(|plugin| plugin.is_python) {
+        let files = python_files(plugin);
+        let names = files.iter().filter_map(|file| file.file_name()).dedup();
+        return format!("the code of `{key}` in {}", names.map(|name| name.display()).join(" or "));
+    }
+    let what = match plugin.and_then(|plugin| plugin.path.as_ref()) {
         Some(path) if path.is_dir() => "source",
         Some(_) => "library",
         None => "file",
     };
     format!("the {what} of the plugin `{key}`")
+}
+
+fn python_files(plugin: &PluginOptions) -> Vec<PathBuf> {
+    let files = python::files(&plugin.parameters).filter(|_| plugin.is_python);
+    files.map(|(_, file)| file.to_owned()).collect()
 }
 
 fn sources(folder: &Path) -> Vec<PathBuf> {

@@ -234,7 +234,7 @@ impl<'a, 'b> Dispatcher<'a, 'b> {
         let connected = self.links.iter().filter(|link| !link.is_lost());
         Status {
             ranks: self.slots().map(read).collect(),
-            snapshot: self.processes.snapshots.as_ref().and_then(|both| both.newest_commit()),
+            snapshot: self.processes.snapshots.as_ref().and_then(|regions| regions.newest_commit()),
             silences: connected.map(|link| (link.node, link.silence())).collect(),
         }
     }

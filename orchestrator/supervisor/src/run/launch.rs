@@ -72,6 +72,10 @@ pub fn unstartable(error: io::Error) -> Refusal {
     Refusal::new(format!("can't start the workers: {error}"))
 }
 
+fn missing(refusal: Refusal) -> io::Error {
+    io::Error::other(refusal.message)
+}
+
 pub struct Processes<'a> {
     spec: &'a LaunchSpec<'a>,
     inbox: Sender<News>,
@@ -97,7 +101,7 @@ impl<'a> Processes<'a> {
         let takes_snapshots =
             spec.trains() && experiment.checkpoint.snapshots && context.layout.node == 0;
         let snapshots =
-            if takes_snapshots { Some(Snapshots([region()?, region()?])) } else { None };
+            if takes_snapshots { Some(Snapshots([region()?, region()?, region()?])) } else { None };
         let (inbox, machine) = (context.inbox.sender.clone(), context.layout.machine);
         let started = BTreeMap::new();
         let mut all = Self { spec, inbox, machine, started, status, status_file, snapshots };
@@ -112,8 +116,9 @@ impl<'a> Processes<'a> {
                 ..all.shared()
             };
             let (rank, local) = (assignment.first_rank + slot, &resources.ranks);
+            let local = [local.owned.start + slot, local.total];
             let mut command =
-                all.worker_command([rank, world_size], [local.owned.start + slot, local.total])?;
+                all.worker_command(experiment.names_python(), [rank, world_size], local)?;
             command.envs(devices::environment(placement, launch, assignment.address.is_loopback()));
             all.spawn(command, Who::Rank(rank), job.clone(), inherited)?;
         }
@@ -123,7 +128,14 @@ impl<'a> Processes<'a> {
     pub fn start_rescuer(&mut self, run_context: &RunContext) -> io::Result<()> {
         let run_dir = self.spec.folder().path().to_owned();
         let job = Job::Rescue(Box::new(RunContext { run_dir, ..run_context.clone() }));
-        self.spawn(self.worker_command([0, 1], [0, 1])?, Who::Rescuer, job, self.shared())
+        // It constructs handlers alone, and Python takes seconds to start.
+        let in_python = self.spec.experiment.handlers.values().any(|handler| handler.is_python);
+        self.spawn(
+            self.worker_command(in_python, [0, 1], [0, 1])?,
+            Who::Rescuer,
+            job,
+            self.shared(),
+        )
     }
 
     pub fn start_observer(
@@ -132,7 +144,7 @@ impl<'a> Processes<'a> {
         key: String,
         run: &RunContext,
     ) -> io::Result<()> {
-        let command = self.command("orchestrator-observer")?;
+        let command = self.spec.resources.installation.observer().map_err(missing)?;
         let job = Job::Observe { key, run_context: Box::new(run.clone()) };
         self.spawn(command, Who::Observer(index), job, Inherited::default())
     }
@@ -155,31 +167,23 @@ impl<'a> Processes<'a> {
     }
 
     fn shared(&self) -> Inherited {
-        let regions = self.snapshots.as_ref().map(|Snapshots(both)| both.each_ref());
+        let regions = self.snapshots.as_ref().map(|Snapshots(all)| all.each_ref());
         Inherited {
             status: Some(self.status_file.as_raw_fd()),
-            snapshots: regions.map(|both| both.map(File::as_raw_fd)),
+            snapshots: regions.map(|all| all.map(File::as_raw_fd)),
             lock: self.spec.lock.map(File::as_raw_fd),
             ..Inherited::default()
         }
     }
 
-    fn command(&self, program: &str) -> io::Result<Command> {
-        let installation = &self.spec.resources.installation;
-        let path =
-            installation.part(program).map_err(|refusal| io::Error::other(refusal.message))?;
-        let mut command = Command::new(path);
-        command.env("LD_LIBRARY_PATH", installation.library_path());
-        Ok(command)
-    }
-
     fn worker_command(
         &self,
+        in_python: bool,
         [rank, world_size]: [u32; 2],
         [local_rank, local_size]: [u32; 2],
     ) -> io::Result<Command> {
         let assignment = &self.spec.assignment;
-        let mut command = self.command("orchestrator-worker")?;
+        let mut command = self.spec.resources.installation.worker(in_python).map_err(missing)?;
         if std::env::var_os("OMP_WAIT_POLICY").or(std::env::var_os("GOMP_SPINCOUNT")).is_none() {
             command.env("GOMP_SPINCOUNT", SPIN_COUNT);
         }

@@ -54,7 +54,11 @@ impl Resources {
         }
         let cuda = placements.iter().any(|place| !place.gpus.is_empty());
         let needs = Needs { cuda, nccl: placements.iter().any(|place| place.nccl) };
-        let installation = install::set_up(context, needs, &Preference::Any)?;
+        let preference = match experiment.names_python() {
+            true => Preference::Hosting(launch.python.clone()),
+            false => Preference::Any,
+        };
+        let installation = install::set_up(context, needs, &preference)?;
         let libraries = install::libraries(context, source, experiment, &installation)?;
         let model_file = ModelFile::find(source, experiment, |text| context.warn(text));
         let digests = digests::of_plugins(experiment, model_file.as_ref().map(|file| file.digest));

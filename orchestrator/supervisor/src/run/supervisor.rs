@@ -6,7 +6,7 @@ use std::sync::Arc;
 use orchestrator_config::experiment::{Experiment, Refusal, Source};
 use orchestrator_install::Host;
 use orchestrator_protocol::message::Job;
-use orchestrator_store::checkpoint::STATE_FILE;
+use orchestrator_store::checkpoint::{Checkpoint, STATE_FILE};
 use orchestrator_store::files::replace_file;
 use orchestrator_store::json;
 use orchestrator_store::result::Status;
@@ -176,6 +176,17 @@ impl<'a> Supervisor<'a> {
             Some(follower) => Ok(follow(&mut self.context, follower, source, None)),
             None => predict(&mut self.context, self.head.as_mut(), source, request),
         }
+    }
+
+    /// The checkpoint that `predict` would use, unless `which` is a file of weights: that goes into
+    /// the experiment.
+    pub fn checkpoint(
+        &mut self,
+        experiment: &mut Experiment,
+        run: &Path,
+        which: Option<Which>,
+    ) -> Result<Option<Checkpoint>, Refusal> {
+        choose(self.host(), experiment, Some(run), which)
     }
 
     /// Loads everything and tries a few samples, leaving nothing behind.

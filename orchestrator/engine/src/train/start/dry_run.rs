@@ -107,11 +107,7 @@ impl<'a> DryRun<'a> {
                 && measurer.main_output(&each.fields).is_some_and(|main| main.tensor().is_some())
         };
         if measurer.losses.is_empty() && given.clone().all(needs_it) {
-            let binding = Binding::default();
-            measurer.losses.insert(
-                name.into(),
-                LossOptions { kind: Some(kind), binding, scale: 1.0, stage: None },
-            );
+            measurer.losses.insert(name.into(), LossOptions::new(Some(kind), 1.0));
         }
     }
 
@@ -147,9 +143,9 @@ impl<'a> DryRun<'a> {
             losses.iter().find(|(name, _)| is_missing(name) && !self.is_evaluation)
         {
             let known = [type_names::<LossKind>(), produced.losses.clone()].concat();
-            return Err(match loss.kind {
-                Some(_) => self.unbound(format!("losses.{name}"), &loss.binding),
-                None => Stop::invalid(format!("losses.{name}"), unknown_name("loss", name, &known)),
+            return Err(match loss.only_scales() {
+                false => self.unbound(format!("losses.{name}"), &loss.binding),
+                true => Stop::invalid(format!("losses.{name}"), unknown_name("loss", name, &known)),
             });
         }
         for (name, metric) in metrics.iter().filter(|(name, _)| is_missing(name)) {
@@ -170,7 +166,7 @@ impl<'a> DryRun<'a> {
         {
             let mut own = measurer.losses.values().filter(|loss| is_in_stage(loss, moment.stage));
             if outputs.losses.is_empty()
-                && !own.any(|loss| loss.kind.is_some() && gives(outputs, &loss.binding))
+                && !own.any(|loss| !loss.only_scales() && gives(outputs, &loss.binding))
             {
                 let what =
                     moment.stage.map_or("training".into(), |name| format!("the stage `{name}`"));

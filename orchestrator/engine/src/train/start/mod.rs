@@ -13,7 +13,7 @@ use orchestrator_config::experiment::Experiment;
 use orchestrator_config::seed;
 use orchestrator_protocol::message::{Assignment, Job, ParameterPlan, Plan};
 use orchestrator_protocol::status::Activity;
-use orchestrator_store::checkpoint::{Manifest, Origin, Snapshots};
+use orchestrator_store::checkpoint::{FROZEN_FILE, MODEL_FILE, Manifest, Origin, Snapshots};
 use orchestrator_store::progress::Progress;
 use orchestrator_vocabulary::{EventKind, Goal, Phase, RunContext};
 use tch::Device;
@@ -25,9 +25,10 @@ use crate::input::{Input, Sampler};
 use crate::measure::Measurer;
 use crate::optimize::Optimizers;
 use crate::parts::{GradientSync, Parts, Recorder, Reporter, Result, Stop};
-use crate::plugins::{Plugins, Subscribers};
+use crate::plugins::{Plugins, Subscribers, load_states};
 use crate::state::{
-    CommittedState, RunFolder, SAMPLING_FILE, Schedules, Snapshotter, State, Tracked,
+    CommittedState, FrozenWatch, LazyStates, RunFolder, SAMPLING_FILE, Schedules, Snapshotter,
+    State, Tracked,
 };
 use dry_run::DryRun;
 use restore::Restore;
@@ -77,7 +78,9 @@ impl<'a> Setup<'a> {
                 || manifest.as_ref().is_some_and(|saved| saved.has_file(SAMPLING_FILE));
             input.sampler = Sampler::new(&**train, is_weighted, experiment, sync, reporter)?;
             *optimizers = Optimizers::new(experiment, parts, &state.weights, &subscribers.context)?;
-            state.schedules = Schedules::new(experiment, plan.length, reporter)?;
+            state.schedules =
+                Schedules::new(experiment, optimizers.names(), plan.length, reporter)?;
+            state.lazy = LazyStates::new(optimizers.lazy_states());
         }
         if let Some((folder, manifest)) = checkpoint.zip(manifest.as_ref()) {
             let restore =
@@ -87,10 +90,17 @@ impl<'a> Setup<'a> {
         }
         state.weights.keep_buffers();
 
+        state.save_lazy_states()?;
+        let frozen = FrozenWatch::new(&state.weights);
         let dry_run = DryRun::new(&splits, input, plugins, state, optimizers, measurer)?;
+        // A model that changes its frozen parameters must not get an extra turn with each resume.
+        if let Some(folder) = checkpoint.filter(|_| !state.is_sealed && frozen.has_changed()) {
+            restore::load_model(folder, &state.weights)?;
+        }
         dry_run.settle(measurer, &input.data);
         classes::check(&dry_run.passes, measurer, &input.data, state.reporter)?;
         let produced = dry_run.measure(measurer, sync)?;
+        load_states(state, subscribers.of_losses())?;
         dry_run.check(measurer, subscribers, &produced)?;
         plugins.goals = goals::find(experiment, subscribers, &produced.losses);
         if !state.is_sealed {
@@ -132,6 +142,9 @@ impl<'a> Setup<'a> {
         let subscribers = self.subscribers.get_or_init(|| subscribers);
         subscribers.compare_across_ranks(sync)?;
         let mut measurer = Measurer::new(experiment, &data);
+        for (name, _) in experiment.losses.iter().filter(|(_, loss)| loss.python.is_some()) {
+            measurer.user_losses.insert(name.clone(), parts.loss(&format!("losses.{name}"))?);
+        }
         for (phase, fields) in subscribers.all().flat_map(|each| &each.declaration.gather) {
             measurer.gather.entry(*phase).or_default().extend(fields.iter().cloned());
         }
@@ -143,6 +156,9 @@ impl<'a> Setup<'a> {
             rows: folder.new_rows(),
             weights,
             schedules: Schedules::default(),
+            frozen: FrozenWatch::default(),
+            lazy: LazyStates::default(),
+            replacements: None,
             snapshotter: Snapshotter::new(committed, self.snapshots, reporter),
             is_sealed,
             committed,
@@ -197,6 +213,11 @@ impl<'a> Setup<'a> {
             sampling_weights: sampler.weights.as_ref(),
             copy_parameters: optimizers.can_fail_midway() || is_hooked,
             copy_optimizer_state: optimizers.can_fail_midway(),
+            frozen_file: if self.experiment.model.plugin.is_python {
+                FROZEN_FILE
+            } else {
+                MODEL_FILE
+            },
         });
         let parameters = state.weights.parameters.iter().map(|(name, parameter)| ParameterPlan {
             name: name.clone(),

@@ -7,13 +7,13 @@ use std::path::Path;
 use orchestrator_config::experiment::{Change, Experiment};
 use orchestrator_config::seed;
 use orchestrator_protocol::message::Job;
-use orchestrator_store::checkpoint::{EMA_FILE, MODEL_FILE, Manifest, OPTIMIZER_FILE, ROWS_FILE};
+use orchestrator_store::checkpoint::{EMA_FILE, Manifest, OPTIMIZER_FILE, ROWS_FILE, model_files};
 use orchestrator_store::progress::Progress;
 use orchestrator_store::result::StopReason;
 
 use crate::input::Input;
 use crate::optimize::Optimizers;
-use crate::parts::{GradientSync, Reporter, Result, Stop};
+use crate::parts::{GradientSync, Reporter, Result, Stop, Weights};
 use crate::plugins::{Plugins, Subscribers};
 use crate::state::{Fit, SAMPLING_FILE, State, load_tensors, load_weights};
 use crate::train::plan::LoopPlan;
@@ -52,6 +52,10 @@ pub fn first_state(state: &mut State, plugins: &Plugins, is_fresh: bool) -> Resu
         state.progress.plugins.extend(saved.map(|saved| (subscriber.key.clone(), saved)));
     }
     Ok(())
+}
+
+pub fn load_model(checkpoint: &Path, weights: &Weights) -> Result<(), String> {
+    load_tensors(&model_files(checkpoint), weights.all(), Fit::exact(weights))
 }
 
 /// A checkpoint, and the job that it must fit.
@@ -102,10 +106,11 @@ impl Restore<'_> {
         optimizers: &Optimizers,
         changes: &[Change],
     ) -> Result<()> {
-        let (weights, file) = (&state.weights, |name| self.folder.join(name));
+        let (weights, file) = (&state.weights, |name| [self.folder.join(name)]);
         let (exact, plain) = (Fit::exact(weights), Fit::default());
-        load_tensors(&file(MODEL_FILE), weights.all(), exact).map_err(misfit("model", changes))?;
-        load_tensors(&file(OPTIMIZER_FILE), optimizers.state(), plain)
+        load_model(self.folder, weights).map_err(misfit("model", changes))?;
+        state.lazy.load(&self.manifest.progress, &self.folder.join(OPTIMIZER_FILE))?;
+        load_tensors(&file(OPTIMIZER_FILE), optimizers.state().chain(&state.lazy.tensors), plain)
             .map_err(misfit("optimizers", changes))?;
         if !weights.averaged.is_empty() {
             load_tensors(&file(EMA_FILE), weights.averaged.iter().chain(&weights.buffers), exact)?;
@@ -114,7 +119,7 @@ impl Restore<'_> {
             load_tensors(&file(SAMPLING_FILE), &self.input.sampler.weights, plain)?;
         }
         if self.manifest.has_file(ROWS_FILE) {
-            io::copy(&mut File::open(file(ROWS_FILE))?, &mut state.rows)?;
+            io::copy(&mut File::open(self.folder.join(ROWS_FILE))?, &mut state.rows)?;
         }
         Ok(())
     }

@@ -1,0 +1,58 @@
+//! Anything with a length and items.
+
+use std::sync::atomic::Ordering::SeqCst;
+
+use orchestrator_engine::native::{Dataset, Samples};
+use orchestrator_engine::parts::{Batch, Draw, Reporter, Result};
+use orchestrator_vocabulary::{Phase, SampleId};
+use pyo3::exceptions::PyValueError;
+use pyo3::prelude::*;
+
+use crate::failure::Object;
+use crate::host::Host;
+use crate::tensors::field_from_python;
+
+pub struct Loaded {
+    pub object: Object,
+    pub host: Py<Host>,
+    /// How many batches it reads ahead.
+    pub depth: u64,
+}
+
+/// Its fields, its ids if it names them, and what else it holds.
+type Collated<'py> = (Vec<(String, Bound<'py, PyAny>)>, Option<Vec<String>>, Py<PyAny>);
+
+impl Dataset for Loaded {
+    fn read(
+        &mut self,
+        samples: Samples,
+        ids: Vec<SampleId>,
+        draw: Draw,
+        upcoming: &dyn Fn(u64) -> Samples,
+    ) -> Result<Batch> {
+        let upcoming = (1..=self.depth).map(upcoming).filter(|samples| !samples.rows.is_empty());
+        let requests = [samples].into_iter().chain(upcoming).map(|it| (it.rows, it.seeds));
+        let (requests, count) = (Vec::from_iter(requests), ids.len());
+        let batch = self.object.call("sample", |it| {
+            let is_training = draw.phase == Phase::Train;
+            let (fields, names, rest): Collated =
+                it.call_method1("read", (requests, is_training))?.extract()?;
+            let ids = names.map_or(ids, |names| names.into_iter().map(SampleId::Name).collect());
+            let mut batch = Batch { ids, attachment: Some(Box::new(rest)), ..Batch::default() };
+            for (name, field) in fields {
+                let field = field_from_python(&field)?.of_samples(&name, count);
+                batch.fields.insert(name, field.map_err(PyValueError::new_err)?);
+            }
+            Ok(batch)
+        })?;
+        // While it was read, the status named a single sample.
+        let host = self.host.get();
+        host.link.status().set_ids(&batch.ids);
+        host.awaited.store(0, SeqCst);
+        Ok(batch)
+    }
+
+    fn destroy(self: Box<Self>) -> Result<()> {
+        Ok(())
+    }
+}

@@ -1,0 +1,222 @@
+"""An `nn.Module`, as the loop's model."""
+
+import fnmatch
+import itertools
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+
+from . import batches, patches, seeding, signature
+from .failures import Refused, listing, unknown
+from .host import Host, Table
+from .loss import Terms, terms_of_mean
+from .optimizer import Optimizer
+from .state import ExtraState, Keeper, RankState
+from .weights import Named, Weights
+
+# The phase, the epoch, the step, and the batch, which is 0 in the dry run.
+Place = tuple[str, int, int, int]
+# Outputs, losses, and what it records as sums and weights.
+Given = tuple[list[tuple[str, Any]], list[tuple[str, Terms]], list[tuple[str, float, float]]]
+
+
+class Model:
+    """What a plain module and a LightningModule have in common."""
+
+    def __init__(self, module: torch.nn.Module, table: Table, context: Table, host: Host) -> None:
+        self.module, self.table, self.context, self.host = module, table, context, host
+        self.device = device_of(context)
+        if context["gpus"] and not any(it.is_cuda for it in module.parameters()):
+            module.to(self.device)
+        self.weights = Weights(module, host)
+        self.always_in_eval = matching(module, table.get("eval_mode", []))
+        self.is_training: bool | None = None
+        self.has_begun = False
+        self.must_compile: bool = table.get("compile", False)
+        patches.prepare_for_compiling(host, self.must_compile)
+        extra = ExtraState(module)
+        keepers: dict[str, Keeper] = {"extra": extra} if extra.owners else {}
+        self.state = RankState(keepers, context["rank"], context["world_size"])
+
+    def parameters(self) -> Named:
+        return self.weights.parameters
+
+    def buffers(self) -> Named:
+        return self.weights.buffers
+
+    def declaration(self) -> str:
+        return "{}"
+
+    def own_optimizer(self) -> tuple[Optimizer, list[str]] | None:
+        return None
+
+    def save_state(self) -> str | None:
+        return self.state.save()
+
+    def load_state(self, text: str) -> None:
+        if self.state.take(text):
+            self.restore()
+
+    def restore(self) -> None:
+        self.state.restore()
+        self.is_training = None
+
+    def settle(self) -> None:
+        self.weights.settle()
+
+    def close(self) -> None:
+        pass
+
+    def step(self, place: Place, samples: int, fields: dict[str, Any], collated: Any) -> Given:
+        is_training, is_dry_run = place[0] == "train", place[3] == 0
+        self.state.line = None
+        seeding.follow_torch()
+        self.set_mode(is_training)
+        if self.must_compile and not is_dry_run:
+            self.must_compile = False
+            self.compile()
+        if not self.has_begun:
+            self.has_begun = True
+            self.begin()
+        if is_training and samples == 1:
+            with patches.batch_norm_for_one_sample():
+                given = self.forward(place, samples, fields, collated)
+        else:
+            given = self.forward(place, samples, fields, collated)
+        if is_training and is_dry_run:
+            results = [*(it for _, it in given[0]), *(terms[0] for _, terms in given[1])]
+            patches.refuse_hidden_gradients(self.module, results)
+        # Otherwise the backward pass still needs the tensors as they are.
+        if is_dry_run or not is_training:
+            self.settle()
+        return given
+
+    def begin(self) -> None:
+        """Before the dry run, when the optimizers have their parameters."""
+        self.weights.note_frozen()
+
+    def set_mode(self, is_training: bool) -> None:
+        if is_training != self.is_training:
+            self.is_training = is_training
+            self.module.train(is_training)
+            for each in self.always_in_eval:
+                each.eval()
+
+    def compile(self) -> None:
+        self.module.compile()
+
+    def forward(self, place: Place, samples: int, fields: dict[str, Any], collated: Any) -> Given:
+        raise NotImplementedError
+
+    def terms(self, name: str, loss: Any, samples: int, fields: Mapping[str, Any]) -> Terms:
+        if not isinstance(loss, torch.Tensor):
+            raise Refused("losses", f"`{name}` is a {type(loss).__name__}, and not a tensor")
+        field = self.table.get("loss_weight")
+        if loss.dim() > 0 and not (loss.numel() == 1 and (field or samples > 1)):
+            return loss, None
+        if field is None:
+            return terms_of_mean(loss, samples)
+        if not isinstance(fields.get(field), torch.Tensor):
+            raise Refused("loss_weight", unknown("field of numbers", field, fields))
+        return terms_of_mean(loss, samples, fields[field].reshape(samples, -1).sum(1))
+
+
+class PlainModel(Model):
+    def __init__(self, module: torch.nn.Module, table: Table, context: Table, host: Host) -> None:
+        super().__init__(module, table, context, host)
+        self.losses: list[str] = table.get("losses", [])
+        self.bindings: dict[tuple[str, ...], tuple[list[str], dict[str, str]]] = {}
+        # The names of all that `forward` has returned, in any mode.
+        self.results: set[str] = set()
+        self.has_trained = False
+
+    def forward(self, place: Place, samples: int, fields: dict[str, Any], collated: Any) -> Given:
+        values = fields if collated is None else {**batches.named(collated), **fields}
+        known = tuple(values)
+        if known not in self.bindings:
+            inputs, may_lack = self.table.get("inputs"), self.host.job == "predict"
+            self.bindings[known] = signature.bind(self.module, inputs, known, may_lack)
+        in_order, by_keyword = self.bindings[known]
+
+        def value(field: str) -> Any:
+            return fields[field] if field in fields else batches.moved(values[field], self.device)
+
+        is_first = place[0] == "train" and place[3] > 0 and not self.has_trained
+        before = numbers_in(self.module) if is_first else None
+        keywords = {name: value(field) for name, field in by_keyword.items()}
+        results, is_keyed = signature.results_of(self.module(*map(value, in_order), **keywords))
+        if before is not None:
+            self.has_trained = True
+            self.warn_of_attributes(before)
+
+        outputs = signature.picked(results, is_keyed, self.table.get("outputs"))
+        if place[3] == 0:
+            self.check_names(place[0] == "train", results, is_keyed, outputs)
+        losses = [(name, outputs.get(name, results.get(name))) for name in self.losses]
+        terms = [
+            (name, self.terms(name, it, samples, fields)) for name, it in losses if it is not None
+        ]
+        kept = ((name, self.output(name, it, samples)) for name, it in outputs.items())
+        return [(name, it) for name, it in kept if it is not None], terms, []
+
+    def output(self, name: str, result: Any, samples: int) -> Any:
+        """`None` for a loss, and for what is no tensor, such as a transformer's cache."""
+        if name in self.losses:
+            return None
+        if not isinstance(result, torch.Tensor):
+            return batches.as_field(result, samples)
+        if result.dim() == 0 and (samples > 1 or name == "loss"):
+            advice = "list it in `losses` if it is one, or else leave it out of `outputs`"
+            raise Refused("", f"`forward` returns `{name}` as one number; {advice}")
+        return result
+
+    def check_names(
+        self, is_training: bool, results: dict[str, Any], is_keyed: bool, outputs: dict[str, Any]
+    ) -> None:
+        """The dry run's training pass comes last, so by then all modes have been seen."""
+        self.results |= results.keys()
+        if not is_training:
+            return
+        listed = self.table.get("outputs") or []
+        picks = listed.values() if isinstance(listed, dict) else listed if is_keyed else []
+        for name in set(picks) - self.results:
+            raise Refused("outputs", unknown("result of `forward`", name, sorted(self.results)))
+        given = {name for name, it in (results | outputs).items() if it is not None}
+        for name in set(self.losses) - given:
+            raise Refused("losses", unknown("result of `forward`", name, sorted(given)))
+
+    def warn_of_attributes(self, before: dict[str, object]) -> None:
+        if changed := [
+            name for name, it in numbers_in(self.module).items() if before.get(name) != it
+        ]:
+            self.host.warn(
+                f"the model assigns to {listing(changed)}, which checkpoints don't keep, so a "
+                "resumed run may differ unless that is only a cache; keep such state in a buffer, "
+                "or give it through `get_extra_state`"
+            )
+
+
+def numbers_in(module: torch.nn.Module) -> dict[str, object]:
+    has_own_state = ExtraState(module).owners
+    return {
+        f"{path}.{name}".lstrip("."): repr(value)
+        for path, owner in module.named_modules()
+        for name, value in vars(owner).items()
+        if type(value) in (int, float) and path not in has_own_state
+    }
+
+
+def device_of(context: Table) -> torch.device:
+    return torch.device("cuda", context["gpus"][0]) if context["gpus"] else torch.device("cpu")
+
+
+def matching(module: torch.nn.Module, patterns: list[str]) -> list[torch.nn.Module]:
+    submodules = dict(itertools.islice(module.named_modules(), 1, None))
+    matched = []
+    for pattern in patterns:
+        if not (names := fnmatch.filter(submodules, pattern)):
+            message = f"`{pattern}` matches no submodule; there are {listing(submodules)}"
+            raise Refused("eval_mode", message)
+        matched += [submodules[name] for name in names]
+    return matched

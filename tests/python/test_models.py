@@ -1,0 +1,113 @@
+"""Any `nn.Module` trains to the weights of a plain PyTorch loop."""
+
+import json
+import shutil
+
+import parts
+import pytest
+import torch
+from harness import assert_close, assert_says, in_batches, part, plain_loop
+from safetensors.torch import load_file
+
+import orchestrator
+
+TRAIN = in_batches(parts.Points(19), 8)
+
+
+@pytest.mark.parametrize("name, processes", [("Net", 1), ("Net", 2), ("Checkpointed", 2)])
+def test_a_module_trains_as_in_a_plain_loop(lab, name, processes):
+    run, module = lab.run(processes, model=part(name)), getattr(parts, name)()
+    assert run.series("train", "step", "loss") == pytest.approx(plain_loop(module, TRAIN), 1e-5)
+    assert_close(run.weights(), module.state_dict())
+    assert "warning" not in run.stderr
+
+
+def test_batch_norm_follows_pytorch_and_takes_a_lone_sample(lab):
+    run, module = lab.run(model=part("Net", norm=True)), parts.Net(norm=True)
+    plain_loop(module, TRAIN)
+    parts.Net(norm=True).load_state_dict(load_file(run.last / "model.safetensors"))
+    assert_close(run.weights(), module.state_dict())
+    lab.run(2, model=part("Net", norm=True))
+
+
+@pytest.mark.parametrize("processes", [1, 3])
+def test_a_models_own_mean_over_tokens_is_exact_on_any_number_of_processes(lab, processes):
+    model = {**part("LanguageModel"), "losses": ["loss"], "loss_weight": "counted"}
+    data = {"train": {**part("Tokens", count=19), "collate": part("pad")["python"]}}
+    run, module = lab.run(processes, model=model, data=data, losses=None), parts.LanguageModel()
+
+    def loss_of(module, batch):
+        return module(batch["ids"], 2, batch["labels"])["loss"]
+
+    losses = plain_loop(module, in_batches(parts.Tokens(19), 8, parts.pad), loss_of)
+    assert run.series("train", "step", "loss") == pytest.approx(losses, 1e-5)
+    assert_close(run.weights(), module.state_dict())
+    loaded = orchestrator.load(run.json["run_dir"])
+    assert loaded.head.weight is loaded.embedding.weight and loaded.steps == 6
+
+
+def test_a_compiled_model_trains_alike_and_keeps_its_names(lab):
+    model = {**part("Checkpointed"), "compile": True}
+    # Compiling takes much longer than this.
+    run = lab.run(model=model, launch={"stall_timeout": "4s"}, training={"drop_last": True})
+    plain_loop(module := parts.Checkpointed(), TRAIN[:2])
+    assert_close(run.weights(), module.state_dict())
+
+
+def test_frozen_parameters_are_written_once_and_come_back_from_a_snapshot(lab):
+    tables = {"model": part("Net", frozen=True), "checkpoint": {"keep": "all"}}
+    whole, module = lab.run(**tables), parts.Net(frozen=True)
+    plain_loop(module, TRAIN)
+    loaded = orchestrator.load(whole.json["run_dir"], checkpoint="last")
+    assert_close(loaded.state_dict(), module.state_dict())
+    assert set(load_file(whole.last / "frozen.safetensors")) == {"first.weight", "first.bias"}
+    assert set(load_file(whole.last / "model.safetensors")) == {"last.weight", "last.bias"}
+    assert json.loads((whole.last / "state.json").read_text())["format"] == 2
+
+    killed = lab.run(name="killed", code=1, fault="forward kill-all 6 0", **tables)
+    assert killed.failure["saved_step"] >= 3
+    resumed = lab.command("resume", "killed")
+    resumed.assert_same_bits(whole)
+    files = list(resumed.last.parent.glob("*/frozen.safetensors"))
+    assert len(files) > 1 and len({file.stat().st_ino for file in files}) == 1
+
+
+@pytest.mark.parametrize("action", ["raise", "segfault"])
+def test_a_frozen_teacher_that_the_model_changes_resumes_to_the_same_bits(lab, action):
+    whole = lab.run(model=part("Taught"))
+    lab.run(name="broken", code=1, fault=f"taught {action} 6 0", model=part("Taught"))
+    lab.command("resume", "broken").assert_same_bits(whole)
+
+
+def test_state_that_no_checkpoint_keeps_gets_a_warning_and_prints_go_to_the_log(lab):
+    run = lab.run(name="run", model=part("Counting"))
+    assert_says(run.stderr, "assigns to `calls`", "changes `cache`")
+    assert "a line from forward" in (lab.folder / "run/logs/rank-0.log").read_text()
+
+
+def test_arguments_keep_their_types_and_a_changed_file_is_named_on_resume(lab):
+    for name in ["parts.py", "faults.py"]:
+        shutil.copy(parts.__file__.replace("parts.py", name), lab.folder)
+    model = {"python": "parts.py:typed", "args": {"rate": 1.0, "count": 2}}
+    lab.run(
+        name="run", model=model, data={"train": {"python": "parts.py:Points", "args": {"count": 8}}}
+    )
+    with open(lab.folder / "parts.py", "a") as file:
+        file.write("# changed\n")
+    moved = lab.folder.rename(lab.folder.with_name(lab.folder.name + "-moved"))
+    lab.folder = moved
+    resumed = lab.command("resume", "run", "--set=training.epochs=3", "--set=model.args.rate=2.0")
+    assert_says(resumed.stderr, "the code of `model` in parts.py has changed")
+
+
+def test_evaluate_and_predict_give_what_the_loaded_module_does(lab):
+    run = lab.run(name="run", training={"ema": 0.5}, model=part("Net", frozen=True))
+    points, targets = in_batches(parts.Points(7, first=100), 7)[0]
+    with torch.no_grad():
+        logits = orchestrator.load(lab.folder / "run")(points)
+    loss = torch.nn.functional.cross_entropy(logits, targets).item()
+    scored = orchestrator.evaluate(lab.folder / "run", split="valid", quiet=True)
+    assert scored["metrics"]["valid"]["loss"] == run.metrics["valid"]["loss"] == pytest.approx(loss)
+    output = lab.folder / "rows.safetensors"
+    orchestrator.predict(lab.folder / "run", split="valid", output=output, processes=2, quiet=True)
+    torch.testing.assert_close(load_file(output)["output"], logits)
