@@ -39,14 +39,19 @@ def construct(found: dict[str, Any], weights: dict[str, torch.Tensor]) -> torch.
     import torch
 
     from . import _first_party
-    from ._worker import naming
+    from ._worker import lightning, naming
 
     table = found["model"]
     if found["is_python"]:
         naming.search_in(found["base_dir"])
         with contextlib.chdir(found["base_dir"]):
             module = naming.call(table)
-        return getattr(module, "_orig_mod", module)
+            module = getattr(module, "_orig_mod", module)
+            # It may make layers in these hooks.
+            if lightning.base_of(module) and weights.keys() - module.state_dict().keys():
+                module.setup("fit")
+                module.configure_model()
+        return module
     match None if "plugin" in table else table["type"]:
         case "torchscript":
             return torch.jit.load(found["model_file"], map_location="cpu")

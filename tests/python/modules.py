@@ -6,7 +6,7 @@ import torch
 import torchmetrics.classification as metrics
 from faults import strike
 from torch.nn import functional
-from torchmetrics import MetricCollection
+from torchmetrics import MaxMetric, MetricCollection
 
 
 class Busy(lightning.LightningModule):
@@ -60,6 +60,54 @@ class Busy(lightning.LightningModule):
         steps = torch.optim.lr_scheduler.MultiStepLR(optimizer, [1, 3], 0.8)
         plateau = torch.optim.lr_scheduler.ReduceLROnPlateau(optimizer, "max", 0.5, 0, threshold=9)
         return [optimizer], [steps, {"scheduler": plateau, "monitor": "val_loss"}]
+
+
+class Meddling(lightning.LightningModule):
+    """Its hooks change the weights and the rate, and read what earlier epochs left."""
+
+    def __init__(self):
+        super().__init__()
+        self.bank, self.best = torch.zeros(300), MaxMetric()
+
+    def setup(self, stage):
+        self.net = parts.Net()
+
+    def on_train_start(self):
+        self.net.last.weight.data.mul_(0.5)
+
+    def on_train_epoch_start(self):
+        self.optimizers().param_groups[0]["lr"] *= 0.7
+        if self.current_epoch == 0:
+            self.net.last.bias.data.zero_()
+
+    def training_step(self, batch):
+        self.bank += 1
+        strike("step", self.global_step + 1)
+        return functional.cross_entropy(self.net(batch[0]), batch[1]) * self.bank[0] / 9
+
+    def validation_step(self, batch):
+        self.example = batch
+        self.log("val_loss", functional.cross_entropy(self.net(batch[0]), batch[1]))
+
+    def on_validation_epoch_end(self):
+        points, _ = self.example
+        self.best(10.0 - self.current_epoch)
+        self.log("best", self.best.compute())
+        self.log(
+            "sum", self.trainer.callback_metrics.get("sum", torch.tensor(0.0)) + points.shape[1]
+        )
+
+    def configure_optimizers(self):
+        return torch.optim.SGD(self.parameters(), lr=0.1)
+
+
+class Tallying(Busy):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("seen", torch.zeros(()))
+
+    def validation_step(self, batch):
+        self.seen += len(batch[0])
 
 
 class Manual(Busy):

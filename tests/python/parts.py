@@ -52,6 +52,17 @@ def pad(items):
     return {"ids": ids[:, :-1].clamp(0), "labels": labels, "counted": labels >= 0, "scale": 2}
 
 
+def random_part(part):
+    return torch.utils.data.random_split(Draws(20), [14, 6])[part]
+
+
+def in_groups(parameters, lr):
+    groups = [{"params": parameters[:2], "lr": lr / 10}, {"params": parameters[2:]}]
+    optimizer = torch.optim.SGD(groups, lr)
+    optimizer.param_groups[0]["kind"] = torch.bfloat16
+    return optimizer
+
+
 class Stream(torch.utils.data.IterableDataset):
     def __iter__(self):
         yield torch.zeros(4), 0

@@ -47,6 +47,17 @@ def test_a_failing_sample_is_named_and_costs_no_earlier_step(lab, action, loader
     assert "_worker" not in run.stderr or action == "segfault"
 
 
+def test_a_random_split_cuts_alike_for_each_part(lab):
+    data = {"train": part("random_part", part=0), "valid": part("random_part", part=1)}
+    lab.run(name="run", **{**GATHERED, "data": data})
+    lab.command("predict", "run", "--split=valid", "--output=valid.jsonl")
+    valid = [
+        json.loads(line)["id"] for line in (lab.folder / "valid.jsonl").read_text().splitlines()
+    ]
+    (train, _), _ = draws(lab, "run")
+    assert sorted([*train, *valid]) == sorted(f"p{row}" for row in range(20))
+
+
 def test_hugging_faces_datasets_need_no_collate(lab):
     columns = {"input": [[row / 2, 1.0, 2.0, 3.0] for row in range(6)], "target": [0, 1, 2] * 2}
     train = {"python": "datasets:Dataset.from_dict", "args": {"mapping": columns}}

@@ -2,7 +2,10 @@
 
 import parts
 import pytest
+import torch
 from harness import assert_close, in_batches, part
+
+import orchestrator
 
 TABLES = {
     "model": part("Busy", "modules.py"),
@@ -24,8 +27,6 @@ def fit(module, train, valid, **options):
 
 def iter_again(batches):
     """Lightning would take a list for several loaders."""
-    import torch
-
     return torch.utils.data.DataLoader(batches, batch_size=None)
 
 
@@ -55,9 +56,26 @@ def test_it_resumes_on_another_number_of_processes_with_all_that_each_had_seen(l
     assert_like_the_trainers(lab.command("resume", "run", "--processes=1"))
 
 
+def test_hooks_that_run_again_for_the_dry_run_and_a_resume_change_nothing(lab):
+    import modules
+
+    tables = {**TABLES, "model": part("Meddling", "modules.py"), "objective": None}
+    lab.run(2, name="run", code=1, fault="step raise 8 0", **tables)
+    run, batches = lab.command("resume", "run"), in_batches(parts.Points(19), 8)
+    fit(module := modules.Meddling(), batches, batches[:1], max_epochs=4)
+    loaded = orchestrator.load(lab.folder / "run", checkpoint="last")
+    assert_close(loaded.state_dict(), module.state_dict())
+    assert run.series("valid", "epoch", "best") == [10] * 4
+    assert run.series("valid", "epoch", "sum") == [4, 8, 12, 16]
+
+
 @pytest.mark.parametrize(
     "name, words",
-    [("Manual", ["manual optimization"]), ("Hooked", ["`on_after_backward`", "`optimizer_step`"])],
+    [
+        ("Manual", ["manual optimization"]),
+        ("Hooked", ["`on_after_backward`", "`optimizer_step`"]),
+        ("Tallying", ["`validation_step` changes `seen`", "torchmetrics"]),
+    ],
 )
 def test_what_cannot_be_honoured_is_refused_by_name(lab, name, words):
     lab.refused(*words, **{**TABLES, "model": part(name, "modules.py")})

@@ -1,12 +1,15 @@
 """Any `nn.Module` trains to the weights of a plain PyTorch loop."""
 
 import json
+import os
 import shutil
 
 import parts
 import pytest
 import torch
 from harness import assert_close, assert_says, in_batches, part, plain_loop
+from orchestrator._worker import naming
+from orchestrator._worker.signature import bind
 from safetensors.torch import load_file
 
 import orchestrator
@@ -46,6 +49,27 @@ def test_a_models_own_mean_over_tokens_is_exact_on_any_number_of_processes(lab, 
     assert loaded.head.weight is loaded.embedding.weight and loaded.steps == 6
 
 
+def test_a_peft_wrapper_gets_the_fields_that_its_base_names():
+    import peft
+    import transformers
+
+    sizes = {"hidden_size": 4, "num_attention_heads": 1, "num_hidden_layers": 1, "vocab_size": 9}
+    base = transformers.BertForSequenceClassification(transformers.BertConfig(**sizes))
+    module = peft.get_peft_model(base, peft.LoraConfig(task_type="SEQ_CLS"))
+    fields = ["input_ids", "token_type_ids", "target"]
+    assert bind(module, None, fields, False) == (
+        ["input_ids"],
+        {"token_type_ids": "token_type_ids"},
+    )
+
+
+def test_a_file_is_imported_again_once_it_has_changed(lab):
+    for time, value in enumerate(["1", "22"]):
+        (lab.folder / "edited.py").write_text(f"def value(): return {value}")
+        os.utime(lab.folder / "edited.py", (time, time))
+        assert naming.call({"python": f"{lab.folder}/edited.py:value"}) == int(value)
+
+
 def test_a_compiled_model_trains_alike_and_keeps_its_names(lab):
     model = {**part("Checkpointed"), "compile": True}
     # Compiling takes much longer than this.
@@ -72,10 +96,10 @@ def test_frozen_parameters_are_written_once_and_come_back_from_a_snapshot(lab):
     assert len(files) > 1 and len({file.stat().st_ino for file in files}) == 1
 
 
-@pytest.mark.parametrize("action", ["raise", "segfault"])
-def test_a_frozen_teacher_that_the_model_changes_resumes_to_the_same_bits(lab, action):
+@pytest.mark.parametrize("fault", ["raise 2", "segfault 6"])
+def test_a_frozen_teacher_that_the_model_changes_resumes_to_the_same_bits(lab, fault):
     whole = lab.run(model=part("Taught"))
-    lab.run(name="broken", code=1, fault=f"taught {action} 6 0", model=part("Taught"))
+    lab.run(name="broken", code=1, fault=f"taught {fault} 0", model=part("Taught"))
     lab.command("resume", "broken").assert_same_bits(whole)
 
 

@@ -3,7 +3,15 @@
 import parts
 import pytest
 import torch
-from harness import REPOSITORY, assert_close, assert_says, in_batches, part, plain_loop
+from harness import (
+    REPOSITORY,
+    assert_close,
+    assert_says,
+    cross_entropy,
+    in_batches,
+    part,
+    plain_loop,
+)
 from torch.nn import functional
 
 TRAIN = in_batches(parts.Points(19), 8)
@@ -44,6 +52,17 @@ def test_losses_and_an_optimizer_are_exact_on_uneven_shares(lab):
     expected = plain_loop(module, TRAIN, loss_of, lambda it: torch.optim.Adafactor(it, 0.05, d=2.0))
     assert run.series("train", "step", "loss") == pytest.approx(expected, 1e-5)
     assert_close(run.weights(), module.state_dict())
+
+
+def test_groups_keep_their_own_rates_and_a_loss_is_computed_in_full_precision(lab):
+    losses = {"own": {"python": "torch.nn:CrossEntropyLoss", "args": {"weight": [1, 1, 1]}}}
+    optimizers = {"own": {**part("in_groups"), "lr": 0.2}}
+    run = lab.run(losses=losses, optimizers=optimizers, training={"precision": "bf16"})
+    module = parts.Net()
+    plain_loop(
+        module, TRAIN, torch.autocast("cpu")(cross_entropy), lambda it: parts.in_groups(it, 0.2)
+    )
+    assert_close(run.weights(), module.state_dict(), 1e-3)
 
 
 def test_a_native_model_takes_parts_in_python_and_resumes_with_their_state(lab):

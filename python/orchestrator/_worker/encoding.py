@@ -54,6 +54,8 @@ def encode(value: Any, store: Callable[[torch.Tensor, str], Any] = inline, path:
         return items if isinstance(value, list) else {type_of(value): items}
     if isinstance(value, bytes):
         return {"bytes": base64.b64encode(value).decode()}
+    if isinstance(value, torch.dtype | torch.device):
+        return {type(value).__name__: str(value).removeprefix("torch.")}
     if isinstance(value, Path):
         return {"Path": str(value)}
     if (numpy := sys.modules.get("numpy")) and isinstance(value, numpy.ndarray | numpy.generic):
@@ -97,6 +99,10 @@ def decode(tree: Any, stored: Mapping[str, torch.Tensor] | None = None) -> Any:
             return collections.Counter(dict(content))
         case "deque":
             return collections.deque(*content)
+        case "dtype":
+            return getattr(torch, content)
+        case "device":
+            return torch.device(content)
         case "bytes":
             return base64.b64decode(content)
     makers: dict[str, Any] = {"dict": dict, "tuple": tuple, "set": set, "Path": Path}

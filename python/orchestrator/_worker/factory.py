@@ -37,7 +37,8 @@ class Factory:
         if not self.constructed and os.path.isdir(context["base_dir"]):
             os.chdir(context["base_dir"])
             naming.search_in(context["base_dir"])
-        seeding.follow_torch()
+        # Anew for each, so that `random_split` cuts alike for train and for valid.
+        seeding.seed_all(torch.initial_seed())
         part: object
         match given["kind"]:
             case "dataset":
@@ -60,6 +61,6 @@ class Factory:
             raise Refused("python", f"it gives a {type(module).__name__}, and not an nn.Module")
         # Its wrapper would put `_orig_mod.` into every name.
         if hasattr(module, "_orig_mod"):
-            module, table = module._orig_mod, {**table, "compile": True}
+            module, table = module._orig_mod, {**table, "compile": True, "compiled": module}
         kind = lightning.LightningModel if lightning.base_of(module) else PlainModel
         return kind(module, table, context, self.host)

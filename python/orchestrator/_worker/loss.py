@@ -63,6 +63,9 @@ class Loss(Stateful):
 
     def compute(self, output: torch.Tensor, target: torch.Tensor) -> Terms:
         target, samples = target.to(output.device), len(output)
+        # As autocast would do for a loss.
+        if output.dtype in (torch.float16, torch.bfloat16):
+            output = output.float()
         # A table's targets are a column. Against a row of outputs, they would be broadcast.
         if target.is_floating_point() and target.numel() == output.numel() == samples:
             target = target.reshape(output.shape)

@@ -32,7 +32,7 @@ class Model:
         self.weights = Weights(module, host)
         self.always_in_eval = matching(module, table.get("eval_mode", []))
         self.is_training: bool | None = None
-        self.has_begun = False
+        self.has_begun = self.has_trained = False
         self.must_compile: bool = table.get("compile", False)
         patches.prepare_for_compiling(host, self.must_compile)
         extra = ExtraState(module)
@@ -79,11 +79,16 @@ class Model:
         if not self.has_begun:
             self.has_begun = True
             self.begin()
+        is_first = is_training and not is_dry_run and not self.has_trained
+        before = self.unsaved_numbers() if is_first else {}
         if is_training and samples == 1:
             with patches.batch_norm_for_one_sample():
                 given = self.forward(place, samples, fields, collated)
         else:
             given = self.forward(place, samples, fields, collated)
+        if is_first:
+            self.has_trained = True
+            self.warn_of_attributes(before)
         if is_training and is_dry_run:
             results = [*(it for _, it in given[0]), *(terms[0] for _, terms in given[1])]
             patches.refuse_hidden_gradients(self.module, results)
@@ -104,10 +109,33 @@ class Model:
                 each.eval()
 
     def compile(self) -> None:
-        self.module.compile()
+        raise NotImplementedError
 
     def forward(self, place: Place, samples: int, fields: dict[str, Any], collated: Any) -> Given:
         raise NotImplementedError
+
+    def saved_modules(self) -> set[str]:
+        """The paths of those whose own attributes a checkpoint sees to."""
+        return set(ExtraState(self.module).owners)
+
+    def unsaved_numbers(self) -> dict[str, str]:
+        saved = self.saved_modules()
+        return {
+            f"{path}.{name}".lstrip("."): repr(value)
+            for path, owner in self.module.named_modules()
+            for name, value in vars(owner).items()
+            if type(value) in (int, float) and path not in saved
+        }
+
+    def warn_of_attributes(self, before: dict[str, str]) -> None:
+        if changed := [
+            name for name, it in self.unsaved_numbers().items() if before.get(name) != it
+        ]:
+            self.host.warn(
+                f"the model assigns to {listing(changed)}, which checkpoints don't keep, so a "
+                "resumed run may differ unless that is only a cache; keep such state in a buffer, "
+                "or give it through `get_extra_state`"
+            )
 
     def terms(self, name: str, loss: Any, samples: int, fields: Mapping[str, Any]) -> Terms:
         if not isinstance(loss, torch.Tensor):
@@ -129,7 +157,13 @@ class PlainModel(Model):
         self.bindings: dict[tuple[str, ...], tuple[list[str], dict[str, str]]] = {}
         # The names of all that `forward` has returned, in any mode.
         self.results: set[str] = set()
-        self.has_trained = False
+        self.call = module
+
+    def compile(self) -> None:
+        """Where the user's code has compiled it, that wrapper has their options."""
+        self.call = (
+            self.table["compiled"] if "compiled" in self.table else torch.compile(self.module)
+        )
 
     def forward(self, place: Place, samples: int, fields: dict[str, Any], collated: Any) -> Given:
         values = fields if collated is None else {**batches.named(collated), **fields}
@@ -142,13 +176,8 @@ class PlainModel(Model):
         def value(field: str) -> Any:
             return fields[field] if field in fields else batches.moved(values[field], self.device)
 
-        is_first = place[0] == "train" and place[3] > 0 and not self.has_trained
-        before = numbers_in(self.module) if is_first else None
         keywords = {name: value(field) for name, field in by_keyword.items()}
-        results, is_keyed = signature.results_of(self.module(*map(value, in_order), **keywords))
-        if before is not None:
-            self.has_trained = True
-            self.warn_of_attributes(before)
+        results, is_keyed = signature.results_of(self.call(*map(value, in_order), **keywords))
 
         outputs = signature.picked(results, is_keyed, self.table.get("outputs"))
         if place[3] == 0:
@@ -185,26 +214,6 @@ class PlainModel(Model):
         given = {name for name, it in (results | outputs).items() if it is not None}
         for name in set(self.losses) - given:
             raise Refused("losses", unknown("result of `forward`", name, sorted(given)))
-
-    def warn_of_attributes(self, before: dict[str, object]) -> None:
-        if changed := [
-            name for name, it in numbers_in(self.module).items() if before.get(name) != it
-        ]:
-            self.host.warn(
-                f"the model assigns to {listing(changed)}, which checkpoints don't keep, so a "
-                "resumed run may differ unless that is only a cache; keep such state in a buffer, "
-                "or give it through `get_extra_state`"
-            )
-
-
-def numbers_in(module: torch.nn.Module) -> dict[str, object]:
-    has_own_state = ExtraState(module).owners
-    return {
-        f"{path}.{name}".lstrip("."): repr(value)
-        for path, owner in module.named_modules()
-        for name, value in vars(owner).items()
-        if type(value) in (int, float) and path not in has_own_state
-    }
 
 
 def device_of(context: Table) -> torch.device:

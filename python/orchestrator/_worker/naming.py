@@ -15,6 +15,10 @@ from .host import Table
 DISTRIBUTIONS = {"PIL": "pillow", "cv2": "opencv-python", "sklearn": "scikit-learn"}
 
 
+# When each file that was imported had last been written.
+IMPORTED: dict[Path, int] = {}
+
+
 def search_in(folder: str) -> None:
     if folder not in sys.path:
         sys.path.insert(0, folder)
@@ -24,10 +28,15 @@ def import_file(path: Path) -> ModuleType:
     """Under its stem, as the files beside it import it, unless another module has that name."""
     search_in(str(path.parent))
     name = path.stem
+    written = path.stat().st_mtime_ns
     while (known := sys.modules.get(name)) is not None:
         if Path(getattr(known, "__file__", None) or "").resolve() == path.resolve():
-            return known
+            # A notebook outlives edits of the file.
+            if IMPORTED.setdefault(path, written) == written:
+                return known
+            break
         name += "_"
+    IMPORTED[path] = written
     spec = importlib.util.spec_from_file_location(name, path)
     assert spec and spec.loader
     module = sys.modules[name] = importlib.util.module_from_spec(spec)

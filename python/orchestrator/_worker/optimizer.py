@@ -39,21 +39,28 @@ class Optimizer:
         self.names = [names.get(id(it), str(index)) for index, it in enumerate(listed)]
         self.first_settings = self.settings()
         self.updates = 0
+        # Each group's rate, as a share of the one that the loop sets.
+        self.shares: list[float] = []
 
     @classmethod
     def of_table(cls, table: Table, context: Table, named: Named) -> Self:
         rate = context["learning_rates"][context["name"]]
-        return cls(naming.call(table, [it for _, it in named], lr=rate), named, None)
+        own = cls(naming.call(table, [it for _, it in named], lr=rate), named, None)
+        rates = (group.get("lr", rate) for group in own.optimizer.param_groups)
+        own.shares = [float(each) / rate if rate else 1.0 for each in rates]
+        return own
 
     def settings(self) -> list[dict[str, Any]]:
         groups = self.optimizer.param_groups
-        return [{key: encode(it) for key, it in each.items() if key != "params"} for each in groups]
+        return [
+            {key: encode(it, path=key) for key, it in each.items() if key != "params"}
+            for each in groups
+        ]
 
     def update(self, gradients: list[torch.Tensor | None], rate: float) -> None:
         seeding.follow_torch()
-        if self.schedules is None:
-            for group in self.optimizer.param_groups:
-                group["lr"] = rate
+        for group, share in zip(self.optimizer.param_groups, self.shares, strict=False):
+            group["lr"] = rate * share
         for parameter, gradient in zip(self.parameters, gradients, strict=True):
             parameter.grad = gradient
         self.optimizer.step()

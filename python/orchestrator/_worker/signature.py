@@ -16,10 +16,14 @@ Names = list[str] | dict[str, str] | None
 
 def parameters_of(module: torch.nn.Module) -> list[inspect.Parameter]:
     parameters = list(inspect.signature(module.forward).parameters.values())
-    # peft's plain wrapper hands everything on.
-    if hasattr(module, "get_base_model") and not any(map(is_named, parameters)):
-        return parameters_of(module.get_base_model())
-    return parameters
+    if not hasattr(module, "get_base_model") or all(map(is_named, parameters)):
+        return parameters
+    # peft's wrappers hand on what they don't name themselves.
+    inner = parameters_of(module.get_base_model())
+    if not (own := {it.name for it in parameters if is_named(it)}):
+        return inner
+    others = (it for it in inner if is_named(it) and it.name not in own)
+    return [*parameters, *(it.replace(kind=it.KEYWORD_ONLY) for it in others)]
 
 
 def is_named(parameter: inspect.Parameter) -> bool:

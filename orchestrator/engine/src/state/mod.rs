@@ -62,6 +62,8 @@ pub struct Tracked<'a> {
     pub copy_parameters: bool,
     /// Likewise.
     pub copy_optimizer_state: bool,
+    /// Likewise, though no optimizer changes them.
+    pub copy_frozen: bool,
     pub frozen_file: &'static str,
 }
 
@@ -81,6 +83,7 @@ impl State<'_> {
         for each in parameters {
             let (file, held) = match each.1.requires_grad() {
                 true => (MODEL_FILE, Held::new(each, tracked.copy_parameters)),
+                false if tracked.copy_frozen => (tracked.frozen_file, Held::new(each, true)),
                 false => (tracked.frozen_file, Held::constant(each)),
             };
             files.entry(file).or_default().push(held);

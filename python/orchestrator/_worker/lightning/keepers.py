@@ -3,6 +3,7 @@
 import itertools
 import json
 import sys
+import zlib
 from typing import Any
 
 import torch
@@ -10,9 +11,11 @@ import torch
 from ..encoding import decode, encode
 from ..failures import Refused
 from ..host import Host
+from ..weights import version_of
 from .hooks import base_of
+from .trainer import Trainer
 
-# An attribute that starts out larger than this, as text, is taken for a constant.
+# An attribute that starts out larger than this, as text, is not compared value by value.
 SMALL = 1000
 ABSENT = object()
 
@@ -62,9 +65,15 @@ class Metrics:
     def without_samples(self, saved: Any) -> Any:
         return {}
 
-    def unmerge(self, own: Any) -> None:
-        """Gives those that weren't reset this rank's own state back."""
-        self.load({path: own[path] for path in own.keys() & self.save().keys()})
+    def unmerge(self, merged: Any, own: Any, rank: int) -> None:
+        """Gives back this rank's own states. One that a hook has updated stays whole on rank 0."""
+        kept = {}
+        for path, state in self.save().items():
+            if state["_update_count"] != merged.get(path, {}).get("_update_count"):
+                kept.update({} if rank else {path: state})
+            elif path in own:
+                kept[path] = own[path]
+        self.load(kept)
 
 
 class Attributes:
@@ -75,20 +84,34 @@ class Attributes:
         self.ignored = {*vars(base_of(module)()), "log", "optimizers"}
         self.ignored |= {"_hparams", "_hparams_initial", "_hparams_name"}
         self.first: dict[str, str] = {}
+        # The large ones as they were at first, each with its `mark_of`.
+        self.large: dict[str, tuple[Any, int]] = {}
         for name in self.values.keys() - self.ignored:
-            text = text_of(self.values[name])
-            if text is None or len(text) > SMALL:
+            if (text := text_of(self.values[name])) is None:
                 self.ignored.add(name)
             else:
                 self.first[name] = text
+                self.note_as_first(name)
         # The lists that its steps add to, and which therefore differ between the ranks.
         self.collected: set[str] = set()
 
-    def sizes(self) -> dict[str, int]:
-        return {name: size_of(self.values[name]) for name in self.values.keys() - self.ignored}
+    def note_as_first(self, name: str) -> None:
+        if len(self.first[name]) > SMALL:
+            self.large[name] = self.values[name], mark_of(self.values[name])
 
-    def note_growth(self, before: dict[str, int]) -> None:
-        self.collected |= {name for name, it in self.sizes().items() if it > before.get(name, 0)}
+    def is_as_first(self, name: str) -> bool:
+        if name not in self.large:
+            return text_of(self.values[name]) == self.first.get(name, "")
+        first, mark = self.large[name]
+        return self.values[name] is first and mark_of(first) == mark
+
+    def sizes(self) -> list[tuple[str, Any, int]]:
+        names = self.values.keys() - self.ignored - self.large.keys()
+        return [(name, self.values[name], size_of(self.values[name])) for name in names]
+
+    def note_growth(self, before: list[tuple[str, Any, int]]) -> None:
+        """A list that takes another's place, as a kept batch does, collects nothing."""
+        self.collected |= {name for name, value, size in before if size_of(value) > size}
 
     def save(self) -> tuple[dict[str, Any], list[str]]:
         changed = {}
@@ -96,14 +119,15 @@ class Attributes:
             value = self.values[name]
             # Of a list that grows with each step, the newest entry tells enough.
             is_growing = name in self.collected and isinstance(value, list) and value
-            text = text_of(value[-1] if is_growing else value)
-            if text is None:
+            if not is_growing and self.is_as_first(name):
+                continue
+            if not can_be_saved(value[-1] if is_growing else value):
                 self.ignored.add(name)
                 self.host.warn(
                     f"checkpoints can't keep the model's `{name}`, so a resumed run lacks it, and "
                     "each process sees only its own"
                 )
-            elif is_growing or text != self.first.get(name):
+            else:
                 changed[name] = value
         return changed, sorted(self.collected)
 
@@ -115,8 +139,9 @@ class Attributes:
                 self.values[name] = changed[name]
             elif name not in self.first:
                 del self.values[name]
-            elif text_of(self.values[name]) != self.first[name]:
+            elif not self.is_as_first(name):
                 self.values[name] = decode(json.loads(self.first[name]))
+                self.note_as_first(name)
 
     def merge(self, ranks: list[Any]) -> Any:
         collected = sorted({name for _, names in ranks for name in names})
@@ -170,6 +195,40 @@ class Modes:
 
     def without_samples(self, saved: Any) -> Any:
         return saved
+
+
+class OfTrainer:
+    """What hooks may read from the trainer in a later epoch."""
+
+    def __init__(self, trainer: Trainer) -> None:
+        self.trainer = trainer
+
+    def save(self) -> tuple[dict[str, Any], bool]:
+        return self.trainer.callback_metrics, bool(self.trainer.should_stop)
+
+    def load(self, saved: tuple[dict[str, Any], bool]) -> None:
+        self.trainer.callback_metrics, self.trainer.should_stop = saved
+
+    def merge(self, ranks: list[Any]) -> Any:
+        return ranks[0][0], any(should_stop for _, should_stop in ranks)
+
+    def without_samples(self, saved: Any) -> Any:
+        return saved
+
+
+def mark_of(value: Any) -> int:
+    """Changes with most changes in place, and is cheap."""
+    if isinstance(value, torch.Tensor):
+        return version_of(value)
+    return zlib.crc32(value.tobytes()) if hasattr(value, "tobytes") else len(value)
+
+
+def can_be_saved(value: Any) -> bool:
+    try:
+        encode(value, lambda tensor, path: None)
+    except Refused:
+        return False
+    return True
 
 
 def text_of(value: Any) -> str | None:

@@ -1,6 +1,7 @@
 """A LightningModule, as the loop's model."""
 
 import contextlib
+import copy
 import inspect
 import json
 import os
@@ -11,12 +12,13 @@ import torch
 
 from ..._events import Event, to_number
 from .. import batches, seeding, signature
-from ..failures import Refused, unknown
+from ..failures import Refused, listing, unknown
 from ..host import Host, Table
 from ..model import Given, Model, Place
 from ..optimizer import Optimizer
+from ..weights import version_of
 from . import hooks, optimizers
-from .keepers import Attributes, Metrics, Modes
+from .keepers import Attributes, Metrics, Modes, OfTrainer
 from .trainer import Trainer
 
 # A logged value with one of these names is the loss of an evaluation.
@@ -41,6 +43,7 @@ class LightningModel(Model):
             "metrics": self.metrics,
             "attributes": self.attributes,
             "modes": self.modes,
+            "trainer": OfTrainer(self.trainer),
         }
         self.steps = {phase: getattr(module, name) for phase, name in hooks.STEPS.items()}
         if self.stage == "predict":
@@ -92,8 +95,30 @@ class LightningModel(Model):
     def call_for_dry_run(self, moment: tuple[str, str | None]) -> None:
         """The dry run's step may need what the hooks before it set up. The state is put back."""
         self.trainer.sanity_checking = True
-        for name in hooks.HOOKS[moment]:
-            getattr(self.module, name)()
+        if names := [it for it in hooks.HOOKS[moment] if hooks.overrides(self.module, it)]:
+            with self.undone():
+                for name in names:
+                    getattr(self.module, name)()
+
+    @contextlib.contextmanager
+    def undone(self) -> Iterator[None]:
+        """Takes back what a hook that runs a second time does to the weights and the rates."""
+        buffers = (buffer for _, buffer in self.weights.buffers)
+        tensors = [(it, it.detach().clone()) for it in [*self.modes.trained, *buffers]]
+        groups = [(it, copy.copy(it)) for own in self.trainer.optimizers for it in own.param_groups]
+        schedulers = [each.scheduler for each in self.trainer.lr_scheduler_configs]
+        states = [copy.deepcopy(each.state_dict()) for each in schedulers]
+        yield
+        self.settle()
+        for tensor, values in tensors:
+            tensor.detach().copy_(values)
+        for group, settings in groups:
+            group.update(settings)
+        for scheduler, state in zip(schedulers, states, strict=True):
+            scheduler.load_state_dict(state)
+
+    def saved_modules(self) -> set[str]:
+        return {"", *self.metrics.metrics, *super().saved_modules()}
 
     def set_mode(self, is_training: bool) -> None:
         if is_training != self.is_training:
@@ -144,9 +169,13 @@ class LightningModel(Model):
                 ("epoch_start", None) if phase == "train" else ("phase_start", phase)
             )
 
+        is_watched = number == 0 and phase != "train" and self.stage != "predict"
+        versions = [version_of(it) for _, it in self.weights.buffers] if is_watched else None
         self.logged, sizes = {}, self.attributes.sizes()
         returned = self.steps[phase](*[batch, max(number - 1, 0)][: self.arguments[phase]])
         self.attributes.note_growth(sizes)
+        if versions is not None:
+            self.refuse_changed_buffers(phase, versions)
         if self.stage == "predict":
             return self.outputs(returned, samples), [], []
 
@@ -163,6 +192,19 @@ class LightningModel(Model):
         terms = [] if loss is None else [("loss", self.terms("loss", loss, samples, fields))]
         outputs = self.outputs(returned, samples) if isinstance(returned, Mapping) else []
         return [each for each in outputs if each[0] != "loss"], terms, records
+
+    def refuse_changed_buffers(self, phase: str, versions: list[int]) -> None:
+        """An evaluation leaves the buffers as they were, so its end hook would read old values."""
+        self.settle()
+        pairs = zip(self.weights.buffers, versions, strict=True)
+        changed = [name for (name, buffer), version in pairs if version_of(buffer) != version]
+        ends = [it for it in hooks.HOOKS["phase_end", phase] if hooks.overrides(self.module, it)]
+        if changed and ends:
+            raise Refused(
+                "",
+                f"`{hooks.STEPS[phase]}` changes {listing(changed)}, which `{ends[0]}` wouldn't "
+                "see, since evaluation changes no buffer; add up in a torchmetrics object instead",
+            )
 
     def outputs(self, returned: Any, samples: int) -> list[tuple[str, Any]]:
         results = signature.results_of(returned)[0].items()
@@ -196,12 +238,14 @@ class LightningModel(Model):
             with self.of_all_ranks():
                 # An epoch that a stop has cut short goes on when the run is resumed.
                 self.end_phase(event, phase, resets=phase != "train" or is_epoch_over)
-        elif phase or self.stage == "fit":
-            self.call_hooks(event)
-        # A resumed run goes on with what it had, whatever these hooks have reset.
-        if kind == "run_start" and event.epoch > 0:
+        elif kind == "run_start" and self.stage == "fit" and event.epoch > 0:
+            # A resumed run goes on with what it had, whatever these hooks reset.
+            with self.undone():
+                self.call_hooks(event)
             self.restore()
             self.set_mode(True)
+        elif phase or self.stage == "fit":
+            self.call_hooks(event)
         if kind == "run_end":
             self.module.teardown(self.stage)
         if self.trainer.training:
@@ -241,11 +285,13 @@ class LightningModel(Model):
         if self.state.world_size == 1:
             yield
             return
-        self.metrics.load(self.metrics.merge(self.state.of_ranks("metrics")))
+        whole = self.metrics.merge(self.state.of_ranks("metrics"))
+        self.metrics.load(whole)
         merged = self.attributes.merge(self.state.of_ranks("attributes"))
         self.attributes.take_collected(merged, only_filled=False)
         yield
-        self.metrics.unmerge(self.state.own(self.metrics, self.state.of_ranks("metrics")))
+        own = self.state.own(self.metrics, self.state.of_ranks("metrics"))
+        self.metrics.unmerge(whole, own, self.state.rank)
         own = self.state.own(self.attributes, self.state.of_ranks("attributes"))
         self.attributes.take_collected((own[0], merged[1]), only_filled=True)
 

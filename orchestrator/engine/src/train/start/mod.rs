@@ -93,8 +93,9 @@ impl<'a> Setup<'a> {
         state.save_lazy_states()?;
         let frozen = FrozenWatch::new(&state.weights);
         let dry_run = DryRun::new(&splits, input, plugins, state, optimizers, measurer)?;
+        let changes_frozen = frozen.has_changed();
         // A model that changes its frozen parameters must not get an extra turn with each resume.
-        if let Some(folder) = checkpoint.filter(|_| !state.is_sealed && frozen.has_changed()) {
+        if let Some(folder) = checkpoint.filter(|_| !state.is_sealed && changes_frozen) {
             restore::load_model(folder, &state.weights)?;
         }
         dry_run.settle(measurer, &input.data);
@@ -106,7 +107,7 @@ impl<'a> Setup<'a> {
         if !state.is_sealed {
             goals::check_followed(plugins, &state.schedules, &produced.metrics)?;
         }
-        let plan = self.first_commit(&mut trainer, produced.losses)?;
+        let plan = self.first_commit(&mut trainer, produced.losses, changes_frozen)?;
         Ok((trainer, plan))
     }
 
@@ -190,7 +191,12 @@ impl<'a> Setup<'a> {
         })
     }
 
-    fn first_commit(self, trainer: &mut Trainer, losses: Vec<String>) -> Result<Plan> {
+    fn first_commit(
+        self,
+        trainer: &mut Trainer,
+        losses: Vec<String>,
+        changes_frozen: bool,
+    ) -> Result<Plan> {
         let Trainer { state, input: Input { data, sampler, .. }, plugins, optimizers, .. } =
             trainer;
         let (assignment, subscribers) = (self.assignment, plugins.subscribers);
@@ -199,6 +205,7 @@ impl<'a> Setup<'a> {
         let in_step = [EventKind::BatchStart, EventKind::BatchEnd, EventKind::GradientsReady];
         let mut hooks = subscribers.model.iter().flat_map(|model| &model.declaration.subscriptions);
         let is_hooked = hooks.any(|subscription| !in_step.contains(&subscription.event));
+        let is_python = self.experiment.model.plugin.is_python;
         state.first_commit(Tracked {
             origin: Origin {
                 experiment: assignment.experiment.clone(),
@@ -213,11 +220,9 @@ impl<'a> Setup<'a> {
             sampling_weights: sampler.weights.as_ref(),
             copy_parameters: optimizers.can_fail_midway() || is_hooked,
             copy_optimizer_state: optimizers.can_fail_midway(),
-            frozen_file: if self.experiment.model.plugin.is_python {
-                FROZEN_FILE
-            } else {
-                MODEL_FILE
-            },
+            // Every LightningModule has hooks, and a copy of a large frozen base might not fit.
+            copy_frozen: changes_frozen || (is_hooked && !is_python),
+            frozen_file: if is_python { FROZEN_FILE } else { MODEL_FILE },
         });
         let parameters = state.weights.parameters.iter().map(|(name, parameter)| ParameterPlan {
             name: name.clone(),
