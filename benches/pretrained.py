@@ -14,7 +14,7 @@ from typing import Any
 import torch
 from torch import nn
 
-SAMPLES, BATCH_SIZE = 160, 16
+SAMPLES, BATCH_SIZE = 400, 16
 
 
 def resnet() -> nn.Module:

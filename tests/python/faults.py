@@ -45,4 +45,5 @@ ACTIONS = {
     "hang": hang_with_the_lock,
     "sleep": lambda: time.sleep(1000),
     "kill-all": kill_all_ranks,
+    "interrupt": lambda: os.killpg(0, signal.SIGINT),
 }

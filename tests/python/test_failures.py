@@ -60,6 +60,13 @@ def test_a_failure_is_shown_saved_and_resumed(lab, unbroken, fault, kind, saved,
     lab.command("resume", "run", "--set=launch.stall_timeout=10m").assert_same_bits(unbroken)
 
 
+@pytest.mark.xdist_group("failures")
+def test_ctrl_c_raises_nothing_in_the_model_or_its_loaders(lab, unbroken):
+    run = lab.run(2, name="run", code=130, fault="forward interrupt 4 0", **TABLES)
+    assert run.failure["kind"] == "interrupt" and "KeyboardInterrupt" not in run.stderr
+    lab.command("resume", "run").assert_same_bits(unbroken)
+
+
 def test_a_hang_that_holds_the_lock_in_the_only_rank_is_saved(lab):
     run = lab.run(code=1, fault="forward hang 4 0", launch={"stall_timeout": "4s"})
     assert (run.failure["kind"], run.failure["saved_step"]) == ("stall", 2)

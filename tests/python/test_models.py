@@ -3,11 +3,13 @@
 import json
 import os
 import shutil
+import socket
+import subprocess
 
 import parts
 import pytest
 import torch
-from harness import assert_close, assert_says, in_batches, part, plain_loop
+from harness import HERE, PATIENCE, Lab, assert_close, assert_says, in_batches, part, plain_loop
 from orchestrator._worker import naming
 from orchestrator._worker.signature import bind
 from safetensors.torch import load_file
@@ -23,6 +25,34 @@ def test_a_module_trains_as_in_a_plain_loop(lab, name, processes):
     assert run.series("train", "step", "loss") == pytest.approx(plain_loop(module, TRAIN), 1e-5)
     assert_close(run.weights(), module.state_dict())
     assert "warning" not in run.stderr
+
+
+def test_two_nodes_may_keep_the_code_in_different_places(lab):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        master = f"--master=127.0.0.1:{free.getsockname()[1]}"
+
+    def start(node):
+        own = Lab(lab.folder / f"node-{node}")
+        own.folder.mkdir()
+        for name in ["parts.py", "faults.py"]:
+            shutil.copy(HERE / name, own.folder)
+        own.write(model={"python": "parts.py:Net"})
+        command = ["orchestrator", "run", "experiment.toml", "--nodes=2", f"--node-rank={node}"]
+        return subprocess.Popen([*command, master], cwd=own.folder, stdout=subprocess.PIPE)
+
+    head, other = start(0), start(1)
+    result = json.loads(head.communicate(timeout=PATIENCE)[0])
+    assert (result["status"], result["world_size"], other.wait(PATIENCE)) == ("completed", 2, 0)
+    plain_loop(module := parts.Net(), TRAIN)
+    assert_close(
+        load_file(f"{result['checkpoints']['last']}/model.safetensors"), module.state_dict()
+    )
+
+
+def test_a_sweep_reaches_into_args(lab):
+    lab.write(sweep={"sampler": "grid", "space": {"model.args.width": {"choices": [2, 3]}}})
+    trials = lab.command("sweep", "experiment.toml").json["trials"]
+    assert sorted(orchestrator.load(it["run_dir"]).first.out_features for it in trials) == [2, 3]
 
 
 def test_batch_norm_follows_pytorch_and_takes_a_lone_sample(lab):

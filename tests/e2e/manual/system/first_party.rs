@@ -33,7 +33,7 @@ fn the_pages_list_exactly_the_keys_that_each_takes() {
     for (table, kind, page, heading) in [
         ("model", "mlp", "experiment", "`[model]`"),
         ("model", "convnet", "experiment", "`[model]`"),
-        ("model", "torchscript", "pytorch", "Keys"),
+        ("model", "torchscript", "torchscript", "Keys"),
         ("handlers.h", "early_stopping", "experiment", "`[handlers.early_stopping]`"),
         ("handlers.h", "hard_examples", "outputs", "Hard examples"),
         ("handlers.h", "retrieval", "outputs", "Retrieval"),

@@ -39,10 +39,9 @@ fn beside_a_plugin_or_a_type_the_keys_stay_the_plugins_own() {
         python = "net.py:Net"
         args = { rate = 1 }
     };
-    for plugin in ["model.plugin=crate", "model.type=mlp"] {
-        let text =
-            TINY.replace("type = \"mlp\"\nhidden = [3]", "python = 'net.py:Net'\nargs.rate = 1.0");
-        let experiment = read(&text, &[plugin]).unwrap();
+    for plugin in ["plugin = 'crate'", "type = 'mlp'"] {
+        let keys = format!("{plugin}\npython = 'net.py:Net'\nargs.rate = 1.0");
+        let experiment = read(&TINY.replace("type = \"mlp\"\nhidden = [3]", &keys), &[]).unwrap();
         assert!(!experiment.names_python());
         assert_eq!(experiment.model.plugin.parameters, own);
     }
