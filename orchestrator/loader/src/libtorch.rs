@@ -32,14 +32,15 @@ pub(crate) fn dotted([major, minor, patch]: [u32; 3]) -> String {
     format!("{major}.{minor}.{patch}")
 }
 
-/// By its path, since Python loads it without making its symbols global.
+/// A preloaded library's comes first. Python loads libtorch without making its symbols global.
 fn version_of(loaded: &str) -> Option<[u32; 3]> {
-    // SAFETY: it is loaded already, so no code runs.
-    let library = unsafe { Library::new(loaded) }.unwrap_or_else(|_| Library::this());
     // SAFETY: this is the function's signature in libtorch's stable C interface, and it only
     // returns a constant.
-    let version =
-        unsafe { library.get::<extern "C" fn() -> u64>("aoti_torch_abi_version").ok()?() };
+    let ask = |library: Library| unsafe {
+        Some(library.get::<extern "C" fn() -> u64>("aoti_torch_abi_version").ok()?())
+    };
+    // SAFETY: it is loaded already, so no code runs.
+    let version = ask(Library::this()).or_else(|| ask(unsafe { Library::new(loaded) }.ok()?))?;
     let [major, minor, patch, ..] = version.to_be_bytes();
     Some([major, minor, patch].map(u32::from))
 }

@@ -6,10 +6,12 @@ use orchestrator_config::experiment::Experiment;
 use orchestrator_config::options::parts::OptimizerOptions;
 use orchestrator_engine::native::{Dataset, Native};
 use orchestrator_engine::parts::{
-    Data, Handler, Loss, Model, Named, Optimizer, OwnOptimizer, Parts, Result, Stop, Weights,
+    Data, Handler, Loss, Model, Named, Optimizer, OwnOptimizer, Parts, Reporter, Result, Stop,
+    Weights,
 };
 use orchestrator_engine::worker::Worker;
 use orchestrator_protocol::message::Job;
+use orchestrator_protocol::status::Activity;
 use orchestrator_store::checkpoint::Origin;
 use orchestrator_vocabulary::{Declaration, RunContext};
 use pyo3::prelude::*;
@@ -67,11 +69,22 @@ impl<'a> Mixed<'a> {
         let experiment = serde_json::to_value(self.experiment.to_table())?;
         let context = RunContext { name, experiment, ..context.clone() };
         let given = json!({ "kind": kind, "table": options.parameters, "context": context });
-        let object = self.factory.call_for(key, CONSTRUCTOR, |it| {
+        let object = self.loading(&self.factory, key, |it| {
             let parameters = named_to_python(it.py(), parameters)?;
             it.call_method1("construct", (key, given.to_string(), parameters)).map(Bound::unbind)
         })?;
         Ok(Some(Object::new(key, object)))
+    }
+
+    /// Imports and downloads take as long as they take, and are no stall.
+    fn loading<R>(
+        &self,
+        object: &Object,
+        key: &str,
+        call: impl FnOnce(&Bound<PyAny>) -> PyResult<R>,
+    ) -> Result<R> {
+        let status = self.host.get().link.status();
+        status.during(Activity::Loading, || object.call_for(key, CONSTRUCTOR, call))
     }
 
     fn dataset(&self, key: &str, context: &RunContext) -> Result<(Box<dyn Dataset>, Declaration)> {
@@ -132,9 +145,9 @@ impl Parts for Mixed<'_> {
     }
 
     fn optimizer_of_model(&self) -> Result<Option<OwnOptimizer>> {
-        let own: Option<(Py<PyAny>, Vec<String>)> = self
-            .constructed("model")?
-            .call(CONSTRUCTOR, |it| it.call_method0("own_optimizer")?.extract())?;
+        let model = self.constructed("model")?;
+        let own: Option<(Py<PyAny>, Vec<String>)> =
+            self.loading(&model, "model", |it| it.call_method0("own_optimizer")?.extract())?;
         Ok(own.map(|(object, names)| (Box::new(Object::new("model", object)) as _, names)))
     }
 

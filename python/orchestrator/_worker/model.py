@@ -75,7 +75,9 @@ class Model:
         self.set_mode(is_training)
         if self.must_compile and not is_dry_run:
             self.must_compile = False
+            self.host.set_loading(True)
             self.compile()
+            self.host.set_loading(False)
         if not self.has_begun:
             self.has_begun = True
             self.begin()

@@ -115,8 +115,8 @@ fn a_newer_format_or_no_sound_checkpoint_is_refused_and_nothing_is_touched() {
     let (path, log) = (file_of(&rig, 3, "state.json"), rig.read("run/metrics.jsonl"));
     let state = rig.read(&path);
     assert_eq!(serde_json::from_str::<Value>(&state).unwrap()["format"], 1);
-    fs::write(&path, state.replacen("\"format\": 1", "\"format\": 2", 1)).unwrap();
-    rig.run(&["resume", "run"]).refused(&["format 2", "upgrade"]);
+    fs::write(&path, state.replacen("\"format\": 1", "\"format\": 3", 1)).unwrap();
+    rig.run(&["resume", "run"]).refused(&["format 3", "upgrade"]);
     fs::write(&path, "").unwrap();
     rig.run(&["resume", "run"]).refused(&["no checkpoint is sound", "state.json"]);
     assert_eq!((rig.saved_steps(), rig.read("run/metrics.jsonl")), (vec![3], log));
