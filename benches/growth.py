@@ -109,7 +109,10 @@ def checkpoints(count: int, arguments: argparse.Namespace, seed: int) -> Outcome
     """One after every step, and all of them kept."""
     length = [f"training.max_steps={count}", f"training.epochs={count}"]
     saving = 'checkpoint={ every = "1 step", keep = "all" }'
-    return on_digits(["model.hidden=[]", *length, saving], arguments, seed)
+    outcome = on_digits(["model.hidden=[]", "handlers={}", *length, saving], arguments, seed)
+    if outcome.result["steps"] != count:
+        raise SystemExit(f"the run ended after {outcome.result['steps']} of {count} steps")
+    return outcome
 
 
 # Each is timed as a whole command, at this size and at ten times that.
