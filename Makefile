@@ -14,7 +14,7 @@ WITH_PYTHON := ORCHESTRATOR_TEST_PYTHON=$(TEST_PYTHON)/bin/python
 PYTEST := $(TEST_PYTHON)/bin/python -m pytest --quiet --numprocesses=auto --dist=loadgroup
 SYSTEM_PACKAGES := chromium dataset-fashion-mnist iproute2 jq slurm-wlm
 
-.PHONY: run build setup install dist wheel uninstall check-cuda gpu-bundle test test-packages test-system test-release soak bench lint
+.PHONY: run build setup install dist wheel uninstall check-cuda gpu-bundle test test-packages test-system test-cuda test-release soak bench lint
 
 run: build
 	target/release/orchestrator run examples/digits/experiment.toml
@@ -66,6 +66,12 @@ test-system: setup test-packages
 	$(WITH_PYTHON) cargo test --workspace --locked --test e2e -- --ignored
 	$(PYTEST)
 
+# The CUDA path, on a simulated device.
+test-cuda: setup test-packages
+	cargo build --workspace --locked
+	$(TEST_PYTHON)/bin/python -B tests/cuda/build.py
+	$(PYTEST) tests/cuda
+
 # The examples on their pretrained models, and `pip install` of this repository's last commit.
 test-release: setup test-packages
 	cargo build --workspace --locked
@@ -88,7 +94,7 @@ bench: setup
 	cargo build --release --locked --bins --lib --examples
 	$(PYTHON) -m venv $(BENCH_PYTHON)
 	$(BENCH_PYTHON)/bin/pip install --quiet -r benches/requirements.txt
-	for name in peers hosted growth crashes data sweeps background; do $(BENCH_PYTHON)/bin/python benches/$$name.py || exit; done
+	for name in peers hosted growth crashes saves shards data sweeps background; do $(BENCH_PYTHON)/bin/python benches/$$name.py || exit; done
 
 lint: setup $(LINTERS)/mypy
 	cargo fmt --all --check

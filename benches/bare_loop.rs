@@ -71,6 +71,7 @@ fn main() -> Result<()> {
     };
 
     let (images, labels) = arguments.split("train")?;
+    let counter = Tensor::from(0f32);
     let (samples, start) = (labels.numel() as u64, Instant::now());
     for epoch in 1..=arguments.epochs {
         let order = epoch_order(samples, 0, epoch, true);
@@ -81,7 +82,7 @@ fn main() -> Result<()> {
             let gradients = gradients(&loss, &parameters, false)?;
             let gradients = Vec::from_iter(gradients.iter().flatten());
             adam.step += 1.0;
-            fused::adam(&weights, &gradients, &means, &squares, &[], &adam)?;
+            fused::adam(&weights, &gradients, &means, &squares, &[], &counter, &adam)?;
         }
     }
     let step_s = start.elapsed().as_secs_f64() / adam.step;

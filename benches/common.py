@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import json
+import random
 import statistics
 import subprocess
 import tempfile
@@ -31,6 +32,16 @@ def new_parser(description: str | None) -> argparse.ArgumentParser:
         help="the folder of the binaries (default: target/release)",
     )
     return parser
+
+
+def write_table(file: Path, rows: int, features: int, classes: int) -> None:
+    """Random features, and the column `label`."""
+    dice = random.Random(0)
+    lines = [",".join([*(f"x{n}" for n in range(features)), "label"])]
+    for row in range(rows):
+        values = (f"{dice.random():.3f}" for _ in range(features))
+        lines.append(",".join([*values, str(row % classes)]))
+    file.write_text("\n".join(lines) + "\n")
 
 
 def family(pid: int) -> list[int]:

@@ -1,22 +1,23 @@
-"""What snapshots cost, and how soon a crash reaches a saved checkpoint.
+"""What snapshots cost, how soon a crash reaches a saved checkpoint, and what a lost node costs.
 
 Usage: python3 benches/crashes.py [FOLDER OF THE BINARIES]
 """
 
+import itertools
 import json
 import os
-import random
 import signal
+import socket
 import statistics
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from common import family, new_parser
+from common import family, new_parser, write_table
 
 FEATURES, CLASSES, ROWS = 64, 10, 20_000
 LEAST_SNAPSHOTS = 10
@@ -38,15 +39,15 @@ LARGE = Model("50 M parameters", [7040, 7040], "sgd")
 class Bench:
     def __init__(self, binaries: Path, folder: Path) -> None:
         self.binary, self.folder = binaries / "orchestrator", folder
-        dice = random.Random(0)
-        lines = [",".join([*(f"x{n}" for n in range(FEATURES)), "label"])]
-        for row in range(ROWS):
-            values = (f"{dice.random():.3f}" for _ in range(FEATURES))
-            lines.append(",".join([*values, str(row % CLASSES)]))
-        (folder / "train.csv").write_text("\n".join(lines) + "\n")
+        write_table(folder / "train.csv", ROWS, FEATURES, CLASSES)
 
     def start(
-        self, model: Model, seconds: float, snapshots: bool = True, processes: int = 1
+        self,
+        model: Model,
+        seconds: float,
+        snapshots: bool = True,
+        processes: int = 1,
+        flags: Sequence[str] = (),
     ) -> tuple["subprocess.Popen[bytes]", Path]:
         """Snapshots come by the clock: nothing is validated, and the first epoch stays best."""
         experiment = self.folder / "experiment.toml"
@@ -62,6 +63,7 @@ class Bench:
         """)
         run_dir = Path(tempfile.mkdtemp(dir=self.folder))
         command = [str(self.binary), "run", str(experiment), "--quiet", "--run-dir", str(run_dir)]
+        command += flags
         return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL), run_dir
 
     def run(self, model: Model, seconds: float, snapshots: bool = True) -> Any:
@@ -103,6 +105,24 @@ class Bench:
             raise SystemExit(f"nothing was saved: {failure}")
         return seconds
 
+    def seconds_without_a_step(self) -> float:
+        """The longest gap in the log of an elastic run whose second node is killed."""
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            flags = ["--nodes=1:2", f"--master=127.0.0.1:{probe.getsockname()[1]}"]
+        flags += ["--set=training.shards=2", "--set=training.log_every=1"]
+        other, _ = self.start(SMALL, 6, flags=[*flags, "--node-rank=1"])
+        head, run_dir = self.start(SMALL, 6, flags=[*flags, "--node-rank=0"])
+        log = run_dir / "metrics.jsonl"
+        wait_until(lambda: log.exists() and log.stat().st_size > 0, head)
+        for pid in family(other.pid):
+            os.kill(pid, signal.SIGKILL)
+        other.communicate()
+        result = json.loads(head.communicate()[0])
+        if (result["status"], result["world_size"]) != ("completed", 1):
+            raise SystemExit(f"the run didn't go on alone: {result}")
+        times: list[float] = [json.loads(line)["time"] for line in log.read_text().splitlines()]
+        return max(after - before for before, after in itertools.pairwise(times))
+
 
 def wait_until(condition: Callable[[], bool], process: "subprocess.Popen[bytes]") -> None:
     while not condition():
@@ -123,6 +143,11 @@ def main() -> None:
                 f"from SIGKILL to the command's exit, saved by {saver}: "
                 f"median {statistics.median(times):.2f} s, at most {max(times):.2f} s"
             )
+        gaps = [bench.seconds_without_a_step() for _ in range(CRASHES)]
+        print(
+            "from the last step with a node to the first without it: "
+            f"median {statistics.median(gaps):.2f} s, at most {max(gaps):.2f} s"
+        )
         bench.snapshot_cost(SMALL, 10)
         if not arguments.small:
             bench.snapshot_cost(LARGE, 80)

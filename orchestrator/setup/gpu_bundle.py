@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 import sys
+import sysconfig
 import tarfile
 import tempfile
 from pathlib import Path
@@ -13,10 +14,11 @@ from pathlib import Path
 import libtorch
 import nccl
 import workspace
-from tools import SOURCES, cache_folder, make_once, run, say
+from tools import SOURCES, cache_folder, compile_cpp, make_once, run, say
 from wheels import download, requirements, unpack
 
 VERSION = "2.11.0"
+CUDA_VERSION = "13.0"
 MOST_BYTES = 60 * 2**20
 PROGRAMS = ["orchestrator", "orchestrator-worker", "orchestrator-observer"]
 LIBRARIES = ["liborchestrator_*.so", "libtest_faults.so", "libgan.so", "libunet_3d.so"]
@@ -42,12 +44,23 @@ def fill_libtorch(new: Path, scratch: Path) -> None:
     workspace.compile_tch(sources, new / "torch", scratch)
 
 
+def compile_crossing(torch: Path) -> None:
+    """An archive, of which the linker takes only what a library asks for."""
+    with tempfile.TemporaryDirectory() as scratch:
+        source, output = SOURCES / "tests/gpu/crossing.cpp", Path(scratch, "crossing.o")
+        compile_cpp(torch, "-O2", f"-I{sysconfig.get_path('include')}", "-c", source, "-o", output)
+        run("ar", "crsD", torch / "lib/libcrossing.a", output)
+
+
 def compile_rust(torch: Path, profile: str) -> Path:
     """The same Rust as every other build, with only tch's override changed."""
     override = re.compile(r"\[target\.\S+\.tch\].*", re.DOTALL)
     config = override.sub("", workspace.CONFIG.read_text())
     config += override.findall(workspace.cargo_config(torch))[0]
-    config = config.replace("[env]\n", f'[env]\nORCHESTRATOR_LIBTORCH_VERSION = "{VERSION}"\n')
+    config = config.replace('"static=tch", ', '"static=tch", "static=crossing", "torch_python", ')
+    versions = f'ORCHESTRATOR_LIBTORCH_VERSION = "{VERSION}"\n'
+    versions += f'ORCHESTRATOR_CUDA_VERSION = "{CUDA_VERSION}"\n'
+    config = config.replace("[env]\n", f"[env]\n{versions}")
     name = "debug" if profile == "dev" else profile
     ordinary, built = SOURCES / "target" / name, SOURCES / "target/gpu-bundle" / name
     # A copy of the ordinary build spares all but the crates that use tch.
@@ -59,7 +72,7 @@ def compile_rust(torch: Path, profile: str) -> Path:
         Path(elsewhere, "config.toml").write_text(config)
         command = ["cargo", "build", "--workspace", "--locked", "--config=config.toml"]
         command += [f"--profile={profile}", f"--manifest-path={SOURCES}/Cargo.toml"]
-        command += [f"--target-dir={built.parent}", "--exclude=orchestrator-python"]
+        command += [f"--target-dir={built.parent}"]
         if subprocess.run(command, cwd=elsewhere).returncode != 0:
             sys.exit("the bundle's binaries could not be built")
     return built
@@ -71,10 +84,9 @@ def pack(archive: Path, profile: str = "release") -> None:
     make_once(cache, [*libtorch.CUDA_FILES, f"torch/{workspace.TCH_ARCHIVE}"], fill_libtorch)
     backend = nccl.cache_folder_for(VERSION)
     nccl.build(cache / "torch", backend)
+    compile_crossing(cache / "torch")
     built = compile_rust(cache / "torch", profile)
     files = [backend / nccl.LIBRARY, *(built / name for name in PROGRAMS)]
-    # Hosting Python takes a newer PyTorch.
-    (built / "liborchestrator_python.so").unlink(missing_ok=True)
     files += [file for pattern in LIBRARIES for file in built.glob(pattern)]
     with (
         tempfile.TemporaryDirectory() as scratch,
@@ -83,6 +95,8 @@ def pack(archive: Path, profile: str = "release") -> None:
         for file in files:
             run("strip", "-o", Path(scratch, file.name), file)
             tar.add(Path(scratch, file.name), f"gpu-checks/bin/{file.name}")
+        for script in (SOURCES / "python").rglob("*.py"):
+            tar.add(script, f"gpu-checks/bin/sdk/{script.relative_to(SOURCES)}")
         for script in (SOURCES / "tests/gpu").glob("*.py"):
             tar.add(script, f"gpu-checks/{script.name}")
         for file in (each for name in EXAMPLES for each in (SOURCES / "examples" / name).iterdir()):

@@ -11,6 +11,8 @@ mod manual;
 mod outputs;
 mod pytorch;
 mod recipes;
+mod replay;
+mod shards;
 mod sinks;
 mod spine;
 mod stability;

@@ -5,27 +5,21 @@ import json
 from pathlib import Path
 
 import torch
-from lab import BUNDLE, DEVICE, DIGITS, digits, distance, library, weights, write_floats
+from lab import DEVICE, DIGITS, EXAMPLES, digits, distance, library, weights, write_floats
+from networks import Perceptron
 from torch import nn
 
 ON_CPU = ["--set", "launch.device=cpu"]
 FRAGILE = {"plugin": library("test_faults"), "width": 16}
 # A bucket for each parameter, nearly.
 SMALL_BUCKETS = {"bucket_mb": 0.0001, "deterministic": True}
-
-
-class Perceptron(nn.Module):
-    """As the first-party `mlp`."""
-
-    def __init__(self):
-        super().__init__()
-        self.layers = nn.ModuleList([nn.Linear(64, 32), nn.Linear(32, 10)])
-        draw = torch.Generator().manual_seed(0)
-        for parameter in self.parameters():
-            parameter.data.uniform_(-0.05, 0.05, generator=draw)
-
-    def forward(self, x):
-        return self.layers[1](self.layers[0](x).relu())
+# Each with its library, and the tables that name that.
+NATIVE_EXAMPLES = {
+    "digits": (None, []),
+    "gan": ("gan", ["model", "data.train", "data.valid"]),
+    "unet-3d": ("unet_3d", ["model", "data.train", "data.valid"]),
+    "text": ("text_example", ["model", "data.train"]),
+}
 
 
 def against_pytorch(lab, optimizer, options, model=None, **launch):
@@ -51,13 +45,6 @@ def against_pytorch(lab, optimizer, options, model=None, **launch):
     )
     experiment["training"]["clip"] = {"norm": 1.0}
     return distance(weights(lab.run(experiment)), network.state_dict())
-
-
-def a_scripted_module_matches_pytorch(lab):
-    torch.jit.script(Perceptron()).save(lab.folder / "net.pt")
-    gap = against_pytorch(lab, "SGD", {"lr": 0.01}, {"type": "torchscript", "path": "net.pt"})
-    assert gap < 1e-5, gap
-    return f"{gap:.0e} away"
 
 
 def optimizers_match_pytorch(lab):
@@ -102,9 +89,11 @@ def gpu_a_one_rank_nccl_group_changes_no_bit(lab):
 
 
 def compare_with_cpu(lab, file, *arguments, within=1e-3):
-    there = lab.command("run", file, *arguments, "--set", f"launch.device={DEVICE}")["metrics"]
-    here = lab.command("run", file, *arguments, *ON_CPU)["metrics"]
-    torch.testing.assert_close(there, here, rtol=within, atol=within)
+    """Gives the log of the run on the GPU."""
+    here = lab.command("run", file, *arguments, *ON_CPU)
+    there = lab.command("run", file, *arguments, "--set", f"launch.device={DEVICE}")
+    torch.testing.assert_close(there["metrics"], here["metrics"], rtol=within, atol=within)
+    return Path(there["run_dir"], "logs/rank-0.log")
 
 
 def gpu_losses_and_metrics_match_the_cpu(lab):
@@ -113,7 +102,7 @@ def gpu_losses_and_metrics_match_the_cpu(lab):
     handlers = {"hard_examples": {"k": 3}, "retrieval": {"k": [1]}}
     training = {"epochs": 1, "ema": 0.9, "log_grad_norm": "parameters"}
     experiment = digits(metrics=metrics, losses=losses, handlers=handlers, training=training)
-    experiment["data"]["valid"] = {"fraction": 0.2}
+    experiment["data"] |= {"valid": {"fraction": 0.2}, "task": "classification"}
     compare_with_cpu(lab, lab.write(experiment), within=5e-3)
     regression = {"task": "regression", "normalize_target": True}
     compare_with_cpu(lab, lab.write(digits(data=regression, metrics={"mae": {}, "r2": {}})))
@@ -125,15 +114,16 @@ def gpu_a_convnet_matches_the_cpu(lab):
     compare_with_cpu(lab, lab.write(experiment), within=5e-3)
 
 
+def example(name):
+    """The arguments that run one epoch of it, from its library."""
+    crate, tables = NATIVE_EXAMPLES[name]
+    changes = [f"--set={table}.plugin={library(crate)}" for table in tables]
+    return [EXAMPLES / name / "experiment.toml", *changes, "--set=training.epochs=1"]
+
+
 def the_examples_run(lab):
-    for name, crate, tables in [
-        ("gan", "gan", ["model", "data.train", "data.valid"]),
-        ("unet-3d", "unet_3d", ["model", "data.train", "data.valid"]),
-        ("text", "text_example", ["model", "data.train"]),
-    ]:
-        changes = [f"--set={table}.plugin={library(crate)}" for table in tables]
-        file = BUNDLE / "examples" / name / "experiment.toml"
-        result = lab.command("run", file, *changes, "--set=training.epochs=1", "--processes=1")
+    for name in NATIVE_EXAMPLES:
+        result = lab.command("run", *example(name), "--processes=1")
         assert result["objective"]["value"] is not None, result
 
 
@@ -153,7 +143,6 @@ CHECKS = [
     gpu_losses_and_metrics_match_the_cpu,
     ranks_over_gloo_match_pytorch,
     half_precision_learns,
-    a_scripted_module_matches_pytorch,
     the_examples_run,
     gpu_a_one_rank_nccl_group_changes_no_bit,
     gpu_a_convnet_matches_the_cpu,

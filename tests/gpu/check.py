@@ -16,13 +16,33 @@ from concurrent.futures import ThreadPoolExecutor
 import answers
 import crashes
 import devices
+import hosted
 import step_times
 import torch
 from lab import HAS_GPU, Lab
 
+# The most telling come first, since the machine may not be at hand for long.
+FIRST = [
+    devices.doctor_finds_nothing_wrong,
+    answers.optimizers_match_pytorch,
+    hosted.a_python_model_matches_pytorch,
+    crashes.gpu_two_ranks_over_nccl_match_one,
+    crashes.gpu_a_lost_context_falls_back_on_the_snapshot,
+    crashes.gpu_a_failed_peer_aborts_nccl,
+]
+TOGETHER = [
+    *dict.fromkeys(FIRST + hosted.CHECKS + answers.CHECKS + crashes.CHECKS + devices.CHECKS)
+]
 # These need the GPU to themselves.
-ALONE = [crashes.out_of_memory_saves_every_step, step_times.step_times]
-TOGETHER = answers.CHECKS + devices.CHECKS + crashes.CHECKS
+ALONE = [crashes.out_of_memory_saves_every_step, *step_times.CHECKS]
+NEED_HARDWARE = [
+    devices.gpu_only_the_worker_loads_the_driver,
+    devices.gpu_tf32_changes_the_last_digits,
+]
+
+
+def simulated():
+    return [check for check in TOGETHER + ALONE if check not in NEED_HARDWARE]
 
 
 def attempt(check, folder):

@@ -5,7 +5,7 @@ import time
 from pathlib import Path
 
 from answers import FRAGILE, ON_CPU, SMALL_BUCKETS
-from lab import HAS_GPU, digits, distance, weights
+from lab import HAS_GPU, digits, distance, step_lines, weights
 
 PLAIN = FRAGILE | {"plain": True}
 
@@ -39,13 +39,15 @@ def gpu_only_the_worker_loads_the_driver(lab):
 
 
 def gpu_a_checkpoint_resumes_on_the_other_device(lab):
-    experiment = digits(model=PLAIN, optimizers={"adam": {"eps": 1e-6}})
+    experiment = digits(model=PLAIN, optimizers={"adam": {"eps": 1e-6}}, training={"log_every": 10})
     unbroken = weights(lab.run(experiment))
     fault = {"hook": "step", "step": 30, "action": "error"}
     for first, second in [([], ON_CPU), (ON_CPU, ["--set", "launch.device=cuda"])]:
         failed = lab.run(experiment, *first, faults=[fault], status="failed")
-        gap = distance(weights(lab.command("resume", failed["run_dir"], *second)), unbroken)
-        assert 0 < gap < 1e-4, gap
+        resumed = lab.command("resume", failed["run_dir"], *second)
+        assert distance(weights(resumed), unbroken) < 1e-4
+        on_gpu = ["gpu_memory_mb" in line["metrics"] for line in step_lines(resumed)]
+        assert on_gpu == [not first] * 2 + [bool(first)] * 2, on_gpu
 
 
 def gpu_a_model_places_its_own_layers(lab):
@@ -54,6 +56,11 @@ def gpu_a_model_places_its_own_layers(lab):
     for launch in [{}, {"processes": 2, "backend": "gloo", **SMALL_BUCKETS}]:
         apart = lab.run(digits(model=PLAIN | {"last_on_cpu": True}, launch=launch))
         assert distance(weights(apart), together) < 1e-4
+
+
+def gpu_tf32_changes_the_last_digits(lab):
+    exact, fast = (weights(lab.run(digits(launch={"tf32": each}))) for each in [False, True])
+    assert 0 < distance(exact, fast) < 0.05, distance(exact, fast)
 
 
 def doctor_finds_nothing_wrong(lab):
@@ -68,4 +75,5 @@ CHECKS = [
     gpu_a_checkpoint_resumes_on_the_other_device,
     gpu_a_model_places_its_own_layers,
     gpu_only_the_worker_loads_the_driver,
+    gpu_tf32_changes_the_last_digits,
 ]

@@ -5,20 +5,28 @@ import os
 import random
 import struct
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
 import torch
 
-BUNDLE = Path(__file__).resolve().parent
-DIGITS = BUNDLE / "examples/digits"
-HAS_GPU = torch.cuda.is_available()
+HERE = Path(__file__).resolve().parent
+# In the bundle, or else in a checkout.
+EXAMPLES = (HERE if (HERE / "examples").exists() else HERE.parents[1]) / "examples"
+BINARIES = Path(os.environ.get("ORCHESTRATOR_TEST_BINARIES", HERE / "bin"))
+DIGITS = EXAMPLES / "digits"
+HAS_GPU = "SIMULATED_GPU_LIBRARY" in os.environ or torch.cuda.is_available()
 DEVICE = "cuda" if HAS_GPU else "cpu"
 DTYPES = {"F32": torch.float32, "F64": torch.float64, "I64": torch.int64}
 
 
 def library(name):
-    return str(BUNDLE / f"bin/lib{name}.so")
+    return str(BINARIES / f"lib{name}.so")
+
+
+def in_python(name, **arguments):
+    return {"python": f"{HERE}/networks.py:{name}", "args": arguments}
 
 
 def toml(value):
@@ -55,6 +63,11 @@ def weights(result):
     return read_tensors(Path(result["checkpoints"]["last"], "model.safetensors"))
 
 
+def step_lines(result):
+    lines = Path(result["run_dir"], "metrics.jsonl").read_text().splitlines()
+    return [each for each in map(json.loads, lines) if each["scope"] == "step"]
+
+
 def distance(first, second):
     """The largest difference between two sets of tensors; NaN if either has one."""
     assert first.keys() == second.keys(), (first.keys(), second.keys())
@@ -87,10 +100,10 @@ class Lab:
         self.folder = Path(tempfile.mkdtemp(dir=parent))
 
     def start(self, *arguments, faults=(), **variables):
-        environment = os.environ | variables
-        environment["ORCHESTRATOR_LIBTORCH"] = torch.__path__[0]
+        own = {"ORCHESTRATOR_LIBTORCH": torch.__path__[0], "ORCHESTRATOR_PYTHON": sys.executable}
+        environment = own | os.environ | variables
         environment["TEST_FAULTS"] = json.dumps([{"plugin": "model", **each} for each in faults])
-        command = [BUNDLE / "bin/orchestrator", *map(str, arguments)]
+        command = [BINARIES / "orchestrator", *map(str, arguments)]
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
         return subprocess.Popen(command, cwd=self.folder, env=environment, **pipes)
 

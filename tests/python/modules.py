@@ -101,6 +101,33 @@ class Meddling(lightning.LightningModule):
         return torch.optim.SGD(self.parameters(), lr=0.1)
 
 
+class Collecting(lightning.LightningModule):
+    """What it keeps differs between the shards, and its loss depends on that."""
+
+    def __init__(self):
+        super().__init__()
+        self.net, self.firsts, self.level = parts.Net(), [], 0.0
+
+    def training_step(self, batch):
+        self.firsts.append(batch[0][0, 0].item())
+        self.level = 0.9 * self.level + batch[0].mean().item()
+        strike("step", self.global_step + 1)
+        return functional.cross_entropy(self.net(batch[0] + self.level), batch[1])
+
+    def on_validation_epoch_start(self):
+        self.guesses = []
+
+    def validation_step(self, batch):
+        self.guesses.append(self.net(batch[0]))
+        self.log("val_loss", functional.cross_entropy(self.guesses[-1], batch[1]))
+
+    def on_train_epoch_end(self):
+        self.log("order", sum(place * value for place, value in enumerate(self.firsts)))
+
+    def configure_optimizers(self):
+        return torch.optim.SGD(self.parameters(), lr=0.1)
+
+
 class Tallying(Busy):
     def __init__(self):
         super().__init__()

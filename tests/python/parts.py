@@ -117,6 +117,14 @@ class Noisy(Net):
         self.calls = state["calls"]
 
 
+class Drifting(Net):
+    """It changes a trained parameter by its own samples, as `Embedding(max_norm=...)` does."""
+
+    def forward(self, points):
+        self.last.bias.data += points.mean() / 100
+        return super().forward(points)
+
+
 class Checkpointed(Net):
     """With reentrant checkpointing around its first block, which plain autograd would miss."""
 

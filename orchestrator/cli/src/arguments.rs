@@ -68,6 +68,8 @@ pub enum Command {
     },
     /// Write one row a sample, in data order
     Predict(crate::predict::Arguments),
+    /// Do a past step again, and show its samples' losses and its gradients' norms
+    Replay(crate::replay::Arguments),
     /// Search for the best hyperparameters
     Sweep(crate::sweep::Arguments),
     /// Write one HTML page for runs or a sweep

@@ -1,18 +1,20 @@
 //! The flags of a command that runs on several machines.
 
 use std::path::Path;
+use std::time::Duration;
 
 use orchestrator_config::experiment::Refusal;
 use orchestrator_config::options::units::Span;
-use orchestrator_supervisor::cluster::{Endpoint, Flags, Layout, Rendezvous};
+use orchestrator_supervisor::cluster::{Endpoint, Flags, Layout, Nodes, Rendezvous};
 
 #[derive(clap::Args)]
 #[group(id = "cluster")]
 #[command(next_help_heading = "Several machines (srun and torchrun need none of these)")]
 pub struct Arguments {
-    /// How many machines run this command; 1 ignores a launcher's variables
-    #[arg(long, value_name = "N")]
-    nodes: Option<u32>,
+    /// How many machines run this command; with a range, they may come and go. 1 ignores a
+    /// launcher's variables
+    #[arg(long, value_name = "N|MIN:MAX")]
+    nodes: Option<Nodes>,
     /// Which of them this is, from 0
     #[arg(long, value_name = "K")]
     node_rank: Option<u32>,
@@ -46,8 +48,14 @@ impl Arguments {
     }
 
     pub fn nodes(&self) -> Option<u32> {
-        self.nodes
+        self.nodes.map(|nodes| nodes.most)
     }
+}
+
+/// For a command that never spans machines.
+pub fn alone() -> Result<Rendezvous<'static>, Refusal> {
+    let (join_timeout, node_timeout) = (Duration::ZERO, Duration::ZERO);
+    Ok(Rendezvous { layout: Layout::default(), command: "", run: None, join_timeout, node_timeout })
 }
 
 /// As in an experiment file, where a bare number is seconds.

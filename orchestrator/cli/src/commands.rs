@@ -11,7 +11,7 @@ use serde::Serialize;
 use crate::arguments::{Command, Line};
 use crate::console::Console;
 use crate::supervised::supervised;
-use crate::{Answer, help, locate, new, predict, report, schema, setup, sweep};
+use crate::{Answer, help, locate, new, predict, replay, report, schema, setup, sweep};
 
 const QUICK: [(&str, i64); 2] = [("training.epochs", 1), ("training.max_batches", 2)];
 
@@ -61,6 +61,7 @@ pub fn execute(Line { command, quiet }: &Line) -> Answer {
             }))
         }
         Command::Predict(arguments) => predict::execute(arguments, console),
+        Command::Replay(arguments) => replay::execute(arguments, *quiet),
         Command::Sweep(arguments) => sweep::execute(arguments, *quiet),
         Command::Report(arguments) => report::execute(arguments, *quiet),
         Command::Schema(arguments) => schema::execute(arguments),

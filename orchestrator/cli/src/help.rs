@@ -22,6 +22,7 @@ const EXAMPLES: &[&str] = &[
     "orchestrator evaluate experiment.toml --checkpoint model.safetensors",
     "orchestrator predict runs/first --split test --output test.jsonl",
     "orchestrator predict runs/first --data new.csv --output predictions.csv",
+    "orchestrator replay runs/first --step 12",
     "orchestrator sweep experiment.toml --set sweep.trials=40",
     "orchestrator report runs/first runs/second --output both.html",
     "orchestrator schema experiment > experiment.schema.json",

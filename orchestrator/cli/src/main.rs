@@ -9,6 +9,7 @@ mod locate;
 mod new;
 mod overrides;
 mod predict;
+mod replay;
 mod report;
 mod schema;
 mod setup;

@@ -54,6 +54,29 @@ void Group::await(c10d::Work& work) const {
   work.wait();
 }
 
+Sum::Sum(const Group& group, const at::Tensor& terms, const Order& order) : terms(terms) {
+  TORCH_CHECK(terms.dim() == 2 && terms[0].is_contiguous(), "expected contiguous rows");
+  if (order.empty()) {
+    std::vector<at::Tensor> row{terms[0]};
+    works.push_back(group.backend->allreduce(row));
+    return;
+  }
+  parts = terms.new_empty(terms.sizes()).view({terms.size(0), group.backend->getSize(), -1});
+  std::vector<int64_t> equal;
+  for (int64_t row = 0; row < terms.size(0); ++row) {
+    at::Tensor received = parts[row].view(-1), sent = terms[row];
+    works.push_back(group.backend->alltoall_base(received, sent, equal, equal));
+  }
+}
+
+void Sum::add_and_gather(const Group& group, const Order& order) {
+  if (order.empty()) return;
+  for (const auto& work : works) work->wait();
+  for (const auto& [row, rank, its_row, other] : order) parts[row][rank].add_(parts[its_row][other]);
+  at::Tensor whole = terms[0], own = parts[0][0];
+  works.push_back(group.backend->_allgather_base(whole, own));
+}
+
 namespace {
 
 // While one of these lives, `getnameinfo` gives numbers instead of names.
@@ -74,15 +97,6 @@ c10::intrusive_ptr<c10d::Store> open_store(const StoreOptions& given) {
   return c10::make_intrusive<c10d::TCPStore>(given.host, options);
 }
 
-// Backends read a tensor's memory as one run, whatever its strides say.
-template <class Start>
-void in_place(const Group& group, const at::Tensor& tensor, Start start) {
-  c10::NoGradGuard no_grad;
-  TORCH_CHECK(tensor.defined(), "the tensor is undefined");
-  std::vector<at::Tensor> run{tensor.detach().contiguous()};
-  group.await(*start(run));
-  if (!tensor.is_contiguous()) tensor.copy_(run[0]);
-}
 
 }  // namespace
 
@@ -149,9 +163,23 @@ Failure shim_group_abort(const Group* group) noexcept {
   });
 }
 
-Failure shim_all_reduce_sum(const Group* group, const at::Tensor* tensor) noexcept {
+Failure shim_sum(const Group* group, const at::Tensor* terms, Additions additions) noexcept {
   return guarded([&] {
-    in_place(*group, *tensor, [&](auto& run) { return group->backend->allreduce(run); });
+    const Order order = additions.list();
+    Sum sum(*group, *terms, order);
+    sum.add_and_gather(*group, order);
+    group->await(*sum.works.back());
+  });
+}
+
+// Both lists have the number of values for each rank.
+Failure shim_exchange(const Group* group, const at::Tensor* received, const int64_t* received_from,
+                      const at::Tensor* sent, const int64_t* sent_to) noexcept {
+  return guarded([&] {
+    const int ranks = group->backend->getSize();
+    std::vector<int64_t> from(received_from, received_from + ranks), to(sent_to, sent_to + ranks);
+    at::Tensor output = *received, input = *sent;
+    group->await(*group->backend->alltoall_base(output, input, from, to));
   });
 }
 
@@ -159,7 +187,12 @@ Failure shim_broadcast(const Group* group, const at::Tensor* tensor, uint32_t ro
   return guarded([&] {
     c10d::BroadcastOptions options;
     options.rootRank = root;
-    in_place(*group, *tensor, [&](auto& run) { return group->backend->broadcast(run, options); });
+    c10::NoGradGuard no_grad;
+    TORCH_CHECK(tensor->defined(), "the tensor is undefined");
+    // Backends read a tensor's memory as one run, whatever its strides say.
+    std::vector<at::Tensor> run{tensor->detach().contiguous()};
+    group->await(*group->backend->broadcast(run, options));
+    if (!tensor->is_contiguous()) tensor->copy_(run[0]);
   });
 }
 

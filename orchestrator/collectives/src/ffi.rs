@@ -17,6 +17,19 @@ pub struct StoreOptions {
     pub port: u16,
 }
 
+/// As `Order::additions`.
+#[repr(C)]
+pub struct Additions {
+    pub data: *const [i64; 4],
+    pub count: usize,
+}
+
+impl Additions {
+    pub fn of(additions: &[[i64; 4]]) -> Self {
+        Self { data: additions.as_ptr(), count: additions.len() }
+    }
+}
+
 #[repr(C)]
 pub struct Store {
     _opaque: [u8; 0],
@@ -40,7 +53,14 @@ unsafe extern "C" {
     pub fn shim_group_nccl(store: *mut Store, gpu: c_int, out: &mut *mut Group) -> Failure;
     pub fn shim_group_abort(group: *const Group) -> Failure;
     pub fn shim_group_free(group: *mut Group);
-    pub fn shim_all_reduce_sum(group: *const Group, tensor: *const C_tensor) -> Failure;
+    pub fn shim_sum(group: *const Group, terms: *const C_tensor, order: Additions) -> Failure;
+    pub fn shim_exchange(
+        group: *const Group,
+        received: *const C_tensor,
+        received_from: *const i64,
+        sent: *const C_tensor,
+        sent_to: *const i64,
+    ) -> Failure;
     pub fn shim_broadcast(group: *const Group, tensor: *const C_tensor, root: u32) -> Failure;
 
     pub fn shim_buckets_new(
@@ -49,11 +69,17 @@ unsafe extern "C" {
         places: TensorRefs,
         bucket_of: *const usize,
         heard: TensorRefs,
+        order: Additions,
         out: &mut *mut Buckets,
     ) -> Failure;
     pub fn shim_buckets_free(buckets: *mut Buckets);
     pub fn shim_buckets_listen(buckets: *const Buckets, earlier: TensorRefs) -> Failure;
     pub fn shim_buckets_stop_listening(buckets: *const Buckets) -> usize;
     pub fn shim_buckets_start_rest(buckets: *const Buckets, gradients: TensorRefs) -> Failure;
+    pub fn shim_buckets_start_norms(
+        buckets: *const Buckets,
+        p: f64,
+        out: &mut *mut C_tensor,
+    ) -> Failure;
     pub fn shim_buckets_wait(buckets: *const Buckets) -> Failure;
 }

@@ -6,18 +6,27 @@ use std::marker::PhantomData;
 use std::ptr;
 use std::sync::Arc;
 
-use tch::Tensor;
+use orchestrator_torch_ext::to_bytes;
+use tch::{Device, Kind, Tensor};
 
-use crate::{Result, Store, ffi};
+use crate::{Error, Order, Result, Store, ffi};
 
 /// They block, and work in place. Every rank must make the same calls in the same order.
 pub trait Collectives {
-    fn all_reduce_sum(&self, tensor: &Tensor) -> Result<()>;
+    /// `terms` is a matrix whose rows are contiguous, and its first row gets the sum. Without an
+    /// `order` it has only that one, and the backend picks. With one, the ranks' number must go
+    /// into the rows' length.
+    fn sum(&self, terms: &Tensor, order: Option<&Order>) -> Result<()>;
+
+    /// Gives all ranks' bytes in a row, to rank 0 or to all. `lengths` has each rank's.
+    fn gather(&self, own: &[u8], lengths: &[usize], to_all: bool) -> Result<Vec<u8>>;
     fn broadcast(&self, tensor: &Tensor, root: u32) -> Result<()>;
 }
 
 pub struct ProcessGroup {
     handle: Arc<Handle>,
+    rank: usize,
+    world_size: usize,
     /// A backend numbers its collectives without a lock.
     not_sync: PhantomData<Cell<()>>,
 }
@@ -36,19 +45,23 @@ impl ProcessGroup {
     /// Returns once every rank has joined.
     pub fn gloo(store: &mut Store) -> Result<Self> {
         // SAFETY: the store is borrowed, by nobody else.
-        Self::made(|group| unsafe { ffi::shim_group_gloo(store.0, group) })
+        Self::made(store, |group| unsafe { ffi::shim_group_gloo(store.raw, group) })
     }
 
     /// Likewise, after [`cuda::start`](crate::cuda::start). It takes tensors on that GPU alone.
     pub fn nccl(store: &mut Store, gpu: u32) -> Result<Self> {
         // SAFETY: the store is borrowed, by nobody else.
-        Self::made(|group| unsafe { ffi::shim_group_nccl(store.0, gpu as c_int, group) })
+        Self::made(store, |group| unsafe { ffi::shim_group_nccl(store.raw, gpu as c_int, group) })
     }
 
-    fn made(make: impl FnOnce(&mut *mut ffi::Group) -> ffi::Failure) -> Result<Self> {
+    fn made(
+        store: &Store,
+        make: impl FnOnce(&mut *mut ffi::Group) -> ffi::Failure,
+    ) -> Result<Self> {
         let mut group = ptr::null_mut();
         make(&mut group).check()?;
-        Ok(Self { handle: Arc::new(Handle(group)), not_sync: PhantomData })
+        let (rank, world_size) = (store.rank as usize, store.world_size as usize);
+        Ok(Self { handle: Arc::new(Handle(group)), rank, world_size, not_sync: PhantomData })
     }
 
     pub fn aborter(&self) -> Aborter {
@@ -61,9 +74,28 @@ impl ProcessGroup {
 }
 
 impl Collectives for ProcessGroup {
-    fn all_reduce_sum(&self, tensor: &Tensor) -> Result<()> {
-        // SAFETY: the group and the tensor are both borrowed.
-        unsafe { ffi::shim_all_reduce_sum(self.as_ptr(), tensor.as_ptr()) }.check()
+    fn sum(&self, terms: &Tensor, order: Option<&Order>) -> Result<()> {
+        let additions = order.map(Order::additions).unwrap_or_default();
+        // SAFETY: the group, the tensor and the additions are all borrowed.
+        unsafe { ffi::shim_sum(self.as_ptr(), terms.as_ptr(), ffi::Additions::of(&additions)) }
+            .check()
+    }
+
+    fn gather(&self, own: &[u8], lengths: &[usize], to_all: bool) -> Result<Vec<u8>> {
+        if lengths.len() != self.world_size {
+            return Err(Error::new("expected a length for each rank"));
+        }
+        let to = |rank: usize, length: usize| if to_all || rank == 0 { length as i64 } else { 0 };
+        let sent_to = Vec::from_iter((0..lengths.len()).map(|rank| to(rank, own.len())));
+        let from = Vec::from_iter(lengths.iter().map(|length| to(self.rank, *length)));
+        let sent = Tensor::f_from_slice(&own.repeat(if to_all { lengths.len() } else { 1 }))?;
+        let received = sent.f_new_empty([from.iter().sum::<i64>()], (Kind::Uint8, Device::Cpu))?;
+        // SAFETY: all is borrowed, and both lists have a number for each rank.
+        let failure = unsafe {
+            let (group, sent_to) = (self.as_ptr(), sent_to.as_ptr());
+            ffi::shim_exchange(group, received.as_ptr(), from.as_ptr(), sent.as_ptr(), sent_to)
+        };
+        failure.check().and_then(|()| to_bytes(&received))
     }
 
     fn broadcast(&self, tensor: &Tensor, root: u32) -> Result<()> {

@@ -5,6 +5,7 @@
 mod buckets;
 mod ffi;
 mod group;
+mod order;
 mod shared;
 mod store;
 #[cfg(test)]
@@ -13,5 +14,6 @@ mod tests;
 pub use buckets::Buckets;
 pub use group::{Aborter, Collectives, ProcessGroup};
 use orchestrator_torch_ext::{Error, Result};
+pub use order::{Order, halves};
 pub use shared::SharedGroup;
 pub use store::{Rendezvous, Store};

@@ -29,7 +29,11 @@ pub struct Rendezvous<'a> {
     pub timeout: Duration,
 }
 
-pub struct Store(pub(crate) *mut ffi::Store);
+pub struct Store {
+    pub(crate) raw: *mut ffi::Store,
+    pub(crate) rank: u32,
+    pub(crate) world_size: u32,
+}
 
 impl Store {
     pub fn open(rendezvous: Rendezvous) -> Result<Self> {
@@ -59,7 +63,7 @@ impl Store {
         let mut store = ptr::null_mut();
         // SAFETY: the strings outlive the call, and the socket has no other owner left.
         unsafe { ffi::shim_store_open(&options, &mut store) }.check()?;
-        Ok(Self(store))
+        Ok(Self { raw: store, rank, world_size })
     }
 }
 
@@ -67,7 +71,7 @@ impl Store {
 impl Drop for Store {
     fn drop(&mut self) {
         // SAFETY: it came from the shim, and this is its only owner.
-        unsafe { ffi::shim_store_free(self.0) }
+        unsafe { ffi::shim_store_free(self.raw) }
     }
 }
 

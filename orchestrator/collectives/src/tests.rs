@@ -2,7 +2,7 @@ use std::os::fd::{AsRawFd, OwnedFd};
 use std::thread;
 use std::time::Duration;
 
-use crate::{Buckets, Collectives, ProcessGroup, Rendezvous, SharedGroup, Store};
+use crate::{Buckets, Collectives, Order, ProcessGroup, Rendezvous, SharedGroup, Store};
 use nix::sys::socket::{AddressFamily, SockFlag, SockType, SockaddrIn, bind, getsockname, socket};
 use orchestrator_torch_ext::gradients;
 use tch::{Kind, Tensor};
@@ -13,6 +13,10 @@ fn floats(values: &[f32]) -> Tensor {
 
 fn values(tensor: &Tensor) -> Vec<f64> {
     tensor.to_kind(Kind::Double).reshape([-1]).try_into().unwrap()
+}
+
+fn sum(group: &dyn Collectives, tensor: &Tensor) -> crate::Result<()> {
+    group.sum(&tensor.view([1, tensor.numel() as i64]), None)
 }
 
 fn rendezvous(port: u16, rank: u32, world_size: u32) -> Rendezvous<'static> {
@@ -78,11 +82,11 @@ fn in_memory<R: Send>(world_size: u32, work: impl Fn(u32, &dyn Collectives) -> R
 #[test]
 fn ranks_in_unlike_collectives_get_an_error_and_no_sum() {
     type Call = fn(&dyn Collectives) -> crate::Result<()>;
-    let longer: Call = |group| group.all_reduce_sum(&floats(&[1.0, 2.0]));
+    let longer: Call = |group| sum(group, &floats(&[1.0, 2.0]));
     let other: Call = |group| group.broadcast(&floats(&[1.0]), 0);
     for odd in [longer, other] {
         let outcomes = in_memory(2, |rank, group| match rank {
-            0 => group.all_reduce_sum(&floats(&[1.0])),
+            0 => sum(group, &floats(&[1.0])),
             _ => odd(group),
         });
         assert!(
@@ -94,19 +98,39 @@ fn ranks_in_unlike_collectives_get_an_error_and_no_sum() {
 }
 
 #[test]
-fn shared_memory_sums_in_the_order_of_the_ranks_at_any_length() {
-    // In this order the 1 is lost to rounding, and the 3 is not.
-    let terms = [1e8f32, 1.0, -1e8, 3.0];
-    for length in [1, 10_007, 300_001] {
-        let sums = in_memory(4, |rank, group| {
+fn a_sum_keeps_its_order_at_any_length() {
+    // ((1e8 + 1) - 1e8) + (3 + 0.5): the 1 is lost to rounding, and nothing else is. The middle rank
+    // has two terms, and the others' second rows count for nothing.
+    let terms = [[1e8f32, 77.0], [1.0, -1e8], [3.5, 77.0]];
+    let term = |rank, row| Order::Term { rank, row };
+    let plus = |a, b| Order::Sum(Box::new([a, b]));
+    let order = plus(plus(plus(term(0, 0), term(1, 0)), term(1, 1)), term(2, 0));
+    for length in [3, 10_008, 300_003] {
+        let sums = on_both(3, |rank, group| {
             let ramp = Tensor::arange(length, tch::kind::FLOAT_CPU) * f64::from(rank + 1);
-            let ordered = floats(&vec![terms[rank as usize]; length as usize]);
-            group.all_reduce_sum(&ramp).and_then(|()| group.all_reduce_sum(&ordered)).unwrap();
-            group.broadcast(&ramp, 2).unwrap();
-            (values(&ramp), values(&ordered))
+            let ramp = Tensor::stack(&[&ramp, &ramp], 0);
+            let ordered = floats(&terms[rank as usize]).unsqueeze(1).repeat([1, length]);
+            for terms in [&ramp, &ordered] {
+                group.sum(terms, Some(&order)).unwrap();
+            }
+            (values(&ramp.get(0)), values(&ordered.get(0)))
         });
-        let ramp: Vec<_> = (0..length).map(|index| index as f64 * 10.0).collect();
-        assert!(sums.iter().all(|sums| *sums == (ramp.clone(), vec![3.0; length as usize])));
+        let ramp: Vec<_> = (0..length).map(|index| index as f64 * 8.0).collect();
+        let expected = (ramp, vec![3.5; length as usize]);
+        assert!(sums.iter().flatten().all(|sums| *sums == expected));
+    }
+}
+
+#[test]
+fn bytes_of_any_lengths_are_gathered_to_all_or_only_to_rank_0() {
+    let lengths = [2, 0, 600_000];
+    let all = [vec![1; 2], vec![3; 600_000]].concat();
+    for to_all in [true, false] {
+        let gathered = on_both(3, |rank, group| {
+            group.gather(&vec![rank as u8 + 1; lengths[rank as usize]], &lengths, to_all).unwrap()
+        });
+        let others = if to_all { &all[..] } else { &[] };
+        assert!(gathered.iter().all(|ranks| *ranks == [&all[..], others, others]));
     }
 }
 
@@ -117,7 +141,8 @@ fn buckets_start_during_backward_and_a_rank_without_one_still_joins() {
         let flat = floats(&[9.0; 3]);
         let spans: Vec<_> = (0..3).map(|index| flat.narrow(0, index, 1)).collect();
         let places: Vec<_> = spans.iter().zip(0..).collect();
-        let buckets = Buckets::new(&group, &spans, &places, &parameters).unwrap();
+        let rows: Vec<_> = spans.iter().map(|span| span.unsqueeze(0)).collect();
+        let buckets = Buckets::new(&group, &rows, &places, &parameters, None).unwrap();
         let rounds = (0..2).map(|_| {
             let [a, b, c] = &parameters;
             let earlier = [Some(floats(&[100.0])), None, None];
@@ -143,10 +168,10 @@ fn buckets_start_during_backward_and_a_rank_without_one_still_joins() {
 fn every_rank_gets_the_sum() {
     for (world_size, total) in [(1, 1.0), (2, 3.0), (3, 6.0)] {
         let sums = on_both(world_size, |rank, group| {
-            let single = floats(&[rank as f32 + 1.0, 1.0]).set_requires_grad(true);
+            let single = floats(&[rank as f32 + 1.0, 1.0]);
             let double = Tensor::from(f64::from(rank) + 1.0);
             for tensor in [&single, &double, &floats(&[])] {
-                group.all_reduce_sum(tensor).unwrap();
+                sum(group, tensor).unwrap();
             }
             [values(&single), values(&double)].concat()
         });
@@ -155,13 +180,13 @@ fn every_rank_gets_the_sum() {
 }
 
 #[test]
-fn a_strided_view_is_reduced_without_touching_its_neighbours() {
-    let tables = on_both(2, |_, group| {
-        let table = floats(&[1.0, 2.0, 3.0, 4.0]).view([2, 2]);
-        group.all_reduce_sum(&table.select(1, 0)).unwrap();
+fn a_strided_view_is_broadcast_without_touching_its_neighbours() {
+    let tables = on_both(2, |rank, group| {
+        let table = floats(&[1.0, 2.0, 3.0, 4.0]).view([2, 2]) * f64::from(rank + 1);
+        group.broadcast(&table.select(1, 0), 1).unwrap();
         values(&table)
     });
-    assert_eq!(tables.concat(), [[2.0, 2.0, 6.0, 4.0]; 4]);
+    assert_eq!(tables.concat(), [[2.0, 2.0, 6.0, 4.0], [2.0, 4.0, 6.0, 8.0]].repeat(2));
 }
 
 #[test]
@@ -178,7 +203,7 @@ fn a_broadcast_comes_from_its_root() {
 #[test]
 fn a_rank_that_leaves_is_an_error_for_the_other() {
     let errors = on_both(2, |rank, group| {
-        (rank == 0).then(|| group.all_reduce_sum(&floats(&[1.0])).unwrap_err().to_string())
+        (rank == 0).then(|| sum(group, &floats(&[1.0])).unwrap_err().to_string())
     });
     for message in errors.iter().map(|ranks| ranks[0].as_deref().unwrap()) {
         assert!(message.contains("peer") && !message.contains("frame #"), "{message}");

@@ -42,10 +42,18 @@ impl ReadAhead {
         self.start_next();
     }
 
+    pub fn is_prepared(&self, indices: &[u64], augment: Option<Augment>) -> bool {
+        self.position(indices, augment).is_some()
+    }
+
+    fn position(&self, indices: &[u64], augment: Option<Augment>) -> Option<usize> {
+        let is_it = |batch: &Batch| batch.augment == augment && batch.indices == indices;
+        self.queue.iter().position(|(batch, _)| is_it(batch))
+    }
+
     /// The prepared batch; one that was not prepared is fetched now.
     pub fn take(&mut self, indices: &[u64], augment: Option<Augment>) -> Fetched {
-        let is_it = |batch: &Batch| batch.augment == augment && batch.indices == indices;
-        let position = self.queue.iter().position(|(batch, _)| is_it(batch));
+        let position = self.position(indices, augment);
         let entry = position.and_then(|position| self.queue.drain(..=position).next_back());
         self.start_next();
         let prepared = entry.as_ref().and_then(|(_, result)| result.as_ref()?.recv().ok());

@@ -13,7 +13,10 @@ pub const VERSION: &str = match option_env!("ORCHESTRATOR_LIBTORCH_VERSION") {
     None => "2.15.0",
 };
 /// What the NCCL library is compiled for.
-pub const CUDA_VERSION: &str = "13.2";
+pub const CUDA_VERSION: &str = match option_env!("ORCHESTRATOR_CUDA_VERSION") {
+    Some(version) => version,
+    None => "13.2",
+};
 pub const VARIABLE: &str = "ORCHESTRATOR_LIBTORCH";
 
 #[derive(Clone, Serialize)]

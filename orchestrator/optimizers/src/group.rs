@@ -63,6 +63,16 @@ impl<'a> Group<'a> {
         self.members.iter().map(|member| &member.buffers[index]).collect()
     }
 
+    /// Copies of `tensors`, in the members' scratch tensors of that number.
+    pub fn copies(&self, scratch: usize, tensors: &[&Tensor]) -> Result<Vec<&'a Tensor>> {
+        let copies = Vec::from_iter(self.members.iter().map(|member| &member.scratch[scratch]));
+        foreach::copy(&copies, tensors).map(|()| copies)
+    }
+
+    pub fn counter(&self) -> &'a Tensor {
+        &self.members[0].counter
+    }
+
     /// Counts this update, and returns its number, from 1.
     pub fn count_step(&self) -> Result<f64> {
         let step = self.number("step") + 1.0;

@@ -26,6 +26,10 @@ struct Parameter {
     numbers: Vec<Tensor>,
     /// In the order of [`Layout::buffers`].
     buffers: Vec<Tensor>,
+    /// Empty between updates, when the activations need that memory.
+    scratch: Vec<Tensor>,
+    /// Where a fused kernel reads the step's number.
+    counter: Tensor,
 }
 
 impl Optimizer {
@@ -58,7 +62,9 @@ impl Optimizer {
                 return Err(Error::new(problem));
             }
             let (numbers, buffers) = layout.allocate(tensor)?;
-            Ok(Parameter { name: name.clone(), tensor: tensor.shallow_clone(), numbers, buffers })
+            let counter = Tensor::f_empty([], (Kind::Float, tensor.device()))?;
+            let (name, tensor) = (name.clone(), tensor.shallow_clone());
+            Ok(Parameter { name, tensor, numbers, buffers, scratch: Vec::new(), counter })
         });
         let parameters = parameters.collect::<Result<_>>()?;
         Ok(Self { kind: kind.clone(), layout, parameters, takes_momentum })
@@ -76,6 +82,16 @@ impl Optimizer {
         named.collect()
     }
 
+    /// Takes all the memory that the next `step` needs, which then can't run out of it halfway.
+    pub fn reserve(&mut self, gradients: &[Option<Tensor>]) -> Result<()> {
+        for (parameter, gradient) in self.parameters.iter_mut().zip(gradients) {
+            while gradient.is_some() && parameter.scratch.len() < self.layout.scratch {
+                parameter.scratch.push(parameter.tensor.f_empty_like()?);
+            }
+        }
+        Ok(())
+    }
+
     /// Updates each parameter that has a gradient, and may change that gradient. `momentum`
     /// replaces the optimizer's momentum or first beta. Unusable arguments change nothing.
     pub fn step(
@@ -85,9 +101,11 @@ impl Optimizer {
         momentum: Option<f64>,
     ) -> Result<()> {
         let rates = self.rates(lr, momentum)?;
+        self.reserve(gradients)?;
         for group in Group::all(&self.layout, &self.parameters, gradients)? {
             rules::update(&self.kind, &group, rates)?;
         }
+        self.parameters.iter_mut().for_each(|parameter| parameter.scratch.clear());
         Ok(())
     }
 

@@ -13,6 +13,8 @@ pub struct Layout {
     pub numbers: Vec<Entry>,
     /// Like the parameter in shape, strides, type and device.
     pub buffers: Vec<Entry>,
+    /// How many more like those an update needs while it lasts.
+    pub scratch: usize,
 }
 
 impl Layout {
@@ -46,7 +48,12 @@ impl Layout {
             K::Asgd(o) => vec![("step", 0.0), ("eta", o.lr), ("mu", 1.0)],
             _ => vec![("step", 0.0)],
         };
-        Self { numbers, buffers }
+        let scratch = match kind {
+            K::Sgd(_) | K::Adam(_) | K::AdamW(_) | K::Adamax(_) | K::Asgd(_) => 0,
+            K::NAdam(_) | K::RAdam(_) | K::RmsProp(_) | K::Adagrad(_) | K::Rprop(_) => 1,
+            K::Adadelta(_) => 2,
+        };
+        Self { numbers, buffers, scratch }
     }
 
     pub fn keys(&self) -> impl Iterator<Item = &'static str> {

@@ -71,11 +71,21 @@ fn is_ignored(signal: Signal) -> bool {
 /// Takes the socket that the supervisor passed as standard input, out of reach of plugins and of
 /// their children, and makes this process the reaper of those children.
 pub fn take_channel() -> io::Result<UnixStream> {
+    flush_c_output_by_line();
     let channel = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
     channel.peer_addr()?;
     dup2_stdin(File::open("/dev/null")?)?;
     nix::sys::prctl::set_child_subreaper(true)?;
     Ok(channel)
+}
+
+/// C's `stdout` is a file here, whose last block would be lost with the process. NCCL logs there.
+fn flush_c_output_by_line() {
+    unsafe extern "C" {
+        static stdout: *mut libc::FILE;
+    }
+    // SAFETY: the C library sets it before `main`, and with a null buffer keeps its own.
+    unsafe { libc::setvbuf(stdout, std::ptr::null_mut(), libc::_IOLBF, 0) };
 }
 
 /// Takes a descriptor that the supervisor left open for this process.

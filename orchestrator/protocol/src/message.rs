@@ -15,6 +15,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use orchestrator_config::experiment::Change;
+use orchestrator_store::checkpoint::Origin;
 use orchestrator_store::metrics_log::Record;
 use orchestrator_store::number::Metrics;
 use orchestrator_store::result::StopReason;
@@ -98,7 +99,7 @@ pub struct Assignment {
     pub libraries: BTreeMap<String, PathBuf>,
     /// What to load in place of `model.path`.
     pub model_file: Option<PathBuf>,
-    /// For [`Origin::digests`](orchestrator_store::checkpoint::Origin::digests).
+    /// For [`Origin::digests`].
     pub digests: BTreeMap<String, String>,
     pub threads: u32,
     pub placement: Placement,
@@ -111,6 +112,7 @@ pub struct Assignment {
 pub struct RankSetup {
     /// In its supervisor's shared status.
     pub slot: u32,
+    pub has_other_nodes: bool,
     /// Where the other ranks reach it.
     pub address: String,
     /// Sets this attempt's keys apart in a store that outlives it.
@@ -148,6 +150,13 @@ pub enum Job {
         checkpoint: Option<PathBuf>,
         rows: PathBuf,
     },
+    /// Train up to `step`, which was made with `origin`, and describe it in the file `findings`.
+    Replay {
+        resume: Option<Resume>,
+        step: u64,
+        origin: Box<Origin>,
+        findings: PathBuf,
+    },
     /// Wait to be told to save the snapshot.
     Rescue(Box<RunContext>),
     /// Host the background handler with this dotted key.
@@ -158,6 +167,13 @@ pub enum Job {
 }
 
 impl Job {
+    /// The checkpoint whose training it continues.
+    pub fn resume(&self) -> Option<&Resume> {
+        match self {
+            Self::Train { resume, .. } | Self::Replay { resume, .. } => resume.as_ref(),
+            _ => None,
+        }
+    }
     /// The checkpoint that it starts from.
     pub fn checkpoint_mut(&mut self) -> Option<&mut PathBuf> {
         match self {

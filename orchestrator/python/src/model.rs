@@ -10,13 +10,17 @@ use orchestrator_vocabulary::Phase;
 use pyo3::exceptions::PyValueError;
 use pyo3::intern;
 use pyo3::prelude::*;
-use pyo3::types::PyDict;
+use pyo3::types::{PyDict, PyFloat};
 
 use crate::failure::{CONSTRUCTOR, Object};
 use crate::handler::Part;
-use crate::tensors::{field_from_python, field_to_python, named_from_python, terms_from_python};
+use crate::tensors::{
+    field_from_python, field_to_python, from_python, named_from_python, terms_from_python,
+};
 
 type Pairs<'py> = Vec<(String, Bound<'py, PyAny>)>;
+/// Each with its name, its sum and its weight.
+type Records<'py> = Vec<(String, Bound<'py, PyAny>, f64)>;
 
 pub fn weights_of(model: &Object) -> Result<Weights> {
     let mut collector = Collector::default();
@@ -44,8 +48,7 @@ impl Model for Part {
             let given =
                 it.call_method1(intern!(py, "step"), (place, batch.ids.len(), fields, rest))?;
 
-            let (outputs, losses, records): (Pairs, Pairs, Vec<(String, f64, f64)>) =
-                given.extract()?;
+            let (outputs, losses, records): (Pairs, Pairs, Records) = given.extract()?;
             for (name, output) in outputs {
                 step.output(&name, field_from_python(&output)?).map_err(PyValueError::new_err)?;
             }
@@ -55,7 +58,11 @@ impl Model for Part {
                 step.loss(&name, terms, Some("loss_weight")).map_err(PyValueError::new_err)?;
             }
             for (name, sum, weight) in records {
-                step.record(&name, Mean::new(sum, weight)).map_err(PyValueError::new_err)?;
+                match sum.is_instance_of::<PyFloat>() {
+                    true => step.record(&name, Mean::new(sum.extract()?, weight)),
+                    false => step.record_later(&name, from_python(&sum)?, weight),
+                }
+                .map_err(PyValueError::new_err)?;
             }
             Ok(())
         })
@@ -65,7 +72,13 @@ impl Model for Part {
         self.object.call("step", |it| it.call_method0(intern!(it.py(), "settle")).map(drop))
     }
 
-    fn has_state_per_rank(&self) -> bool {
+    fn has_state_per_shard(&self) -> bool {
         true
+    }
+
+    fn load_shard(&mut self, lines: &str, shard: u32, shards: u32) -> Result<()> {
+        self.object.call("loading its state", |it| {
+            it.call_method1(intern!(it.py(), "load_state"), (lines, shard, shards)).map(drop)
+        })
     }
 }

@@ -54,7 +54,7 @@ impl<'a> Mixed<'a> {
         Ok(Self { experiment, native, host, factory })
     }
 
-    /// `None` unless the table names Python. `kind` is the factory's method.
+    /// `None` unless the table names Python. `kind` tells the factory what to make of it.
     fn construct(
         &self,
         kind: &str,

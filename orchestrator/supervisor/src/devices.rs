@@ -14,7 +14,7 @@ pub struct LocalRanks {
     /// Those that this supervisor starts.
     pub owned: Range<u32>,
     pub total: u32,
-    /// Whether the launcher may show each supervisor only its own GPUs, as Slurm can.
+    /// Whether the launcher may show each supervisor only its own GPUs, as Slurm and torchrun can.
     pub may_be_confined: bool,
 }
 
@@ -30,6 +30,24 @@ pub fn processes(launch: &Launch, available: &Available) -> u32 {
     launch.processes.0.map_or(fitting.max(1), Into::into)
 }
 
+/// Gives what it costs, if they can't be shared evenly.
+pub fn share_shards(shards: u32, processes: u32) -> Result<Option<String>, Invalid> {
+    let message =
+        format!("{processes} processes need as many shards or more, and there are {shards}");
+    Invalid::unless(processes <= shards, "training.shards", message)?;
+    let most = shards.div_ceil(processes);
+    let (idle, enough) =
+        (100 * (most * processes - shards) / (most * processes), shards.div_ceil(most));
+    let fewer = (enough < processes).then(|| format!("; {enough} would be as fast"));
+    Ok((!shards.is_multiple_of(processes)).then(|| {
+        format!(
+            "{shards} shards don't go evenly into {processes} processes, which then idle {idle}% of \
+             each step{}",
+            fewer.unwrap_or_default()
+        )
+    }))
+}
+
 /// A place for each owned rank. All have the same number of GPUs and the same `nccl`.
 pub fn assign(
     launch: &Launch,
@@ -43,6 +61,10 @@ pub fn assign(
         let cause = available.shortfall.as_ref().map(|cause| format!(" ({cause})"));
         Err(Invalid::new(format!("launch.{key}"), message + &cause.unwrap_or_default()))
     };
+    if let Some(cause) = &available.failure {
+        let advice = "mend it, or set `launch.device = \"cpu\"` to run without a GPU";
+        return refusal("device", format!("NVIDIA's driver fails ({cause}); {advice}"));
+    }
     if there == 0 {
         return match (launch.device, launch.backend) {
             (DeviceChoice::Cuda, _) => refusal("device", "no GPU is visible".into()),
@@ -86,14 +108,14 @@ pub fn assign(
 /// What a worker's environment needs for its place.
 pub fn environment(
     placement: &Placement,
-    launch: &Launch,
+    is_deterministic: bool,
     is_one_machine: bool,
 ) -> Vec<(&'static str, String)> {
     let mut variables = Vec::new();
     let mut default = |name: &'static str, value: &str| {
         variables.extend(std::env::var_os(name).is_none().then(|| (name, value.to_owned())));
     };
-    if launch.deterministic && !placement.gpus.is_empty() {
+    if is_deterministic && !placement.gpus.is_empty() {
         default("CUBLAS_WORKSPACE_CONFIG", ":4096:8");
     }
     if placement.nccl && is_one_machine {
@@ -120,7 +142,7 @@ mod tests {
     /// Each rank's devices by name, and the transport; or the key that is blamed.
     fn placed(names: &str, launch: &str, ranks: Option<LocalRanks>) -> String {
         let names: Vec<String> = names.split_whitespace().map(Into::into).collect();
-        let available = Available { names: names.clone(), shortfall: None };
+        let available = Available { names: names.clone(), ..Available::default() };
         let launch: Launch = toml::from_str(launch).unwrap();
         let ranks = ranks.unwrap_or(LocalRanks::all(processes(&launch, &available)));
         let places = match assign(&launch, &available, &ranks, ranks.total) {

@@ -33,6 +33,15 @@ pub fn interrupt(signal: i32) -> Failure {
     failure
 }
 
+/// The one interrupt that comes from no signal.
+pub fn arrival(node: u32) -> Failure {
+    Failure::new(FailureKind::Interrupt, format!("node {node} has arrived"))
+}
+
+pub fn is_arrival(failure: &Failure) -> bool {
+    failure.kind == FailureKind::Interrupt && failure.signal.is_none()
+}
+
 /// A process's unasked-for end, in plain words.
 pub fn death(who: &str, ending: Ending) -> Failure {
     let Some(signal) = ending.signal else {

@@ -18,11 +18,12 @@ impl ShapeError {
     }
 
     pub(crate) fn between(output: &Tensor, target: &Tensor, misfit: Misfit) -> Self {
-        Self::new(
-            format!("output {} against target {}", describe(output), describe(target)),
-            misfit,
-        )
+        Self::new(describe_pair(output, target), misfit)
     }
+}
+
+pub(crate) fn describe_pair(output: &Tensor, target: &Tensor) -> String {
+    format!("output {} against target {}", describe(output), describe(target))
 }
 
 pub(crate) fn describe(tensor: &Tensor) -> String {

@@ -1,5 +1,8 @@
 //! Layers, losses and metrics with PyTorch's numbers, for the engine and for plugins alike.
 
+mod autocast;
+#[doc(hidden)]
+pub mod deferred;
 mod error;
 pub mod layers;
 pub mod loss;

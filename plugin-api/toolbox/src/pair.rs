@@ -1,10 +1,14 @@
 //! An output and its target, and the ways in which their shapes may correspond.
 
+use std::cell::RefCell;
+
 use orchestrator_vocabulary::loss::Numbers;
 use tch::kind::Element;
-use tch::{Kind, Tensor};
+use tch::{Device, Kind, Tensor};
 
-use crate::error::{Fit, Misfit, require};
+use crate::ShapeError;
+use crate::deferred::{Check, Deferred, Rest, download};
+use crate::error::{Fit, Misfit, describe_pair, require};
 
 /// Stands for `ignore_index` among class numbers that were read.
 pub(crate) const IGNORED: i64 = -1;
@@ -23,10 +27,20 @@ pub(crate) struct Pair<'a> {
     /// As it was given.
     pub target: &'a Tensor,
     target_shape: Vec<i64>,
+    given_output: &'a Tensor,
+    /// The GPUs that the caller will wait for, before it finishes what is deferred.
+    pub awaited: &'a [Device],
+    checks: RefCell<Vec<Check>>,
 }
 
 impl<'a> Pair<'a> {
-    pub fn new(output: &Tensor, target: &'a Tensor, class_dim: i64) -> Fit<Self> {
+    pub fn new(
+        given_output: &'a Tensor,
+        target: &'a Tensor,
+        class_dim: i64,
+        awaited: &'a [Device],
+    ) -> Fit<Self> {
+        let output = given_output;
         require!(output.defined() && target.defined(), "expected two tensors");
         let (mut shape, target_shape) = (output.size(), target.size());
         require!(
@@ -51,7 +65,45 @@ impl<'a> Pair<'a> {
             (1..rank).contains(&axis),
             "`class_dim` is {class_dim}; expected one of the output's dimensions after the first"
         );
-        Ok(Self { output, kind, shape, axis: axis as usize, target, target_shape })
+        let (axis, checks) = (axis as usize, RefCell::default());
+        Ok(Self { output, kind, shape, axis, target, target_shape, given_output, awaited, checks })
+    }
+
+    /// Only a deferred part may read it.
+    pub fn download(&self, tensor: &Tensor) -> Tensor {
+        download(tensor, self.awaited)
+    }
+
+    pub fn defer<T>(self, rest: Rest<T>) -> Deferred<T> {
+        Deferred { checks: self.checks.into_inner(), rest }
+    }
+
+    /// Refuses `values` if any is marked as `wrong`: at once, or else when the GPU is waited for.
+    pub fn forbid(
+        &self,
+        values: &Tensor,
+        wrong: &Tensor,
+        reason: impl FnOnce(f32) -> String + 'static,
+    ) -> Fit<()> {
+        if !self.awaited.contains(&values.device()) || values.numel() == 0 {
+            let first = || values.masked_select(wrong).double_value(&[0]) as f32;
+            require!(wrong.any().int64_value(&[]) == 0, "{}", reason(first()));
+            return Ok(());
+        }
+        let (any, first) = wrong.flatten(0, -1).max_dim(0, true);
+        let found = self.download(&Tensor::cat(&[any, values.detach().take(&first)], 0));
+        let subject = describe_pair(self.given_output, self.target);
+        let error = Box::new(|value| ShapeError::new(subject, Misfit(reason(value))));
+        self.checks.borrow_mut().push(Check { found, error });
+        Ok(())
+    }
+
+    /// NaN passes: it is for the caller's check of finiteness to report.
+    pub fn require_probabilities(&self, values: &Tensor, what: &'static str) -> Fit<()> {
+        let outside = values.lt(0).logical_or(&values.gt(1));
+        self.forbid(values, &outside, move |found| {
+            format!("expected {what} from 0 to 1, found {found}")
+        })
     }
 
     pub fn samples(&self) -> i64 {
@@ -100,7 +152,7 @@ impl<'a> Pair<'a> {
     /// As [`Self::elementwise_target`], and from 0 to 1.
     pub fn probability_target(&self) -> Fit<Tensor> {
         let target = self.elementwise_target()?;
-        require_probabilities(&target, "targets")?;
+        self.require_probabilities(&target, "targets")?;
         Ok(target)
     }
 
@@ -145,17 +197,27 @@ impl<'a> Pair<'a> {
 
     /// Numbers from the host, with the output's type and device.
     pub fn constant(&self, numbers: &[f64]) -> Tensor {
-        self.beside_output(&match self.kind {
+        self.beside_output(&self.on_host(numbers))
+    }
+
+    /// With the output's type.
+    pub fn on_host(&self, numbers: &[f64]) -> Tensor {
+        match self.kind {
             Kind::Double => Tensor::from_slice(numbers),
             _ => Tensor::from_slice(&Vec::from_iter(numbers.iter().map(|number| *number as f32))),
-        })
+        }
     }
 
     /// On the output's device. A plain `to_device` would wait for the GPU to finish the forward pass.
     pub fn beside_output(&self, tensor: &Tensor) -> Tensor {
         match self.output.device() {
             device if device == tensor.device() => tensor.shallow_clone(),
-            device => tensor.to_device_(device, tensor.kind(), device.is_cuda(), false),
+            // So would a large copy from memory that isn't pinned.
+            gpu @ Device::Cuda(_) if !tensor.device().is_cuda() && !tensor.requires_grad() => {
+                let pinned = tensor.contiguous().internal_pin_memory(gpu);
+                pinned.to_device_(gpu, tensor.kind(), true, false)
+            }
+            device => tensor.to_device(device),
         }
     }
 
@@ -189,15 +251,4 @@ pub(crate) fn whole_numbers(tensor: &Tensor, expected: &str) -> Fit<Vec<i64>> {
         Ok(value as i64)
     };
     to_vec(tensor)?.into_iter().map(whole).collect()
-}
-
-/// NaN passes: it is for the caller's check of finiteness to report.
-pub(crate) fn require_probabilities(tensor: &Tensor, what: &str) -> Fit<()> {
-    let outside = tensor.lt(0).logical_or(&tensor.gt(1));
-    require!(
-        outside.any().int64_value(&[]) == 0,
-        "expected {what} from 0 to 1, found {}",
-        tensor.masked_select(&outside).double_value(&[0]) as f32
-    );
-    Ok(())
 }

@@ -2,6 +2,7 @@
 
 #include <ATen/Context.h>
 #include <ATen/ops/empty_like.h>
+#include <c10/core/AutogradState.h>
 #include <c10/core/impl/LocalDispatchKeySet.h>
 
 #include <cstdlib>
@@ -31,6 +32,16 @@ Failure copy_of(const char* message) noexcept {
   const char* copy = strdup(message);
   return copy ? copy : NO_MEMORY;
 }
+
+// Otherwise a GPU's backward pass has a thread of its own. Waking it costs time, and it may still
+// hold the gradients when the pass returns, so that they would look shared and be copied.
+struct OnThisThread {
+  c10::AutogradState& state = c10::AutogradState::get_tls_state();
+  const bool before = state.get_multithreading_enabled();
+
+  OnThisThread() { state.set_multithreading_enabled(false); }
+  ~OnThisThread() { state.set_multithreading_enabled(before); }
+};
 
 // Autograd may hand back one tensor for two parameters, a broadcast, or a sparse tensor.
 at::Tensor owned_like(const at::Tensor& gradient, const at::Tensor& parameter) {
@@ -90,6 +101,7 @@ Failure shim_gradients(TensorRefs terms, const double* factors, TensorRefs param
 
     // The backward pass must keep the types that the forward pass chose.
     c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
+    const OnThisThread here;
     auto gradients = torch::autograd::grad(outputs, inputs, seeds, keep_graph, false, true);
 
     c10::NoGradGuard no_grad;
@@ -103,6 +115,16 @@ Failure shim_gradients(TensorRefs terms, const double* factors, TensorRefs param
       const at::Tensor gradient = std::move(gradients[i]);
       if (gradient.defined()) out[slots[i]] = new at::Tensor(owned_like(gradient, inputs[i]));
     }
+  });
+}
+
+Failure shim_prefer_deterministic() noexcept {
+  return guarded([] {
+    auto& context = at::globalContext();
+    context.setDeterministicAlgorithms(true, /*warn_only=*/true);
+    context.setDeterministicCuDNN(true);
+    // It would cost a kernel for every allocation.
+    context.setDeterministicFillUninitializedMemory(false);
   });
 }
 

@@ -18,15 +18,16 @@
 #include <ATen/ops/_fused_adamw.h>
 #include <ATen/ops/_fused_sgd.h>
 #include <ATen/ops/empty_like.h>
-#include <ATen/ops/scalar_tensor.h>
 #include <ATen/ops/stack.h>
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 #include <numeric>
 
 #include "shim.h"
 
+// Those in the first line take operands.
 enum class Op : int32_t {
   Copy, Add, Lerp, MulEach, DivEach, Maximum, AddProduct, AddQuotient,
   Fill, AddNumber, Mul, ClampMin, ClampMax, Sqrt, Abs, Sign,
@@ -92,10 +93,8 @@ bool same_type(const at::Tensor& a, const at::Tensor& b) {
   return a.scalar_type() == b.scalar_type() && a.device() == b.device() && a.layout() == b.layout();
 }
 
-List operands(const List& to, TensorRefs refs, bool convert = true) {
-  List from = refs.list();
-  check_shapes(to, from);
-  for (size_t i = 0; convert && i < to.size(); ++i) {
+List converted(const List& to, List from) {
+  for (size_t i = 0; i < to.size(); ++i) {
     if (!same_type(to[i], from[i])) from[i] = from[i].to(to[i].device(), to[i].scalar_type());
   }
   return from;
@@ -109,6 +108,58 @@ void lerp(const List& to, const List& from, double weight) {
     } else {
       to[i].lerp_(from[i], weight);
     }
+  }
+}
+
+// The tensors that change, and up to two operands for each.
+struct Lists {
+  List to, a, b;
+};
+
+// On a GPU, one odd tensor in a list costs a launch for every tensor. So like go with like.
+std::vector<Lists> sorted_by_type(Lists all) {
+  if (std::ranges::none_of(all.to, &at::Tensor::is_cuda)) return {std::move(all)};
+  std::map<std::tuple<int, at::ScalarType, at::ScalarType, bool>, Lists> groups;
+  for (size_t i = 0; i < all.to.size(); ++i) {
+    const at::Tensor &to = all.to[i], &a = all.a.empty() ? to : all.a[i];
+    const bool is_odd = to.device() != a.device() || !to.is_non_overlapping_and_dense() ||
+                        a.layout() != at::kStrided || !same_layout(to, a);
+    Lists& group = groups[{to.get_device(), to.scalar_type(), a.scalar_type(), is_odd}];
+    group.to.push_back(to);
+    if (!all.a.empty()) group.a.push_back(a);
+    if (!all.b.empty()) group.b.push_back(all.b[i]);
+  }
+  std::vector<Lists> sorted;
+  for (auto& [_, group] : groups) sorted.push_back(std::move(group));
+  return sorted;
+}
+
+void apply(Op op, const Lists& lists, double value) {
+  const auto& [to, a, b] = lists;
+  switch (op) {
+    case Op::Copy: return at::_foreach_copy_(to, a);
+    case Op::Add: return at::_foreach_add_(to, converted(to, a), scalar(value));
+    case Op::Lerp: return lerp(to, converted(to, a), value);
+    case Op::MulEach: return at::_foreach_mul_(to, converted(to, a));
+    case Op::DivEach: return at::_foreach_div_(to, converted(to, a));
+    case Op::Maximum: return at::_foreach_maximum_(to, converted(to, a));
+    case Op::AddProduct: return at::_foreach_addcmul_(to, converted(to, a), converted(to, b), value);
+    case Op::AddQuotient: return at::_foreach_addcdiv_(to, converted(to, a), converted(to, b), value);
+    case Op::AddNumber: return at::_foreach_add_(to, scalar(value));
+    case Op::Mul: return at::_foreach_mul_(to, scalar(value));
+    case Op::ClampMin: return at::_foreach_clamp_min_(to, scalar(value));
+    case Op::ClampMax: return at::_foreach_clamp_max_(to, scalar(value));
+    case Op::Sqrt: return at::_foreach_sqrt_(to);
+    case Op::Abs: return at::_foreach_abs_(to);
+    case Op::Sign: return at::_foreach_sign_(to);
+    case Op::Fill:
+      for (const auto& tensor : to) {
+        if (double* number = host_number(tensor)) {
+          *number = value;
+        } else {
+          tensor.fill_(value);
+        }
+      }
   }
 }
 
@@ -184,38 +235,28 @@ class LinedUp {
 
 }  // namespace
 
+at::Tensor start_norms(const List& tensors, double p) {
+  // Scaling a half-precision gradient afterwards could overflow what its norm had found finite.
+  const auto fits = [&](const at::Tensor& tensor) {
+    return tensor.is_cuda() && same_type(tensor, tensors[0]) && tensor.numel() > 0 &&
+           tensor.is_floating_point() && tensor.scalar_type() != at::kHalf;
+  };
+  if (tensors.empty() || !std::ranges::all_of(tensors, fits)) return {};
+  c10::NoGradGuard no_grad;
+  const auto type = c10::promoteTypes(tensors[0].scalar_type(), at::kFloat);
+  return at::stack(at::_foreach_norm(tensors, p, type)).to(at::kCPU, /*non_blocking=*/true);
+}
+
 extern "C" {
 
 Failure shim_foreach(Op op, TensorRefs targets, TensorRefs a, TensorRefs b, double value) noexcept {
   return guarded([&] {
     if (targets.count == 0 && a.count == 0 && b.count == 0) return;
     c10::NoGradGuard no_grad;
-    const List to = targets.list();
-    switch (op) {
-      case Op::Copy: return at::_foreach_copy_(to, operands(to, a, false));
-      case Op::Add: return at::_foreach_add_(to, operands(to, a), scalar(value));
-      case Op::Lerp: return lerp(to, operands(to, a), value);
-      case Op::MulEach: return at::_foreach_mul_(to, operands(to, a));
-      case Op::DivEach: return at::_foreach_div_(to, operands(to, a));
-      case Op::Maximum: return at::_foreach_maximum_(to, operands(to, a));
-      case Op::AddProduct: return at::_foreach_addcmul_(to, operands(to, a), operands(to, b), value);
-      case Op::AddQuotient: return at::_foreach_addcdiv_(to, operands(to, a), operands(to, b), value);
-      case Op::AddNumber: return at::_foreach_add_(to, scalar(value));
-      case Op::Mul: return at::_foreach_mul_(to, scalar(value));
-      case Op::ClampMin: return at::_foreach_clamp_min_(to, scalar(value));
-      case Op::ClampMax: return at::_foreach_clamp_max_(to, scalar(value));
-      case Op::Sqrt: return at::_foreach_sqrt_(to);
-      case Op::Abs: return at::_foreach_abs_(to);
-      case Op::Sign: return at::_foreach_sign_(to);
-      case Op::Fill:
-        for (const auto& tensor : to) {
-          if (double* number = host_number(tensor)) {
-            *number = value;
-          } else {
-            tensor.fill_(value);
-          }
-        }
-    }
+    Lists all{targets.list(), a.list(), b.list()};
+    if (op <= Op::AddQuotient) check_shapes(all.to, all.a);
+    if (op == Op::AddProduct || op == Op::AddQuotient) check_shapes(all.to, all.b);
+    for (const Lists& alike : sorted_by_type(std::move(all))) apply(op, alike, value);
   });
 }
 
@@ -263,6 +304,12 @@ Failure shim_norms(TensorRefs refs, double p, double* out) noexcept {
   });
 }
 
+Failure shim_start_norms(TensorRefs refs, double p, at::Tensor** out) noexcept {
+  return guarded([&] {
+    if (auto norms = start_norms(refs.list(), p); norms.defined()) *out = new at::Tensor(norms);
+  });
+}
+
 Failure shim_all_finite(TensorRefs refs, bool* out) noexcept {
   return guarded([&] {
     c10::NoGradGuard no_grad;
@@ -305,7 +352,8 @@ Failure shim_fused_sgd(TensorRefs parameters, TensorRefs gradients, TensorRefs b
 }
 
 Failure shim_fused_adam(TensorRefs parameters, TensorRefs gradients, TensorRefs means,
-                        TensorRefs squares, TensorRefs maxima, const AdamStep* s) noexcept {
+                        TensorRefs squares, TensorRefs maxima, TensorRefs counter,
+                        const AdamStep* s) noexcept {
   return guarded([&] {
     if (parameters.count == 0) return;
     c10::NoGradGuard no_grad;
@@ -314,7 +362,7 @@ Failure shim_fused_adam(TensorRefs parameters, TensorRefs gradients, TensorRefs 
     const List g = lists.scratch(gradients), m = lists.beside(means), v = lists.beside(squares);
     const List top = amsgrad ? lists.beside(maxima) : List();
     const List& p = lists.parameters;
-    const List steps(p.size(), at::scalar_tensor(s->step, p[0].options().dtype(at::kFloat)));
+    const List steps(p.size(), counter.list().at(0).fill_(s->step));
     if (s->decoupled) {
       at::_fused_adamw_(p, g, m, v, top, steps, s->lr, s->beta1, s->beta2, s->weight_decay, s->eps,
                         amsgrad, s->maximize);

@@ -40,6 +40,9 @@ Failure guarded(Body&& body) noexcept {
   }
 }
 
+// As `foreach::start_norms`, on the current stream. It is undefined where that gives `None`.
+at::Tensor start_norms(const std::vector<at::Tensor>& tensors, double p);
+
 // Whether two tensors of one shape order their elements alike. A dimension of size 1 has no say.
 inline bool same_layout(const at::Tensor& a, const at::Tensor& b) {
   for (int64_t d = 0; d < a.dim(); ++d) {

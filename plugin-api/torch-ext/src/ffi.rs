@@ -81,6 +81,25 @@ pub struct AutocastMode {
     pub dtype: i8,
 }
 
+#[repr(C)]
+pub struct CudaOptions {
+    pub deterministic: bool,
+    /// For matrix products.
+    pub tf32: bool,
+    pub cudnn_benchmark: bool,
+}
+
+/// In bytes.
+#[derive(Default)]
+#[repr(C)]
+pub struct CudaMemory {
+    pub allocated: u64,
+    /// The most that was ever allocated.
+    pub peak: u64,
+    /// With what is kept for later allocations.
+    pub reserved: u64,
+}
+
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
 pub struct SgdStep {
@@ -121,10 +140,15 @@ unsafe extern "C" {
         keep_graph: bool,
         out: *mut *mut C_tensor,
     ) -> Failure;
+    pub safe fn shim_prefer_deterministic() -> Failure;
     pub safe fn shim_set_flush_denormal(on: bool) -> bool;
     pub safe fn shim_swap_autocast(mode: &mut AutocastMode) -> Failure;
 
-    pub safe fn shim_cuda_start(gpu: c_int, deterministic: bool) -> Failure;
+    pub safe fn shim_cuda_start(gpu: c_int, options: CudaOptions) -> Failure;
+    pub safe fn shim_cuda_follow_uploads(gpu: c_int) -> Failure;
+    pub safe fn shim_cuda_memory(gpu: c_int, out: &mut CudaMemory) -> Failure;
+    pub safe fn shim_cuda_free_bytes(gpu: c_int, out: &mut u64) -> Failure;
+    pub safe fn shim_before_terminate(handler: extern "C" fn());
     pub safe fn shim_cuda_try(gpu: c_int) -> Failure;
     pub safe fn shim_cuda_wait(gpu: c_int) -> Failure;
     pub fn shim_cuda_upload(
@@ -143,6 +167,7 @@ unsafe extern "C" {
     pub fn shim_numbers(tensors: TensorRefs, out: *mut f64) -> Failure;
     pub fn shim_totals(tensors: TensorRefs, out: *mut f64) -> Failure;
     pub fn shim_norms(tensors: TensorRefs, p: f64, out: *mut f64) -> Failure;
+    pub safe fn shim_start_norms(tensors: TensorRefs, p: f64, out: &mut *mut C_tensor) -> Failure;
     pub safe fn shim_all_finite(tensors: TensorRefs, out: &mut bool) -> Failure;
     pub safe fn shim_fused_sgd(
         parameters: TensorRefs,
@@ -156,6 +181,7 @@ unsafe extern "C" {
         means: TensorRefs,
         squares: TensorRefs,
         maxima: TensorRefs,
+        counter: TensorRefs,
         step: &AdamStep,
     ) -> Failure;
 }

@@ -124,6 +124,15 @@ pub fn norms(tensors: &[impl Borrow<Tensor>], p: f64) -> Result<Vec<f64>> {
     Ok(norms)
 }
 
+/// As [`norms`], but the host may read them only after [`cuda::wait`](crate::cuda::wait), and a
+/// large one may be infinite. `None` unless one launch on one GPU can take them all.
+pub fn start_norms(tensors: &[impl Borrow<Tensor>], p: f64) -> Result<Option<Tensor>> {
+    let mut norms = std::ptr::null_mut();
+    ffi::shim_start_norms(Addresses::of(tensors).refs(), p, &mut norms).check()?;
+    // SAFETY: the shim made it with `new`, as tch does, and keeps no pointer to it.
+    Ok((!norms.is_null()).then(|| unsafe { Tensor::from_ptr(norms) }))
+}
+
 /// Whether no element is NaN or infinite. Reads each tensor once, and changes nothing.
 pub fn all_finite(tensors: &[impl Borrow<Tensor>]) -> Result<bool> {
     let mut finite = false;

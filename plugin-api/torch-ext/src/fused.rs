@@ -20,15 +20,19 @@ pub fn sgd(
     ffi::shim_fused_sgd(p.refs(), g.refs(), b.refs(), step).check()
 }
 
-/// `maxima` is empty, or AMSGrad's running maxima of `squares`.
+/// `maxima` is empty, or AMSGrad's running maxima of `squares`. `counter` is room for the step's
+/// number, so that nothing is allocated: one float, on the parameters' device.
 pub fn adam(
     parameters: &[&Tensor],
     gradients: &[&Tensor],
     means: &[&Tensor],
     squares: &[&Tensor],
     maxima: &[&Tensor],
+    counter: &Tensor,
     step: &AdamStep,
 ) -> Result<()> {
-    let [p, g, m, v, top] = [parameters, gradients, means, squares, maxima].map(Addresses::of);
-    ffi::shim_fused_adam(p.refs(), g.refs(), m.refs(), v.refs(), top.refs(), step).check()
+    let counter = [counter];
+    let [p, g, m, v, top, n] =
+        [parameters, gradients, means, squares, maxima, &counter].map(Addresses::of);
+    ffi::shim_fused_adam(p.refs(), g.refs(), m.refs(), v.refs(), top.refs(), n.refs(), step).check()
 }

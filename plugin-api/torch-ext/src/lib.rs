@@ -20,4 +20,4 @@ pub use bytes::{to_bytes, with_bytes, with_bytes_mut};
 pub use error::{Error, Result};
 /// For other shims.
 pub use ffi::{Addresses, Failure, TensorRefs};
-pub use modes::{Autocast, set_flush_denormal};
+pub use modes::{Autocast, prefer_deterministic, set_flush_denormal};

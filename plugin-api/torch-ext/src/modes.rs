@@ -13,6 +13,11 @@ pub fn set_flush_denormal(on: bool) -> bool {
     ffi::shim_set_flush_denormal(on)
 }
 
+/// The whole process takes kernels that give the same bits each time, and warns where there is none.
+pub fn prefer_deterministic() -> Result<()> {
+    ffi::shim_prefer_deterministic().check()
+}
+
 /// Mixed precision on this thread, until dropped. Drop it before changing any weight: their casts
 /// are cached for as long as it lives.
 #[must_use = "autocast ends when the guard is dropped"]

@@ -1,4 +1,4 @@
-// What a module's code reveals, and the one change that is made to it.
+// What a module's code reveals, and the change that is made to it on any device.
 #pragma once
 
 #include <torch/csrc/jit/api/module.h>

@@ -4,6 +4,7 @@
 #include <torch/csrc/jit/passes/autocast.h>
 #include <torch/csrc/jit/serialization/import.h>
 
+#include "devices.h"
 #include "graphs.h"
 
 enum class Tag : int32_t {
@@ -159,7 +160,11 @@ Script* script_load(const char* path, int32_t gpu, Sink sink) noexcept {
     for (const jit::Module& module : script->module.modules()) types.insert(module.type());
     for (const c10::ClassTypePtr& type : types) {
       for (jit::Function* method : type->methods()) {
-        if (method->name() != "__setstate__") survey.add(*method);
+        if (method->name() == "__setstate__") continue;
+        survey.add(*method);
+        jit::Graph& graph = *jit::toGraphFunction(*method).graph();
+        move_traced_code(graph, device);
+        if (device.is_cuda()) differentiate_recurrent_layers(graph);
       }
       spare_single_values(type);
     }
@@ -170,6 +175,7 @@ Script* script_load(const char* path, int32_t gpu, Sink sink) noexcept {
     jit::setAutocastMode(survey.has_autocast_block);
 
     list_state(*script, survey, sink);
+    for (const jit::Module& module : script->module.modules()) flatten_recurrent_weights(module);
     loaded = script.release();
   });
   return loaded;

@@ -1,5 +1,7 @@
 """From a dataset's items to a batch, and from a batch to named fields."""
 
+import copy
+from collections import UserDict
 from collections.abc import Mapping
 from typing import Any
 
@@ -63,14 +65,33 @@ def as_field(value: Any, samples: int) -> torch.Tensor | list[str] | None:
     return list(value) if is_list and all(isinstance(it, str) for it in value) else None
 
 
-def moved(value: Any, device: torch.device) -> Any:
+def on_device(batch: Any, fields: Mapping[str, Any], device: torch.device) -> Any:
+    """The loop has copied those of its tensors that are among `fields`."""
+    members = named(batch).items()
+    copies = {id(it): fields[name] for name, it in members if torch.is_tensor(fields.get(name))}
+    return moved(batch, device, copies)
+
+
+def on_host(batch: Any, fields: dict[str, Any]) -> dict[str, Any]:
+    """The fields, but those tensors that the batch still has as they were before that copy."""
+    members = {} if batch is None else named(batch)
+    return fields | {name: members[name] for name in fields if torch.is_tensor(members.get(name))}
+
+
+def moved(value: Any, device: torch.device, copies: Mapping[int, torch.Tensor]) -> Any:
     if device.type == "cpu":
         return value
-    if callable(getattr(value, "to", None)):
+    if isinstance(value, torch.Tensor):
+        return copies[id(value)] if id(value) in copies else value.to(device, non_blocking=True)
+    has_own_way = callable(getattr(value, "to", None))
+    if isinstance(value, dict | UserDict) or (isinstance(value, Mapping) and not has_own_way):
+        result = copy.copy(value) if isinstance(value, dict | UserDict) else {}
+        for name, each in value.items():
+            result[name] = moved(each, device, copies)
+        return result
+    if has_own_way:
         return value.to(device)
-    if isinstance(value, Mapping):
-        return {name: moved(each, device) for name, each in value.items()}
     if isinstance(value, list | tuple):
-        members = [moved(each, device) for each in value]
+        members = [moved(each, device, copies) for each in value]
         return getattr(type(value), "_make", type(value))(members)
     return value

@@ -31,9 +31,9 @@ class Dataset:
     def declaration(self) -> str:
         """torchvision's datasets name their `classes`."""
         classes = getattr(self.dataset, "classes", None)
-        is_listed = isinstance(classes, list | tuple) and len(classes) > 0
-        data = {"task": "classification", "classes": list(map(str, classes or []))}
-        return json.dumps({"length": len(self.dataset), "data": data if is_listed else {}})
+        names = list(map(str, classes)) if isinstance(classes, list | tuple) else []
+        data = {"task": "classification", "classes": names} if names else {}
+        return json.dumps({"length": len(self.dataset), "data": data})
 
     def read(
         self, requests: list[tuple[list[int], list[int]]], is_training: bool

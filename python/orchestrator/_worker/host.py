@@ -2,8 +2,14 @@
 
 from typing import Any, Protocol
 
+import torch
+
 # A table of the experiment, or the run's context.
 Table = dict[str, Any]
+
+
+def device_of(context: Table) -> torch.device:
+    return torch.device("cuda", context["gpus"][0]) if context["gpus"] else torch.device("cpu")
 
 
 class Host(Protocol):

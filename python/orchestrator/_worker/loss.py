@@ -11,7 +11,7 @@ from torch import nn
 from . import naming
 from .failures import Refused
 from .handler import Stateful
-from .host import Table
+from .host import Table, device_of
 
 # Each sample's sum of terms, and their number; without those, each sample counts once.
 Terms = tuple[torch.Tensor, torch.Tensor | None]
@@ -22,18 +22,19 @@ def terms_of_mean(mean: torch.Tensor, samples: int, weights: torch.Tensor | None
     mean = mean.reshape(())
     if weights is None:
         return mean.expand(samples), None
-    weights = weights.to(mean.device, torch.promote_types(mean.dtype, torch.float32))
-    # The mean of nothing is NaN.
-    return (mean * weights if weights.any() else torch.zeros_like(weights)), weights
+    weights = weights.to(torch.promote_types(mean.dtype, torch.float32))
+    beside = weights.to(mean.device, non_blocking=mean.is_cuda)
+    # The mean of nothing is NaN. Weights on the host tell that without waiting for a GPU.
+    return (mean * beside if weights.any() else torch.zeros_like(beside)), weights
 
 
 class Loss(Stateful):
     def __init__(self, table: Table, context: Table) -> None:
         is_pytorchs = table["python"].startswith("torch.nn")
-        args = dict(table.get("args", {}))
+        args, device = dict(table.get("args", {})), device_of(context)
         for name in ["weight", "pos_weight"]:
             if is_pytorchs and name in args:
-                args[name] = torch.tensor(args[name], dtype=torch.float32)
+                args[name] = torch.tensor(args[name], dtype=torch.float32, device=device)
         super().__init__(construct({**table, "args": args}))
         self.args = args
         if self.option("reduction") == "sum":
@@ -43,13 +44,15 @@ class Loss(Stateful):
             if any(it.requires_grad for it in self.object.parameters()):
                 advice = "make it a part of the model, and have that return the loss"
                 raise Refused("python", f"no optimizer would train its parameters; {advice}")
-            if context["gpus"]:
-                self.object.cuda(context["gpus"][0])
+            self.object.to(device)
             self.has_state = not is_pytorchs and bool(self.object.state_dict())
         function = getattr(self.object, "func", None)
         self.weighs_classes = isinstance(self.object, nn.CrossEntropyLoss | nn.NLLLoss) or (
             function in (nn.functional.cross_entropy, nn.functional.nll_loss)
         )
+        # A copy, since targets come on the host. A module with a state may change its own.
+        weight = self.option("weight") if self.weighs_classes and not self.has_state else None
+        self.weight_on_host = None if weight is None else weight.cpu()
 
     def option(self, name: str, default: Any = None) -> Any:
         return getattr(self.object, name, self.args.get(name, default))
@@ -62,7 +65,10 @@ class Loss(Stateful):
         pass
 
     def compute(self, output: torch.Tensor, target: torch.Tensor) -> Terms:
-        target, samples = target.to(output.device), len(output)
+        weights, samples = self.class_weights(target), len(output)
+        if target.is_cpu and output.is_cuda:
+            target = target.contiguous().pin_memory()
+        target = target.to(output.device, non_blocking=output.is_cuda)
         # As autocast would do for a loss.
         if output.dtype in (torch.float16, torch.bfloat16):
             output = output.float()
@@ -74,7 +80,6 @@ class Loss(Stateful):
         loss = self.object(output, target)
         if not isinstance(loss, torch.Tensor):
             raise Refused("", f"it gives a {type(loss).__name__}, and not a tensor")
-        weights = self.class_weights(target)
         if loss.dim() == 0:
             return terms_of_mean(loss, samples, weights)
         if len(loss) != samples:
@@ -88,7 +93,8 @@ class Loss(Stateful):
         if not self.weighs_classes or target.is_floating_point():
             return None
         counts = target != self.option("ignore_index", -100)
-        weight = self.option("weight")
+        is_at_hand = target.is_cpu and self.weight_on_host is not None
+        weight = self.weight_on_host if is_at_hand else self.option("weight")
         weights = counts.float() if weight is None else weight.to(target.device)[target * counts]
         return (weights * counts).reshape(len(target), -1).sum(1)
 

@@ -2,23 +2,22 @@
 
 import fnmatch
 import itertools
-from collections.abc import Mapping
 from typing import Any
 
 import torch
 
 from . import batches, patches, seeding, signature
 from .failures import Refused, listing, unknown
-from .host import Host, Table
+from .host import Host, Table, device_of
 from .loss import Terms, terms_of_mean
 from .optimizer import Optimizer
-from .state import ExtraState, Keeper, RankState
+from .state import ExtraState, Keeper, ShardState
 from .weights import Named, Weights
 
 # The phase, the epoch, the step, and the batch, which is 0 in the dry run.
 Place = tuple[str, int, int, int]
 # Outputs, losses, and what it records as sums and weights.
-Given = tuple[list[tuple[str, Any]], list[tuple[str, Terms]], list[tuple[str, float, float]]]
+Given = tuple[list[tuple[str, Any]], list[tuple[str, Terms]], list[tuple[str, Any, float]]]
 
 
 class Model:
@@ -37,7 +36,7 @@ class Model:
         patches.prepare_for_compiling(host, self.must_compile)
         extra = ExtraState(module)
         keepers: dict[str, Keeper] = {"extra": extra} if extra.owners else {}
-        self.state = RankState(keepers, context["rank"], context["world_size"])
+        self.state = ShardState(keepers)
 
     def parameters(self) -> Named:
         return self.weights.parameters
@@ -54,8 +53,8 @@ class Model:
     def save_state(self) -> str | None:
         return self.state.save()
 
-    def load_state(self, text: str) -> None:
-        if self.state.take(text):
+    def load_state(self, text: str, shard: int = 0, shards: int | None = None) -> None:
+        if self.state.take(text, shard, shards):
             self.restore()
 
     def restore(self) -> None:
@@ -107,11 +106,23 @@ class Model:
         if is_training != self.is_training:
             self.is_training = is_training
             self.module.train(is_training)
-            for each in self.always_in_eval:
-                each.eval()
+            self.hold_in_eval()
+
+    def hold_in_eval(self) -> None:
+        for each in self.always_in_eval:
+            each.eval()
+            # cuDNN can't differentiate them in eval mode. Train mode without dropout is the same.
+            for layer in each.modules():
+                if isinstance(layer, torch.nn.RNNBase) and self.device.type == "cuda":
+                    layer.dropout, layer.training = 0.0, bool(self.is_training)
 
     def compile(self) -> None:
         raise NotImplementedError
+
+    def compiled(self, function: Any) -> Any:
+        """A dynamic kernel would round by which shapes this process happens to have met."""
+        has_shards = "shards" in self.context["experiment"]["training"]
+        return torch.compile(function, dynamic=False if has_shards else None)
 
     def forward(self, place: Place, samples: int, fields: dict[str, Any], collated: Any) -> Given:
         raise NotImplementedError
@@ -139,7 +150,9 @@ class Model:
                 "or give it through `get_extra_state`"
             )
 
-    def terms(self, name: str, loss: Any, samples: int, fields: Mapping[str, Any]) -> Terms:
+    def terms(
+        self, name: str, loss: Any, samples: int, fields: dict[str, Any], collated: Any
+    ) -> Terms:
         if not isinstance(loss, torch.Tensor):
             raise Refused("losses", f"`{name}` is a {type(loss).__name__}, and not a tensor")
         field = self.table.get("loss_weight")
@@ -149,7 +162,8 @@ class Model:
             return terms_of_mean(loss, samples)
         if not isinstance(fields.get(field), torch.Tensor):
             raise Refused("loss_weight", unknown("field of numbers", field, fields))
-        return terms_of_mean(loss, samples, fields[field].reshape(samples, -1).sum(1))
+        counted = batches.on_host(collated, fields)[field]
+        return terms_of_mean(loss, samples, counted.reshape(samples, -1).sum(1))
 
 
 class PlainModel(Model):
@@ -163,9 +177,8 @@ class PlainModel(Model):
 
     def compile(self) -> None:
         """Where the user's code has compiled it, that wrapper has their options."""
-        self.call = (
-            self.table["compiled"] if "compiled" in self.table else torch.compile(self.module)
-        )
+        is_compiled = "compiled" in self.table
+        self.call = self.table["compiled"] if is_compiled else self.compiled(self.module)
 
     def forward(self, place: Place, samples: int, fields: dict[str, Any], collated: Any) -> Given:
         values = fields if collated is None else {**batches.named(collated), **fields}
@@ -176,7 +189,9 @@ class PlainModel(Model):
         in_order, by_keyword = self.bindings[known]
 
         def value(field: str) -> Any:
-            return fields[field] if field in fields else batches.moved(values[field], self.device)
+            if field in fields:
+                return fields[field]
+            return batches.moved(values[field], self.device, {})
 
         keywords = {name: value(field) for name, field in by_keyword.items()}
         results, is_keyed = signature.results_of(self.call(*map(value, in_order), **keywords))
@@ -185,9 +200,8 @@ class PlainModel(Model):
         if place[3] == 0:
             self.check_names(place[0] == "train", results, is_keyed, outputs)
         losses = [(name, outputs.get(name, results.get(name))) for name in self.losses]
-        terms = [
-            (name, self.terms(name, it, samples, fields)) for name, it in losses if it is not None
-        ]
+        given = ((name, it) for name, it in losses if it is not None)
+        terms = [(name, self.terms(name, it, samples, fields, collated)) for name, it in given]
         kept = ((name, self.output(name, it, samples)) for name, it in outputs.items())
         return [(name, it) for name, it in kept if it is not None], terms, []
 
@@ -216,10 +230,6 @@ class PlainModel(Model):
         given = {name for name, it in (results | outputs).items() if it is not None}
         for name in set(self.losses) - given:
             raise Refused("losses", unknown("result of `forward`", name, sorted(given)))
-
-
-def device_of(context: Table) -> torch.device:
-    return torch.device("cuda", context["gpus"][0]) if context["gpus"] else torch.device("cpu")
 
 
 def matching(module: torch.nn.Module, patterns: list[str]) -> list[torch.nn.Module]:

@@ -1,4 +1,4 @@
-"""A model's state beyond its parameters and buffers. Each rank has its own, as one line of JSON."""
+"""A model's state beyond its parameters and buffers. Each shard has its own, as a line of JSON."""
 
 import json
 from typing import Any, Protocol
@@ -6,6 +6,7 @@ from typing import Any, Protocol
 import torch
 
 from .encoding import decode, encode, inline
+from .weights import version_of
 
 
 class Keeper(Protocol):
@@ -18,7 +19,10 @@ class Keeper(Protocol):
         """What one process would hold if it had seen the samples of all."""
 
     def without_samples(self, saved: Any) -> Any:
-        """What a rank would hold if it had seen none."""
+        """What a shard would hold if it had seen none."""
+
+    def entries(self, saved: Any) -> dict[str, Any]:
+        """The part of `saved` in which a hook may change one entry and leave the others."""
 
 
 class ExtraState:
@@ -42,51 +46,84 @@ class ExtraState:
     def without_samples(self, saved: Any) -> Any:
         return saved
 
+    def entries(self, saved: Any) -> dict[str, Any]:
+        return {}
+
 
 def load_extra_state(module: torch.nn.Module, text: str) -> None:
     ExtraState(module).load(decode(json.loads(text.partition("\n")[0])).get("extra", {}))
 
 
-class RankState:
-    def __init__(self, keepers: dict[str, Keeper], rank: int, world_size: int) -> None:
-        self.keepers, self.rank, self.world_size = keepers, rank, world_size
-        # Every rank's, as of the last reduction.
+class ShardState:
+    def __init__(self, keepers: dict[str, Keeper]) -> None:
+        self.keepers = keepers
+        # What was last given: every shard's line, and which part of them is wanted.
         self.lines: list[str] = []
-        # This rank's, unless the user's code has run since.
+        self.shard = 0
+        # `None` between batches, when the model is to hold what all the shards have seen.
+        self.shards: int | None = None
+        # While it holds that: by keeper, each shard's own, and the texts of what they came to.
+        self.merged: dict[str, tuple[list[Any], str, dict[str, str]]] = {}
+        # What the model holds, unless the user's code has run since.
         self.line: str | None = None
         # By id, since a list of outputs is saved again with each step.
         self.tensors: dict[int, tuple[torch.Tensor, int, Any]] = {}
+        self.known = self.tensors
 
     def save(self) -> str | None:
-        known, self.tensors = self.tensors, {}
+        self.known, self.tensors = self.tensors, {}
+        saved = {name: keeper.save() for name, keeper in self.keepers.items()}
+        if not self.merged:
+            self.line = self.text_of(saved) if saved else None
+            return self.line
+        shared = {name: self.shared_out(name, now) for name, now in saved.items()}
+        shards = zip(*shared.values(), strict=True)
+        return "\n".join(self.text_of(dict(zip(shared, own, strict=True))) for own in shards)
 
+    def text_of(self, saved: Any) -> str:
         def store(tensor: torch.Tensor, _path: str) -> Any:
-            version = 0 if tensor.is_inference() else tensor._version
-            entry = known.get(id(tensor))
+            version = version_of(tensor)
+            entry = self.tensors.get(id(tensor)) or self.known.get(id(tensor))
             if entry is None or entry[1] != version:
                 entry = tensor, version, inline(tensor)
             self.tensors[id(tensor)] = entry
             return entry[2]
 
-        saved = {name: keeper.save() for name, keeper in self.keepers.items()}
-        self.line = json.dumps(encode(saved, store)) if saved else None
-        return self.line
+        return json.dumps(encode(saved, store))
 
-    def take(self, text: str) -> bool:
+    def shared_out(self, name: str, now: Any) -> list[Any]:
+        """Each shard gets its own back wherever no hook has changed what they came to."""
+        keeper = self.keepers[name]
+        parts, whole, entries = self.merged.get(name, ([None] * len(self.lines), "", {}))
+        if self.text_of(now) == whole:
+            return parts
+        kept = [at for at, it in keeper.entries(now).items() if self.text_of(it) == entries.get(at)]
+        shared = [now, *(keeper.without_samples(now) for _ in parts[1:])]
+        for share, part in zip(shared, parts, strict=True):
+            for key in kept:
+                keeper.entries(share).pop(key, None)
+                if key in keeper.entries(part):
+                    keeper.entries(share)[key] = keeper.entries(part)[key]
+        return shared
+
+    def take(self, text: str, shard: int, shards: int | None) -> bool:
         """Gives whether the model holds something else, and must be restored."""
-        self.lines = text.split("\n")
-        return len(self.lines) != self.world_size or self.lines[self.rank] != self.line
+        self.lines, self.shard, self.shards = text.split("\n"), shard, shards
+        return len(self.lines) != (shards or 1) or self.lines[shard] != self.line
 
     def restore(self) -> None:
+        """From another number of lines, the first shard takes over what all had seen."""
+        is_own = len(self.lines) == (self.shards or 1)
+        lines = self.lines[self.shard : self.shard + 1] if is_own else self.lines
+        self.line, self.merged, saved = None, {}, [decode(json.loads(line)) for line in lines]
         for name, keeper in self.keepers.items():
-            if ranks := self.of_ranks(name):
-                keeper.load(self.own(keeper, ranks))
-
-    def of_ranks(self, name: str) -> list[Any]:
-        return [it[name] for it in (decode(json.loads(line)) for line in self.lines) if name in it]
-
-    def own(self, keeper: Keeper, ranks: list[Any]) -> Any:
-        """On another number of processes, rank 0 takes over what all had seen."""
-        if len(ranks) == self.world_size:
-            return ranks[self.rank]
-        return keeper.without_samples(ranks[0]) if self.rank else keeper.merge(ranks)
+            if not (parts := [each[name] for each in saved if name in each]):
+                continue
+            if is_own:
+                keeper.load(parts[0])
+            else:
+                keeper.load(keeper.without_samples(parts[0]) if self.shard else keeper.merge(parts))
+            if not is_own and self.shards is None:
+                whole = keeper.save()
+                entries = {at: self.text_of(it) for at, it in keeper.entries(whole).items()}
+                self.merged[name] = parts, self.text_of(whole), entries

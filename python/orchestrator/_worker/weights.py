@@ -49,8 +49,9 @@ class Weights:
         self.parameters = [(name, it) for name, it in named if is_parameter[id(it)]]
         self.buffers = [(name, it) for name, it in named if not is_parameter[id(it)]]
         self.names = {id(it): name for name, it in named}
-        # A transformer's weights come mapped from its file, which may change or go.
-        for _, tensor in named:
+        # A transformer's weights come mapped from its file, which may change or go. On a GPU, a
+        # recurrent layer's must stay in the one block that cuDNN wants.
+        for tensor in (it for _, it in named if it.is_cpu):
             if tensor.data_ptr() % ALIGNMENT or not tensor.untyped_storage().resizable():
                 tensor.data = tensor.detach().clone()
         self.pinned = Pinned(named)

@@ -1,8 +1,9 @@
 //! Several supervisors as one run, held against runs on one machine.
 
 mod deaths;
+mod elastic;
 mod hosts;
-mod pair;
+pub mod pair;
 mod refusals;
 mod system;
 mod together;

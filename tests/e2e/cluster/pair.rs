@@ -13,7 +13,7 @@ use crate::crashes::rig::Rig;
 pub const TRAIN: [&str; 5] = ["run", "experiment.toml", "--run-dir", "run", "--resume"];
 
 /// Below the ports that the system hands out, so that nothing takes it before node 0 does.
-fn free_port() -> u16 {
+pub fn free_port() -> u16 {
     static NEXT: AtomicU16 = AtomicU16::new(0);
     let first = 10_000 + (std::process::id() % 90) as u16 * 100;
     let mut ports = std::iter::repeat_with(|| first + NEXT.fetch_add(1, SeqCst));

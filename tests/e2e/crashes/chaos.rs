@@ -1,4 +1,5 @@
-//! Kills random processes at random moments, and ends with the bits of a run that never stopped.
+//! Kills random processes at random moments, resumes each time on another number of them, and ends
+//! with the bits of a run on one process that never stopped.
 //! `CHAOS_KILLS`, `CHAOS_PYTHON_KILLS` and `CHAOS_SEED` make it a soak. The seed fixes the choices,
 //! not the machine's timing.
 
@@ -15,7 +16,13 @@ use super::rig::*;
 /// epoch is long enough for a missing snapshot to show.
 const PACE_MS: u64 = 20;
 const EPOCH: u64 = 80;
-const SETTINGS: [&str; 2] = ["checkpoint.every=never", "training.log_every=7"];
+const SETTINGS: [&str; 5] = [
+    "checkpoint.every=never",
+    "training.log_every=7",
+    SHARDS,
+    UNHEARD_SAVES,
+    "handlers.watcher.ignores_saves=true",
+];
 /// From here the run is left to finish, so that no kill comes after its end.
 const LAST_TO_KILL_FROM: u64 = 5 * EPOCH;
 
@@ -84,14 +91,14 @@ impl Figures {
     }
 }
 
-fn long_rig(processes: u32) -> Rig {
-    let rig = Rig::with_tables(processes, WITH_OBSERVER);
+fn long_rig() -> Rig {
+    let rig = Rig::with_tables(1, WITH_OBSERVER);
     rig.write("train.csv", table("train", 8 * EPOCH));
     rig
 }
 
-fn long_rig_in_python(processes: u32) -> Rig {
-    let rig = long_rig(processes);
+fn long_rig_in_python() -> Rig {
+    let rig = long_rig();
     let mut experiment: toml::Table = rig.read("experiment.toml").parse().unwrap();
     let model = repository().join("tests/e2e/crashes/chaos_model.py:Net").display().to_string();
     experiment["model"] = toml::toml! { python = model }.into();
@@ -276,37 +283,33 @@ fn variable(name: &str, default: u64) -> u64 {
     std::env::var(name).map_or(default, |text| text.parse().unwrap())
 }
 
-fn kill_at_random(long_rig: fn(u32) -> Rig, kills: u64) {
+fn kill_at_random(long_rig: fn() -> Rig, kills: u64) {
     let seed = variable("CHAOS_SEED", 1);
     let (mut dice, mut figures, start) = (Dice(seed), Figures::default(), Instant::now());
     let is_done = |figures: &Figures| figures.kills() >= kills && figures.missing().is_none();
-    let paced = [fault("model", "step", "sleep").with("amount", PACE_MS)];
-    let mut references = BTreeMap::new();
-    for (run, processes) in (1..).zip([2, 4, 1].into_iter().cycle()) {
-        let rig = long_rig(processes);
+    let (unbroken, mut processes) = (Bits::of(&long_rig().go(&[], &SETTINGS).completed()), 1);
+    for run in 1.. {
+        let rig = long_rig();
         let saved = || rig.saved_steps().pop().unwrap_or(0);
         while saved() < LAST_TO_KILL_FROM && !is_done(&figures) {
             use Moment::*;
             assert!(figures.kills() < kills + 100, "no kill lands in {:?}", figures.missing());
             let aim = dice.pick(&[Loading, Training, Training, Training, Validation, Save, Rescue]);
             let aim = figures.missing().filter(|_| figures.kills() >= kills).unwrap_or(aim);
-            let (saved_before, running) = (saved(), rig.begin(&paced, &SETTINGS));
+            processes = (processes + dice.below(3) as u32) % 4 + 1;
+            let a_shard = PACE_MS / u64::from(4u32.div_ceil(processes));
+            let paced = [fault("model", "step", "sleep").with("amount", a_shard)];
+            let setting = format!("launch.processes={processes}");
+            let settings = [&SETTINGS[..], &[&setting]].concat();
+            let (saved_before, running) = (saved(), rig.begin(&paced, &settings));
             let ranks = (0..processes).map(|rank| (rank, rig.worker(rank).pid)).collect();
             let (dice, figures) = (&mut dice, &mut figures);
             Round { rig: &rig, dice, figures, running, ranks, cut_shutdown: false }
                 .play(aim, saved_before);
         }
-        let whole = || {
-            let unbroken = long_rig(processes);
-            Bits::of(&unbroken.go(&[], &SETTINGS).completed())
-        };
-        Bits::of(&rig.go(&[], &SETTINGS).completed())
-            .assert_same(references.entry(processes).or_insert_with(whole));
+        Bits::of(&rig.go(&[], &SETTINGS).completed()).assert_same(&unbroken);
         rig.assert_tidy();
-        println!(
-            "run {run}, at {processes} processes: the same bits; {} kills so far",
-            figures.kills()
-        );
+        println!("run {run}: the same bits; {} kills so far", figures.kills());
         if is_done(&figures) {
             break;
         }

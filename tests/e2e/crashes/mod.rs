@@ -1,5 +1,6 @@
 //! A crash costs no work: real deaths of the real binary, held against runs that never stopped.
 
+mod background;
 mod changes;
 mod chaos;
 mod deaths;

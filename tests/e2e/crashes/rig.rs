@@ -18,6 +18,9 @@ pub const STEPS: u64 = 48;
 pub const SHORT_STALL: &str = "launch.stall_timeout=3s";
 /// The work that a rescue may lose, since a model this small is copied in under 10 ms.
 pub const MOST_LOST_MS: u64 = 1000;
+pub const SHARDS: &str = "training.shards=4";
+/// With no handler to hear of them, they are written behind the loop.
+pub const UNHEARD_SAVES: &str = "handlers.witness.ignores_saves=true";
 pub const WITH_OBSERVER: &str = "[handlers.watcher]\ntype = 'background'\nplugin = 'HANDLERS'\n";
 
 /// A fault, as `tests/plugins/faults` reads them.
@@ -316,6 +319,12 @@ impl Bits {
         assert_eq!(self.plugin_states, other.plugin_states);
         assert_eq!(self.result, other.result);
     }
+}
+
+/// With [`SHARDS`], on one process.
+pub fn unbroken_in_shards() -> &'static Bits {
+    static RUN: OnceLock<Bits> = OnceLock::new();
+    RUN.get_or_init(|| Bits::of(&Rig::new(1).go(&[], &[SHARDS]).completed()))
 }
 
 pub fn unbroken(processes: u32) -> &'static Bits {

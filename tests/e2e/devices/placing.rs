@@ -7,6 +7,8 @@ use orchestrator_tests::{Finished, Lab, Running};
 
 const TWO_GPUS: &str = "echo 'GPU 0: A (UUID: GPU-aa00)'; echo 'GPU 1: A (UUID: GPU-bb11)'";
 
+const FAILING: &str = "echo version mismatch; exit 18";
+
 fn check(driver: &str, visible: Option<&str>, arguments: &[&str]) -> Finished {
     let lab = Lab::new();
     let script = lab.write("bin/nvidia-smi", format!("#!/bin/sh\n{driver}\n"));
@@ -25,16 +27,19 @@ fn gpus_that_are_too_few_or_unusable_are_refused_and_never_replaced_by_the_cpu()
     check(TWO_GPUS, Some("GPU-bb"), &["--processes", "2"]).refused(&["need 2 GPUs"]);
     check(TWO_GPUS, Some(""), &cuda).refused(&["no GPU is visible"]);
     check(TWO_GPUS, Some("5,4"), &cuda).refused(&["`5` in CUDA_VISIBLE_DEVICES"]);
-    check("echo version mismatch; exit 18", None, &cuda).refused(&["version mismatch"]);
+    check(FAILING, None, &cuda).refused(&["version mismatch"]);
+    check(FAILING, None, &[]).refused(&["version mismatch", "`launch.device = \"cpu\"`"]);
+    check(FAILING, Some("0"), &[]).refused(&["version mismatch"]);
     check(TWO_GPUS, None, &[]).refused(&["no CUDA"]);
 }
 
 #[test]
-fn the_cpu_is_used_when_asked_for_and_with_a_warning_when_the_driver_fails() {
-    for (visible, arguments) in [(None, &["--set", "launch.device=cpu"][..]), (Some(""), &[])] {
-        let stderr = check(TWO_GPUS, visible, arguments).completed().stderr;
+fn the_cpu_is_used_when_asked_for_whatever_the_driver_says() {
+    let cpu = &["--set", "launch.device=cpu"][..];
+    for (driver, visible, arguments) in
+        [(TWO_GPUS, Some(""), &[][..]), (FAILING, None, cpu), (FAILING, Some("-1"), &[])]
+    {
+        let stderr = check(driver, visible, arguments).completed().stderr;
         assert!(!stderr.contains("warning"), "{stderr}");
     }
-    let stderr = check("echo version mismatch; exit 18", None, &[]).completed().stderr;
-    assert!(stderr.contains("version mismatch"), "{stderr}");
 }

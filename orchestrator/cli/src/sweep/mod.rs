@@ -47,7 +47,7 @@ fn leave_unless_first(nodes: Option<u32>, warn: impl FnOnce(String)) -> Result<(
     if nodes.is_some_and(|nodes| nodes > 1) {
         return Err(Refusal::new("a sweep runs on one machine; leave --nodes out"));
     }
-    let flags = Flags { nodes, ..Flags::default() };
+    let flags = Flags { nodes: nodes.map(Into::into), ..Flags::default() };
     match Layout::find(&flags, &|name| std::env::var(name).ok()) {
         Ok(Layout { node: 1.., .. }) => std::process::exit(0),
         Ok(Layout { nodes: tasks @ 2.., .. }) => warn(format!(

@@ -12,6 +12,7 @@ use super::Experiment;
 use super::write::split_table;
 use crate::options::parts::UpdateRule;
 use crate::options::scheduler::SchedulerKind;
+use crate::options::units::Period;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Change {
@@ -25,6 +26,23 @@ impl Change {
     /// Whether it is of that dotted key, or of one under it.
     pub fn is_within(&self, key: &str) -> bool {
         self.key.strip_prefix(key).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
+    }
+
+    /// Whether steps may come out otherwise for it. What files hold, and the numbers of processes
+    /// and threads that a run really had, are compared elsewhere.
+    pub fn alters_training(&self) -> bool {
+        match Vec::from_iter(self.key.split('.'))[..] {
+            ["name" | "base_dir" | "checkpoint" | "metrics" | "variables" | "sweep", ..]
+            | ["training", "max_time" | "log_every" | "log_grad_norm" | "test_with"]
+            | [_, .., "path" | "labels" | "plugin"] => false,
+            ["launch", key] => {
+                ["device", "deterministic", "tf32", "cudnn_benchmark"].contains(&key)
+            }
+            [.., "python" | "collate"] => {
+                self.before.rsplit(':').next() != self.after.rsplit(':').next()
+            }
+            _ => true,
+        }
     }
 }
 
@@ -68,6 +86,24 @@ pub fn compare(saved: &Experiment, wanted: &Experiment) -> Result<Vec<Change>, I
     Ok(changes)
 }
 
+/// Whether both do the same in the steps that they share.
+pub fn train_alike(saved: &Experiment, wanted: &Experiment) -> bool {
+    let is_harmless = |change: &Change| {
+        !change.alters_training() || (change.key == "training.epochs" && !minds_its_length(wanted))
+    };
+    compare(saved, wanted).is_ok_and(|changes| changes.iter().all(is_harmless))
+}
+
+/// A model's own optimizer and a user's handler may read it, and the last step is always validated.
+fn minds_its_length(experiment: &Experiment) -> bool {
+    let Experiment { optimizers, handlers, training, .. } = experiment;
+    let mut schedulers = optimizers.values().filter_map(|each| each.scheduler.as_ref());
+    experiment.model_may_optimize
+        || schedulers.any(|each| each.follows_run_length())
+        || handlers.values().any(|each| each.is_python || each.path.is_some())
+        || training.validate_every != Period::Epochs(1)
+}
+
 /// A schedule's default interval depends on other keys, which must not turn its epochs into steps.
 fn check_intervals(saved: &Experiment, wanted: &Experiment) -> Result<(), Invalid> {
     for (name, optimizer) in &wanted.optimizers {
@@ -106,6 +142,10 @@ fn effect(key: &[&str], saved: &Experiment, wanted: &Experiment) -> Result<Strin
                             something else");
             }
             "a step keeps its samples"
+        }
+        ["training", "shards"] => "results differ by rounding, and by dropout and batch norm",
+        ["launch", "processes" | "backend" | "bucket_mb"] if wanted.training.shards.is_some() => {
+            "the shards keep the results as they are"
         }
         ["training", "epochs" | "max_steps"] => {
             let follows =
@@ -165,7 +205,8 @@ fn effect(key: &[&str], saved: &Experiment, wanted: &Experiment) -> Result<Strin
         ["handlers", name] if !wanted.handlers.contains_key(*name) => "its state is dropped",
         [
             "launch",
-            "processes" | "threads" | "device" | "backend" | "bucket_mb" | "deterministic",
+            "processes" | "threads" | "device" | "backend" | "bucket_mb" | "deterministic" | "tf32"
+            | "cudnn_benchmark",
         ] => "results may differ by rounding",
         _ => FROM_NOW,
     };

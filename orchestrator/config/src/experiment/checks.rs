@@ -14,6 +14,9 @@ impl Experiment {
             !["", ".", ".."].contains(&self.name.as_str()) && !self.name.contains(['/', '\0']);
         Invalid::unless(is_folder_name, "name", "must be usable as a folder's name")?;
         self.launch.validate().map_err(|invalid| invalid.within("launch"))?;
+        let is_tuned = self.launch.cudnn_benchmark && self.training.shards.is_some();
+        let message = "picks kernels by their speed, so `training.shards` couldn't keep the bits";
+        Invalid::unless(!is_tuned, "launch.cudnn_benchmark", message)?;
         let files =
             self.data.values().filter(|split| matches!(split, SplitSource::Files(_))).count();
         let message = "either every split comes from a plugin or from Python, or none does";

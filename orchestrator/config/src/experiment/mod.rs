@@ -15,7 +15,7 @@ mod write;
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-pub use changes::{Change, compare};
+pub use changes::{Change, compare, train_alike};
 use orchestrator_vocabulary::Phase;
 use orchestrator_vocabulary::plot::PlotOptions;
 

@@ -22,7 +22,7 @@ pub struct Objective {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Checkpointing {
-    /// `auto` is each epoch, and at least every 15 minutes.
+    /// `auto` is each epoch, and every minute while that is cheap; at least every 15 minutes.
     pub every: Period,
     /// Beside the best.
     pub keep: Keep,
@@ -47,13 +47,18 @@ pub struct Launch {
     /// Per process. `auto` is cores / processes, or what a resumed run had.
     pub threads: Auto,
     pub deterministic: bool,
+    /// On a GPU, matrix products in single precision may use TF32.
+    pub tf32: bool,
+    /// cuDNN times its kernels for each shape of input, and takes the fastest.
+    pub cudnn_benchmark: bool,
     pub restarts: u32,
     pub stall_timeout: Span,
     pub grace: Span,
     /// The interpreter of a run that names Python. Default: the one that pip installed the command
     /// for, or else `python3`.
     pub python: Option<PathBuf>,
-    /// The processes that read a Python dataset, per rank; with 0, the rank reads it itself.
+    /// The processes that read a Python dataset, or the threads that decode images, per rank; with
+    /// 0, the rank reads them itself.
     pub loaders: Loaders,
 }
 
@@ -67,6 +72,8 @@ impl Default for Launch {
             bucket_mb: 25.0,
             threads: Auto(None),
             deterministic: false,
+            tf32: false,
+            cudnn_benchmark: false,
             restarts: 0,
             stall_timeout: Span::seconds(600),
             grace: Span::seconds(30),
@@ -112,6 +119,9 @@ impl Launch {
                 format!("must be at most {most}"),
             )?;
         }
+        let message =
+            "picks kernels by their speed, so `deterministic` couldn't hold; set only one";
+        Invalid::unless(!(self.cudnn_benchmark && self.deterministic), "cudnn_benchmark", message)?;
         Invalid::unless(self.bucket_mb > 0.0, "bucket_mb", "must be above 0")?;
         Invalid::unless(self.gpus_per_process > 0, "gpus_per_process", "must be at least 1")
     }

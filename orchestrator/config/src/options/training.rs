@@ -24,6 +24,9 @@ pub struct Training {
     pub eval_batch_size: Option<u64>,
     /// A step sees `batch_size` × `accumulate` samples.
     pub accumulate: u64,
+    /// Cuts every batch into this many shards, so that any number of processes up to it gives the
+    /// same bits. Default: one for each process.
+    pub shards: Option<u32>,
     pub stages: Vec<Stage>,
     pub shuffle: bool,
     /// Fills each batch with this many samples of each of several classes, all drawn equally
@@ -53,6 +56,7 @@ impl Default for Training {
             batch_size: 32,
             eval_batch_size: None,
             accumulate: 1,
+            shards: None,
             stages: Vec::new(),
             shuffle: true,
             samples_per_class: None,
@@ -159,6 +163,8 @@ impl Training {
             let fits = count.is_none_or(|count| (1..=Self::MOST).contains(&count));
             Invalid::unless(fits, key, format!("must be from 1 to {}", Self::MOST))?;
         }
+        let has_shards = self.shards.is_none_or(|shards| (1..=1024).contains(&shards));
+        Invalid::unless(has_shards, "shards", "must be from 1 to 1024")?;
         if let Some(count) = self.samples_per_class {
             let holds_classes = self.batch_size.is_multiple_of(count) && self.batch_size > count;
             let message = format!("must go into `batch_size`, {}, twice or more", self.batch_size);

@@ -3,6 +3,7 @@
 
 mod coupled;
 mod losses;
+mod pending;
 mod rows;
 mod scores;
 
@@ -11,14 +12,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use orchestrator_config::experiment::Experiment;
 use orchestrator_config::options::parts::{Binding, LossOptions, MetricOptions};
 use orchestrator_store::rows::{Block, PREDICTION};
-use orchestrator_store::sums::MetricSums;
-use orchestrator_toolbox::NO_CLASS;
-use orchestrator_toolbox::metric::{self, Tally};
-use orchestrator_vocabulary::{DataDescription, LOSS, OUTPUT, Phase, TARGET};
-use tch::{Device, Kind, Tensor};
+use orchestrator_toolbox::{NO_CLASS, metric};
+use orchestrator_vocabulary::{DataDescription, LOSS, OUTPUT, Phase, TARGET, Task};
+use tch::{Kind, Tensor};
 
 use self::losses::Losses;
-use crate::parts::{Batch, Data, Field, Fields, Forward, Loss, Result, Stop};
+pub use self::pending::{Measured, Pending};
+use crate::parts::{Batch, Data, Field, Fields, Forward, Gpus, Loss, Result, Stop};
 
 /// Starts the name of a field in which a metric keeps its rows.
 pub const METRIC_ROWS: &str = "metric/";
@@ -35,19 +35,15 @@ pub struct Measurer {
     keeps_outputs: bool,
     /// Where a model has one output in one mode and more in the other, that one is the main output.
     pub sole_output: Option<String>,
+    pub gpus: Gpus,
     /// Labels that one `ignore_index` names, and that all losses and metrics pass over.
     ignored_labels: BTreeSet<i64>,
+    /// The targets come from files, whose labels are all known, and none of them is ignored.
+    counts_every_label: bool,
     seed: u64,
     data: DataDescription,
     /// The mean and deviation that turn normalised targets back into the user's units.
     target_scale: Option<(Tensor, Tensor)>,
-}
-
-#[derive(Default)]
-pub struct Measured {
-    /// Of each weighting.
-    pub weights: BTreeMap<String, f64>,
-    pub sums: MetricSums,
 }
 
 /// What is known of one batch's samples, through all the stages of a step.
@@ -70,7 +66,7 @@ impl Rows {
 }
 
 impl Measurer {
-    pub fn new(experiment: &Experiment, data: &Data) -> Self {
+    pub fn new(experiment: &Experiment, data: &Data, gpus: Gpus) -> Self {
         let target_scale = data
             .fitted
             .as_ref()
@@ -83,12 +79,20 @@ impl Measurer {
             gather: BTreeMap::new(),
             keeps_outputs: false,
             sole_output: None,
+            gpus,
             ignored_labels: data.ignored_labels.clone(),
+            counts_every_label: false,
             seed: experiment.seed,
             data: data.description.clone(),
             target_scale,
         };
         measurer.renumber_ignored(&data.ignored_classes);
+        let mut ignored =
+            measurer.losses.values().filter_map(|it| it.kind.as_ref()?.ignore_index());
+        measurer.counts_every_label = data.fitted.is_some()
+            && data.description.task == Some(Task::Classification)
+            && data.ignored_labels.is_empty()
+            && ignored.all(|index| index < 0);
         measurer
     }
 
@@ -109,19 +113,22 @@ impl Measurer {
         self.keeps_outputs = true;
     }
 
-    /// Reads the losses' numbers and applies the metrics. On a GPU that means waiting, so it comes
-    /// when the backward pass is already queued.
-    pub fn measure(&self, forward: &Forward, losses: Losses, rows: &mut Rows) -> Result<Measured> {
+    /// Starts on the losses' sums and the metrics. Only fields that plugins gather are waited for.
+    pub fn start(&self, forward: &Forward, losses: Losses, rows: &mut Rows) -> Result<Pending> {
         let (Forward { batch, outputs, .. }, phase) = (forward, forward.phase());
-        let mut measured = Measured::default();
-        measured.sums.scalars.clone_from(&outputs.scalars);
-        self.sum_losses(&losses, forward, &mut measured)?;
-        self.apply_metrics(phase, batch, &outputs.fields, rows, &mut measured.sums)?;
-        if let Some(wanted) = self.gather.get(&phase).filter(|_| !batch.ids.is_empty()) {
-            let sample_losses = wanted.contains(LOSS).then(|| self.per_sample(&losses)).flatten();
+        let wanted = self.gather.get(&phase).filter(|_| !batch.ids.is_empty());
+        let sample_losses =
+            wanted.filter(|it| it.contains(LOSS)).and_then(|_| self.per_sample(&losses));
+        let mut pending = self.download_losses(losses, forward);
+        self.apply_metrics(phase, batch, &outputs.fields, rows, &mut pending)?;
+        if let Some(wanted) = wanted {
             self.fill_block(wanted, forward, sample_losses, &mut rows.block)?;
         }
-        Ok(measured)
+        Ok(pending)
+    }
+
+    pub fn measure(&self, forward: &Forward, losses: Losses, rows: &mut Rows) -> Result<Measured> {
+        self.start(forward, losses, rows)?.finish(&self.gpus, rows)
     }
 
     fn apply_metrics(
@@ -130,7 +137,7 @@ impl Measurer {
         batch: &Batch,
         outputs: &Fields,
         rows: &mut Rows,
-        sums: &mut MetricSums,
+        pending: &mut Pending,
     ) -> Result<()> {
         let _no_grad = tch::no_grad_guard();
         for (name, options) in &self.metrics {
@@ -148,18 +155,10 @@ impl Measurer {
             let unscaled =
                 is_scaled.then(|| [output, target].map(|each| self.in_users_units(each)));
             let [output, target] = unscaled.as_ref().map_or([output, target], <[_; 2]>::each_ref);
-            let tally = metric::tally(&options.kind, output, target, options.binding.class_dim);
-            match tally
-                .map_err(|error| Stop::invalid(format!("metrics.{name}"), error.to_string()))?
-            {
-                Tally::Sums(more) => sums.add_sums(name, more.into_iter())?,
-                Tally::Rows(values) => drop(
-                    rows.block
-                        .fields
-                        .insert(format!("{METRIC_ROWS}{name}"), Field::Tensor(values).to_column()?),
-                ),
-                other => unreachable!("the engine's own toolbox gave {other:?}"),
-            }
+            let (class_dim, awaited) = (options.binding.class_dim, &self.gpus.devices);
+            let tally = metric::start(&options.kind, output, target, class_dim, awaited)
+                .map_err(|error| Stop::invalid(format!("metrics.{name}"), error.to_string()))?;
+            pending.tallies.push((name.clone(), tally));
         }
         Ok(())
     }
@@ -168,9 +167,8 @@ impl Measurer {
     fn in_users_units(&self, values: &Tensor) -> Tensor {
         let unscale = |(mean, deviation): &(Tensor, Tensor)| {
             let fits = values.size().last() == Some(&(mean.numel() as i64)) || mean.numel() == 1;
-            fits.then(|| {
-                values.detach().to_device(Device::Cpu).to_kind(Kind::Double) * deviation + mean
-            })
+            let beside = |it: &Tensor| it.to_device_(values.device(), it.kind(), true, false);
+            fits.then(|| values.detach().to_kind(Kind::Double) * beside(deviation) + beside(mean))
         };
         self.target_scale.as_ref().and_then(unscale).unwrap_or_else(|| values.shallow_clone())
     }

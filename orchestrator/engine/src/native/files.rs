@@ -5,7 +5,7 @@ use std::sync::Arc;
 use orchestrator_config::experiment::Experiment;
 use orchestrator_config::options::parts::SplitSource;
 use orchestrator_data::{Augment, Fitted, ReadAhead, Request, Split};
-use orchestrator_protocol::message::Job;
+use orchestrator_protocol::message::{Assignment, Job};
 use orchestrator_protocol::status::Activity;
 use orchestrator_store::array::Column;
 use orchestrator_store::checkpoint::Origin;
@@ -14,18 +14,22 @@ use orchestrator_vocabulary::{Phase, SampleId};
 use super::targets;
 use crate::parts::{Batch, BatchSource, Data, Draw, Field, Reporter, Result, Upcoming};
 
-/// In batches.
-const READ_AHEAD: u64 = 2;
+/// The threads that decode batches ahead, one each. A GPU leaves the rank's cores free for that.
+fn loaders(experiment: &Experiment, Assignment { placement, threads, .. }: &Assignment) -> u64 {
+    let usual = if placement.gpus.is_empty() { 2 } else { (*threads).clamp(2, 16) };
+    experiment.launch.loaders.0.map_or(usual.into(), u64::from)
+}
 
 /// A resumed run learns from its data afresh, which shows whether it is the same data; other jobs
 /// take what `origin` has learnt.
 pub fn open(
     experiment: &Experiment,
-    job: &Job,
+    assignment: &Assignment,
     wanted: &[String],
     origin: Option<&Origin>,
     reporter: &dyn Reporter,
 ) -> Result<Data> {
+    let (job, depth) = (&assignment.job, loaders(experiment, assignment));
     let is_evaluation = matches!(job, Job::Evaluate { .. } | Job::Predict { .. });
     let files = experiment.data.iter().filter_map(|(name, source)| match source {
         SplitSource::Files(options) => Some((name.clone(), (**options).clone())),
@@ -50,8 +54,9 @@ pub fn open(
         reporter.status().during(Activity::Loading, || orchestrator_data::Data::open(&request))?;
     opened.warnings.into_iter().for_each(|text| reporter.warn_for_all(text));
     let source = |(name, split): (String, Arc<Split>)| {
-        let ahead = split.is_costly().then(|| ReadAhead::new(split.clone(), READ_AHEAD as usize));
-        (name, Box::new(FileSplit { split, ahead }) as Box<dyn BatchSource>)
+        let is_read_ahead = split.is_costly() && depth > 0;
+        let ahead = is_read_ahead.then(|| ReadAhead::new(split.clone(), depth as usize));
+        (name, Box::new(FileSplit { split, ahead, depth }) as Box<dyn BatchSource>)
     };
     Ok(Data {
         ignored_labels: opened.splits.values().flat_map(|split| split.ignored_labels()).collect(),
@@ -68,6 +73,8 @@ struct FileSplit {
     split: Arc<Split>,
     /// For samples that are costly to decode.
     ahead: Option<ReadAhead>,
+    /// In batches.
+    depth: u64,
 }
 
 impl BatchSource for FileSplit {
@@ -95,11 +102,11 @@ impl BatchSource for FileSplit {
         upcoming: Upcoming,
     ) -> Result<Batch> {
         let Some(ahead) = &mut self.ahead else { return self.read(indices, ids, draw) };
-        let (columns, upcoming) = (ahead.take(indices, augment(draw))?, upcoming(READ_AHEAD));
-        if !upcoming.is_empty() {
-            ahead.prepare(upcoming, augment(draw));
+        let first = if ahead.is_prepared(indices, augment(draw)) { self.depth } else { 1 };
+        for indices in (first..=self.depth).map(upcoming).filter(|it| !it.is_empty()) {
+            ahead.prepare(indices, augment(draw));
         }
-        batch_of(ids, columns)
+        batch_of(ids, ahead.take(indices, augment(draw))?)
     }
 
     fn class_of(&self, index: u64, _: Draw) -> Result<Option<i64>> {

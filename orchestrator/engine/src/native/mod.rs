@@ -59,7 +59,7 @@ impl<'a> Native<'a> {
     ) -> Result<Data> {
         let (experiment, job) = (self.experiment, &self.assignment.job);
         if experiment.data.values().any(|source| matches!(source, SplitSource::Files(_))) {
-            return files::open(experiment, job, wanted, origin, &*self.reporter);
+            return files::open(experiment, self.assignment, wanted, origin, &*self.reporter);
         }
         let learnt = origin.filter(|_| matches!(job, Job::Evaluate { .. } | Job::Predict { .. }));
         splits::open(experiment, wanted, learnt, construct)

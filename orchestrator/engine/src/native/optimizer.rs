@@ -18,6 +18,10 @@ impl Optimizer for orchestrator_optimizers::Optimizer {
         false
     }
 
+    fn reserve(&mut self, gradients: &[Option<Tensor>]) -> Result<()> {
+        Ok(self.reserve(gradients)?)
+    }
+
     fn update(&mut self, _: &Moment, gradients: &[Option<Tensor>], setting: Setting) -> Result<()> {
         Ok(self.step(gradients, setting.lr, setting.momentum)?)
     }

@@ -8,7 +8,7 @@ use orchestrator_torch_ext::foreach;
 use orchestrator_vocabulary::{FailureKind, listing};
 use tch::Tensor;
 
-use crate::parts::{GradientSync, Gradients, Reporter, Result};
+use crate::parts::{GradientSync, Gradients, Normalised, Reporter, Result};
 
 /// Below this, an overflow is no longer the loss scale's doing.
 const LEAST_LOSS_SCALE: f64 = 1.0 / 16384.0;
@@ -32,17 +32,16 @@ pub struct Checker<'a> {
 }
 
 impl Checker<'_> {
-    /// `own` are this rank's gradients from before the reduction.
+    /// Each shard comes with its rank. `own` are this rank's gradients from before the reduction.
     pub fn judge<'r>(
         &self,
-        ranks: impl Iterator<Item = &'r MetricSums>,
-        (names, gradients): (&[String], &[Option<Tensor>]),
-        own: Gradients,
+        shards: impl Iterator<Item = (usize, &'r MetricSums)>,
+        (names, Normalised { tensors: gradients, norms }): (&[String], &Normalised),
+        own: &[Gradients],
         sync: &dyn GradientSync,
     ) -> Result<Verdict> {
-        let ranks = ranks.enumerate();
         let mut losses =
-            ranks.flat_map(|(rank, sums)| sums.losses.iter().map(move |loss| (rank, loss)));
+            shards.flat_map(|(rank, sums)| sums.losses.iter().map(move |loss| (rank, loss)));
         if let Some((rank, (name, loss))) = losses.find(|(_, (_, loss))| !loss.is_finite()) {
             self.fail_or_skip(
                 rank,
@@ -50,7 +49,7 @@ impl Checker<'_> {
             )?;
             return Ok(Verdict::BadLoss);
         }
-        if foreach::all_finite(&Vec::from_iter(gradients.iter().flatten()))? {
+        if norms.is_some() || foreach::all_finite(&Vec::from_iter(gradients.iter().flatten()))? {
             return Ok(Verdict::Sound);
         }
         if self.training.precision == Precision::Fp16
@@ -59,7 +58,9 @@ impl Checker<'_> {
             return Ok(Verdict::Overflow);
         }
         // The sum doesn't show whose gradient it was. If it is nobody's, the sum itself overflowed.
-        let are_finite = sync.all_gather(own.are_finite()?)?;
+        let are_finite =
+            own.iter().try_fold(true, |all, term| Result::<_>::Ok(all && term.are_finite()?))?;
+        let are_finite = sync.all_gather(are_finite)?;
         let rank = are_finite.iter().position(|is_finite| !is_finite).unwrap_or(0);
         let names = listing(&non_finite(names, gradients)?);
         self.fail_or_skip(rank, format!("the gradient is not finite for {names}"))?;

@@ -14,11 +14,12 @@ use orchestrator_vocabulary::{RunContext, listing};
 use tch::Tensor;
 
 use crate::parts::{
-    LazyState, Moment, Named, Optimizer, Parts, Result, Stop, Trainable, Weights, names_of,
+    LazyState, Moment, Named, Normalised, Optimizer, Parts, Result, Stop, Trainable, Weights,
+    names_of,
 };
 use crate::state::{MODEL_OPTIMIZER, State};
 pub use check::{Checker, Verdict, non_finite};
-pub use clip::{clip, gradient_norms};
+pub use clip::{clip, gradient_norms, norm_order};
 
 #[derive(Default)]
 pub struct Optimizers<'a> {
@@ -50,7 +51,7 @@ pub struct StagePlan<'a> {
 /// A stage's reduced gradients, by parameter.
 pub struct Update<'a> {
     pub stage: usize,
-    pub gradients: Vec<Option<Tensor>>,
+    pub gradients: Normalised,
     pub moment: Moment<'a>,
 }
 
@@ -162,14 +163,19 @@ impl<'a> Optimizers<'a> {
     /// `None` is an update that was skipped.
     pub fn apply(&mut self, update: Option<Update>, state: &State) -> Result<()> {
         let Some(Update { stage, gradients, moment }) = update else { return Ok(()) };
-        // Otherwise the last commit holds copies, and stays sound meanwhile.
-        if !self.can_fail_midway() {
-            state.committed.begin_update();
-        }
-        let (names, mut gradients) = (&self.stages[stage].optimizers, &gradients[..]);
+        let (can_fail_midway, names) = (self.can_fail_midway(), &self.stages[stage].optimizers);
+        let (mut due, mut gradients) = (Vec::new(), &gradients.tensors[..]);
         for member in self.members.iter_mut().filter(|member| names.contains(&member.name)) {
             let own;
             (own, gradients) = gradients.split_at(member.parameters.len());
+            member.rule.reserve(own)?;
+            due.push((member, own));
+        }
+        // Otherwise the last commit holds copies, and stays sound meanwhile.
+        if !can_fail_midway {
+            state.committed.begin_update();
+        }
+        for (member, own) in due {
             // The batch left each rank's generator in a state of its own, and an optimizer that
             // draws noise must draw the same on all.
             if member.rule.is_plugin() {

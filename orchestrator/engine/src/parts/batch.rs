@@ -81,7 +81,8 @@ pub struct Batch {
 }
 
 impl Batch {
-    /// Starts copying its tensors to that GPU. One that a dataset has put on a GPU stays there.
+    /// Starts copying its tensors to that GPU, where they can be used after
+    /// [`cuda::follow_uploads`]. One that a dataset has put on a GPU stays there.
     pub fn upload(&mut self, gpu: u32) -> Result<()> {
         for (name, field) in &mut self.fields {
             if let Field::Tensor(tensor) = field

@@ -3,6 +3,7 @@
 
 mod batch;
 mod event;
+mod gpus;
 mod gradients;
 mod media;
 mod model;
@@ -10,6 +11,7 @@ mod optimizer;
 mod recorder;
 mod reply;
 mod reporter;
+mod shards;
 mod source;
 mod stop;
 mod sync;
@@ -21,16 +23,18 @@ use orchestrator_vocabulary::RunContext;
 
 pub use batch::{Batch, Field, Fields};
 pub use event::{Event, EventData, Gathered, Handler, WeightsView};
-pub use gradients::{Gradients, Sums, Weighted};
+pub use gpus::Gpus;
+pub use gradients::{Gradients, Normalised, Sums, Weighted};
 pub use model::{Forward, Loss, Model, ModelLoss, ModelStep, Outputs, batch_seed};
 pub use optimizer::{LazyState, Optimizer, OptimizerState};
 pub use orchestrator_loader::Moment;
 pub use recorder::{MediaSink, Recorder};
 pub use reply::{Replies, Reply, readings};
 pub use reporter::Reporter;
+pub use shards::Shards;
 pub use source::{BatchSource, Data, Draw, Upcoming};
 pub use stop::{Result, Stop};
-pub use sync::{GradientSync, Trainable};
+pub use sync::{GradientSync, Trainable, kind_of_sums};
 pub use weights::{Alias, Named, Weights, find, names_of, tensors};
 
 pub type OwnOptimizer = (Box<dyn Optimizer>, Vec<String>);

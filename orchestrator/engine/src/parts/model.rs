@@ -24,10 +24,15 @@ pub trait Model: Handler {
         Ok(())
     }
 
-    /// Whether its state differs from rank to rank. Each rank then saves one line of text, and
-    /// loads the lines of all.
-    fn has_state_per_rank(&self) -> bool {
+    /// Whether its state differs from shard to shard. Each shard then saves one line of text, and
+    /// `load_state` merges the lines that it is given.
+    fn has_state_per_shard(&self) -> bool {
         false
+    }
+
+    /// Takes on one shard's part of such lines, however many they are.
+    fn load_shard(&mut self, _lines: &str, _shard: u32, _shards: u32) -> Result<()> {
+        Ok(())
     }
 }
 
@@ -51,6 +56,8 @@ pub struct Outputs {
     pub order: Vec<String>,
     pub losses: Vec<ModelLoss>,
     pub scalars: Means,
+    /// What is still to be added to those sums, from a GPU.
+    pub addends: Vec<(String, Tensor)>,
 }
 
 pub struct ModelLoss {
@@ -63,6 +70,7 @@ pub struct ModelLoss {
 /// A batch that the model has worked on.
 pub struct Forward<'a> {
     pub moment: Moment<'a>,
+    pub shard: u32,
     pub batch: Batch,
     pub outputs: Outputs,
 }
@@ -125,6 +133,12 @@ impl ModelStep<'_> {
 
     pub fn record(&mut self, name: &str, mean: Mean) -> Result<(), String> {
         record(&mut self.outputs.scalars, name, mean, self.experiment)
+    }
+
+    /// As `record`, with a sum that is read when the step waits for its GPU anyway.
+    pub fn record_later(&mut self, name: &str, sum: Tensor, weight: f64) -> Result<(), String> {
+        self.outputs.addends.push((name.to_owned(), sum));
+        self.record(name, Mean::new(0.0, weight))
     }
 
     /// A model that ends in `squeeze()` drops the dimension of a lone sample too.

@@ -35,6 +35,11 @@ pub trait Optimizer {
     /// Whether `update` runs the user's code, which may fail halfway or draw random numbers.
     fn is_plugin(&self) -> bool;
 
+    /// Takes the memory that `update` will need, before any optimizer has changed anything.
+    fn reserve(&mut self, _gradients: &[Option<Tensor>]) -> Result<()> {
+        Ok(())
+    }
+
     /// `gradients` are in the order of its parameters.
     fn update(
         &mut self,

@@ -19,10 +19,10 @@ pub struct Reply {
     pub rates: BTreeMap<String, f64>,
     /// One for each gathered training sample; only rank 0 has any.
     pub sampling_weights: Option<Vec<f32>>,
-    /// Rank 0's, which every rank then takes on.
+    /// The leader's, which every rank then takes on.
     pub state: Option<Arc<str>>,
-    /// In its place, where each rank has its own: in rank order.
-    pub states_per_rank: Vec<Arc<str>>,
+    /// In its place, where each shard has its own: in their order.
+    pub states_per_shard: Vec<Arc<str>>,
     pub failed: bool,
 }
 
@@ -35,7 +35,7 @@ impl Replies {
         self.0.entry(key.to_owned()).or_default()
     }
 
-    /// Joins the ranks' replies, given in rank order. Where they differ, the lowest rank's counts.
+    /// Joins the replies of the ranks or shards, in their order. Where they differ, the first counts.
     pub fn merge(ranks: impl IntoIterator<Item = Self>) -> Self {
         let mut merged = Self::default();
         for (key, reply) in ranks.into_iter().flat_map(|replies| replies.0) {
@@ -46,7 +46,7 @@ impl Replies {
             into.freeze.extend(reply.freeze);
             into.rates = reply.rates.into_iter().chain(std::mem::take(&mut into.rates)).collect();
             into.state = into.state.take().or(reply.state);
-            into.states_per_rank.extend(reply.states_per_rank);
+            into.states_per_shard.extend(reply.states_per_shard);
             into.failed |= reply.failed;
         }
         merged

@@ -3,6 +3,7 @@
 use orchestrator_torch_ext::foreach;
 use tch::Tensor;
 
+use super::gpus::Gpus;
 use super::stop::Result;
 
 /// Sorted by name.
@@ -30,6 +31,10 @@ pub fn names_of<'a>(listed: &'a str, aliases: &'a [Alias]) -> impl Iterator<Item
     [listed].into_iter().chain(others.map(|alias| alias.name.as_str()))
 }
 
+fn is_large(buffer: &Tensor) -> bool {
+    buffer.numel() >= 1 << 16
+}
+
 #[derive(Default)]
 pub struct Weights {
     pub parameters: Named,
@@ -48,6 +53,10 @@ impl Weights {
         self.parameters.iter().chain(&self.buffers)
     }
 
+    pub fn all_tensors(&self) -> Vec<&Tensor> {
+        self.all().map(|(_, tensor)| tensor).collect()
+    }
+
     /// The name under which the tensor of this name is listed.
     pub fn listed_name<'a>(&'a self, name: &'a str) -> &'a str {
         self.aliases.iter().find(|alias| alias.name == name).map_or(name, |alias| &alias.of)
@@ -62,15 +71,36 @@ impl Weights {
         Ok(foreach::copy(&tensors(&self.buffers), &self.committed_buffers)?)
     }
 
+    /// Those that ride with every step's gradients. Large ones are mostly masks and tables that
+    /// never change.
+    pub fn small_buffers(&self) -> Vec<&Tensor> {
+        self.buffers.iter().map(|(_, buffer)| buffer).filter(|buffer| !is_large(buffer)).collect()
+    }
+
+    /// Each large buffer's index, and a download of whether it has changed since the last commit.
+    pub fn compare_large_buffers(&self, gpus: &Gpus) -> Result<Vec<(usize, Tensor)>> {
+        let pairs = self.buffers.iter().zip(&self.committed_buffers).enumerate();
+        let large = pairs.filter(|(_, (_, committed))| is_large(committed));
+        large
+            .map(|(at, ((_, live), then))| {
+                Ok((at, gpus.download(&live.f_ne_tensor(then)?.f_any()?)))
+            })
+            .collect()
+    }
+
+    /// Gives what tells, after the wait for the GPUs, whether all buffers are certainly finite.
+    pub fn check_buffers(&self) -> Result<impl FnOnce() -> Result<bool> + use<>> {
+        let floats = self.buffers.iter().filter(|(_, each)| each.is_floating_point());
+        let floats = Vec::from_iter(floats.map(|(_, each)| each.shallow_clone()));
+        let norms = foreach::start_norms(&floats, f64::INFINITY)?;
+        Ok(move || Ok(foreach::all_finite(&norms.map_or(floats, |norms| vec![norms]))?))
+    }
+
     /// Batch norm over a single sample, for one, would poison its running variance for good.
     pub fn restore_non_finite_buffers(&self) -> Result<()> {
-        let floats = self.buffers.iter().map(|(_, live)| live).zip(&self.committed_buffers);
-        let floats: Vec<_> = floats.filter(|(live, _)| live.is_floating_point()).collect();
-        if !foreach::all_finite(&floats.iter().map(|(live, _)| *live).collect::<Vec<_>>())? {
-            for (live, committed) in floats {
-                if !foreach::all_finite(&[live])? {
-                    foreach::copy(&[live], &[committed])?;
-                }
+        for ((_, live), committed) in self.buffers.iter().zip(&self.committed_buffers) {
+            if !foreach::all_finite(&[live])? {
+                foreach::copy(&[live], &[committed])?;
             }
         }
         Ok(())

@@ -5,6 +5,7 @@
 
 mod rounds;
 mod subscribers;
+mod turns;
 
 use std::cell::LazyCell;
 use std::collections::BTreeMap;
@@ -26,11 +27,12 @@ use tch::{Device, Kind};
 
 use crate::parts::{
     Batch, Event, EventData, Forward, GradientSync, ModelStep, Moment, Outputs, Recorder, Replies,
-    Reply, Result, Stop, WeightsView, batch_seed, readings,
+    Result, Shards, Stop, WeightsView, batch_seed, readings,
 };
 use crate::state::State;
 use subscribers::is_among;
 pub use subscribers::{Subscriber, Subscribers};
+pub use turns::Turns;
 
 pub struct Plugins<'a> {
     pub subscribers: &'a Subscribers,
@@ -40,6 +42,7 @@ pub struct Plugins<'a> {
     pub watched: Vec<Subscription>,
     pub experiment: &'a Experiment,
     pub sync: &'a dyn GradientSync,
+    pub shards: Shards,
     pub recorder: Recorder<'a>,
     /// Where the model computes.
     pub device: Device,
@@ -59,19 +62,20 @@ impl Plugins<'_> {
     pub fn forward<'m>(
         &self,
         state: &State,
-        moment: Moment<'m>,
+        (moment, shard): (Moment<'m>, u32),
         batch: Batch,
         replies: &mut Replies,
     ) -> Result<Forward<'m>> {
+        let moment = Moment { leader: shard == 0, ..moment };
         let start = Moment { event: Some(EventKind::BatchStart), ..moment };
         let data = EventData { batch: Some(&batch), ..EventData::default() };
         self.deliver_locally(state, &start, data, Metrics::new, replies)?;
         let seed = batch_seed(self.experiment.seed, &moment);
-        tch::manual_seed(seed::derive(seed, "rank", &[self.sync.rank().into()]) as i64);
-        Ok(Forward { outputs: self.model_step(state, &moment, &batch)?, moment, batch })
+        tch::manual_seed(seed::derive(seed, "rank", &[shard.into()]) as i64);
+        Ok(Forward { outputs: self.model_step(state, &moment, &batch)?, moment, shard, batch })
     }
 
-    /// A rank with no samples doesn't call the model.
+    /// A shard with no samples doesn't call the model.
     pub fn model_step(&self, state: &State, moment: &Moment, batch: &Batch) -> Result<Outputs> {
         let (experiment, media) = (self.experiment, self.recorder.at(moment));
         let mut step = ModelStep { moment, batch, experiment, media, outputs: Outputs::default() };
@@ -95,8 +99,8 @@ impl Plugins<'_> {
     pub fn batch_end(
         &self,
         state: &State,
-        Forward { moment, batch, outputs }: &Forward,
-        metrics: impl FnOnce() -> Metrics,
+        Forward { moment, batch, outputs, .. }: &Forward,
+        metrics: impl FnOnce() -> Result<Metrics>,
         replies: &mut Replies,
     ) -> Result<()> {
         let end = Moment { event: Some(EventKind::BatchEnd), ..*moment };
@@ -105,7 +109,10 @@ impl Plugins<'_> {
             outputs: Some(&outputs.fields),
             ..EventData::default()
         };
-        self.deliver_locally(state, &end, data, metrics, replies)?;
+        if self.is_subscribed(&end) {
+            let metrics = metrics()?;
+            self.deliver_locally(state, &end, data, || metrics, replies)?;
+        }
         state.reporter.status().heartbeat();
         Ok(())
     }
@@ -142,6 +149,10 @@ impl Plugins<'_> {
         replies: &mut Replies,
     ) -> Result<Means> {
         let (key, code) = (&subscriber.key, moment.event.map_or(0, |event| event as u64));
+        let is_of_a_shard =
+            matches!(moment.event, Some(EventKind::BatchStart | EventKind::BatchEnd));
+        // Between batches, it sees what all the shards have collected.
+        load_states(state, Some(subscriber).filter(|it| it.has_state_per_shard && !is_of_a_shard))?;
         tch::manual_seed(
             seed::derive(self.experiment.seed, key, &[code, moment.step, moment.batch]) as i64,
         );
@@ -176,30 +187,33 @@ impl Plugins<'_> {
         if reply.failed {
             return Err(Stop::error("the gathered rows can't be read back"));
         }
-        self.report_state(state, subscriber, reply)?;
+        if subscriber.has_state && moment.leader {
+            reply.state = subscriber.save_state(state.committed)?;
+        }
         let records = reply.records.clone();
+        // The mean of the same number from each rank would round by how many they are.
+        if self.shards.are_fixed && !is_of_a_shard && !moment.leader {
+            reply.records.clear();
+        }
         add_means(&mut reply.records, &earlier);
         state.reporter.status().heartbeat();
         Ok(records)
     }
 
-    pub fn report_model_state(&self, state: &State, replies: &mut Replies) -> Result<()> {
-        let mut stateful = self.subscribers.model.iter().filter(|model| model.has_state);
-        stateful.try_for_each(|model| self.report_state(state, model, replies.of(&model.key)))
-    }
-
-    /// Kept as text from here on, so that a save needs nothing more of the plugin.
-    fn report_state(
+    /// After that shard's last batch.
+    pub fn report_model_state(
         &self,
         state: &State,
-        subscriber: &Subscriber,
-        reply: &mut Reply,
+        shard: u32,
+        replies: &mut Replies,
     ) -> Result<()> {
-        let save = || subscriber.call(state.committed, |handler| handler.save_state());
-        if subscriber.has_state_per_rank {
-            reply.states_per_rank = Vec::from_iter(save()?);
-        } else if subscriber.has_state && self.sync.rank() == 0 {
-            reply.state = save()?;
+        for model in self.subscribers.model.iter().filter(|model| model.has_state) {
+            let (reply, save) = (replies.of(&model.key), || model.save_state(state.committed));
+            if model.has_state_per_shard {
+                reply.states_per_shard = Vec::from_iter(save()?);
+            } else if shard == 0 {
+                reply.state = save()?;
+            }
         }
         Ok(())
     }
@@ -225,12 +239,15 @@ impl Plugins<'_> {
             for (optimizer, rate) in reply.rates {
                 progress.schedules.entry(optimizer).or_default().rate = Some(rate);
             }
-            let is_per_rank = !reply.states_per_rank.is_empty();
-            let lines = is_per_rank.then(|| reply.states_per_rank.join("\n").into());
-            if let Some(saved) = reply.state.or(lines) {
+            let lines = &reply.states_per_shard;
+            if let Some(saved) = lines.first().map(|_| lines.join("\n").into()).or(reply.state) {
                 progress.plugins.insert(key.clone(), saved);
+                // One with a state for each shard gets it when it is next called.
                 let own = self.subscribers.all().find(|subscriber| subscriber.key == key);
-                load_states(state, own.filter(|_| is_per_rank || self.sync.rank() != 0))?;
+                load_states(
+                    state,
+                    own.filter(|it| !it.has_state_per_shard && self.sync.rank() != 0),
+                )?;
             }
         }
         Ok(records)

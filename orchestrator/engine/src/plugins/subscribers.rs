@@ -4,7 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::{Mutex, Once, PoisonError};
+use std::sync::{Arc, Mutex, Once, PoisonError};
 use std::time::{Duration, Instant};
 
 use orchestrator_config::experiment::Experiment;
@@ -35,7 +35,7 @@ pub struct Subscriber {
     pub key: String,
     pub declaration: Declaration,
     pub has_state: bool,
-    pub has_state_per_rank: bool,
+    pub has_state_per_shard: bool,
     /// For the warning that it wrote to weights that it may only read.
     pub has_written: Once,
     /// `run_end` comes once, even if the run fails in it or after it.
@@ -124,7 +124,7 @@ impl Subscriber {
         Ok(Self {
             declaration: instance.handler().declaration(),
             has_state: instance.handler().save_state()?.is_some(),
-            has_state_per_rank: matches!(&instance, Instance::Model(it) if it.has_state_per_rank()),
+            has_state_per_shard: matches!(&instance, Instance::Model(it) if it.has_state_per_shard()),
             instance: Mutex::new(Some(instance)),
             ..Self::unbuilt(key)
         })
@@ -135,7 +135,7 @@ impl Subscriber {
             key,
             declaration: Declaration::default(),
             has_state: false,
-            has_state_per_rank: false,
+            has_state_per_shard: false,
             has_written: Once::new(),
             has_ended: AtomicBool::new(false),
             instance: Mutex::new(None),
@@ -160,6 +160,11 @@ impl Subscriber {
         call: impl FnOnce(&mut dyn Handler) -> Result<R>,
     ) -> Result<R> {
         self.enter(committed, |instance| call(instance.handler()))
+    }
+
+    /// Kept as text from here on, so that a save needs nothing more of the plugin.
+    pub fn save_state(&self, committed: &CommittedState) -> Result<Option<Arc<str>>> {
+        self.call(committed, |handler| handler.save_state())
     }
 
     pub fn call_model(

@@ -28,7 +28,7 @@ impl RunFolder {
         RowLog::new(self.now().path())
     }
 
-    /// Gives the newest checkpoint's step.
+    /// As this rank's activity. Gives the newest checkpoint's step.
     pub fn save(
         &self,
         contents: &dyn Contents,
@@ -40,10 +40,18 @@ impl RunFolder {
             status.set(Cell::Activity, Activity::Saving as u64);
             status.heartbeat();
         };
+        status.during(Activity::Saving, || self.write(contents, occasion, &advance))
+    }
+
+    pub(super) fn write(
+        &self,
+        contents: &dyn Contents,
+        occasion: Occasion,
+        advance: &dyn Fn(),
+    ) -> io::Result<u64> {
         loop {
             let folder = self.now();
-            let save = || folder.checkpoints().save(contents, occasion, self.keep, &advance);
-            let saved = status.during(Activity::Saving, save);
+            let saved = folder.checkpoints().save(contents, occasion, self.keep, advance);
             if folder != self.now() {
                 continue;
             }

@@ -3,7 +3,7 @@
 
 use tch::Tensor;
 
-use crate::parts::Weights;
+use crate::parts::{Gpus, Weights};
 
 /// The values that are compared in each, since libtorch doesn't count changes made through `.data`.
 const PROBED: i64 = 64;
@@ -26,21 +26,25 @@ impl FrozenWatch {
             tensor.f_as_strided([count], [tensor.numel() as i64 / count.max(1)], None).ok()
         };
         let probes = Vec::from_iter(versions.iter().filter_map(probe));
-        Self { values: read(&probes), versions, probes }
+        let watch = Self { values: None, versions, probes };
+        Self { values: watch.probe(&Gpus::default()), ..watch }
     }
 
     pub fn is_watching(&self) -> bool {
         !self.versions.is_empty()
     }
 
-    /// In doubt it says yes, which only costs the copies.
-    pub fn has_changed(&self) -> bool {
-        let is_same = || read(&self.probes)?.f_equal(self.values.as_ref()?).ok();
+    /// A download of the values as they are now.
+    pub fn probe(&self, awaited: &Gpus) -> Option<Tensor> {
+        let probes = self.probes.first().map(|_| &self.probes)?;
+        Some(awaited.download(&Tensor::f_cat(probes, 0).ok()?))
+    }
+
+    /// Without a `probe` it takes one. In doubt it says yes, which only costs the copies.
+    pub fn has_changed(&self, probe: Option<Tensor>) -> bool {
+        let now = || probe.or_else(|| self.probe(&Gpus::default()));
+        let is_same = || now()?.f_equal(self.values.as_ref()?).ok();
         self.versions.iter().any(|(tensor, version)| tensor.internal_version() != *version)
             || (self.is_watching() && is_same() != Some(true))
     }
-}
-
-fn read(probes: &[Tensor]) -> Option<Tensor> {
-    Tensor::f_cat(probes.first().map(|_| probes)?, 0).ok()
 }

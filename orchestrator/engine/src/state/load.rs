@@ -2,9 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
-use std::io::{self, Read};
+use std::io;
 use std::path::{Path, PathBuf};
 
+use memmap2::{Mmap, UncheckedAdvice};
 use orchestrator_config::options::parts::glob;
 use orchestrator_store::checkpoint::weight_files;
 use orchestrator_store::files::naming;
@@ -40,7 +41,7 @@ pub fn load_weights(path: &Path, weights: &Weights, fit: Fit) -> Result<(), Stri
 
 /// The tensors whose names start with `prefix`, under the rest of their names.
 pub fn read_tensors(path: &Path, prefix: &str) -> Result<Named, String> {
-    let bytes = read_if_plausible(path).map_err(|error| naming(path)(error).to_string())?;
+    let bytes = map(path)?;
     let file = parse(path, &bytes)?;
     let own = file.iter().filter_map(|(name, stored)| Some((name.strip_prefix(prefix)?, stored)));
     let named = own.map(|(name, stored)| read(&stored).map(|tensor| (name.to_owned(), tensor)));
@@ -65,8 +66,7 @@ pub fn load_tensors<'a>(
     targets: impl IntoIterator<Item = &'a (String, Tensor)>,
     fit: Fit,
 ) -> Result<(), String> {
-    let load = |path: &PathBuf| read_if_plausible(path).map_err(|it| naming(path)(it).to_string());
-    let contents: Vec<_> = paths.iter().map(load).collect::<Result<_, _>>()?;
+    let contents: Vec<_> = paths.iter().map(|path| map(path)).collect::<Result<_, _>>()?;
     let mut file = BTreeMap::new();
     for (path, bytes) in paths.iter().zip(&contents) {
         file.extend(parse(path, bytes)?.tensors());
@@ -102,21 +102,30 @@ pub fn load_tensors<'a>(
     if !problems.is_empty() {
         return Err(format!("{} doesn't fit: {}", paths[0].display(), problems.join("; ")));
     }
-    let copy = |(target, stored): (&Tensor, TensorView)| target.detach().f_copy_(&read(&stored)?);
+    let copy = |(target, stored): (&Tensor, TensorView)| {
+        let values = read(&stored)?;
+        contents.iter().for_each(release);
+        target.detach().f_copy_(&values)
+    };
     pairs.into_iter().try_for_each(copy).map_err(|error| error.to_string())
 }
 
-/// A file that doesn't start as safetensors do is read no further, however large it is.
-fn read_if_plausible(path: &Path) -> io::Result<Vec<u8>> {
-    if !fs::metadata(path)?.is_file() {
-        return Err(io::Error::other("it is neither a file nor a checkpoint's folder"));
-    }
-    let (mut file, mut bytes) = (File::open(path)?, Vec::new());
-    (&mut file).take(9).read_to_end(&mut bytes)?;
-    if bytes.get(8) == Some(&b'{') {
-        file.read_to_end(&mut bytes)?;
-    }
-    Ok(bytes)
+/// The ranks of a machine then share its pages, and only what is used is read.
+#[allow(unsafe_code)]
+fn map(path: &Path) -> Result<Mmap, String> {
+    let open = || match fs::metadata(path)?.is_file() {
+        // SAFETY: a checkpoint is replaced and never rewritten, and the map lasts only for the load.
+        true => unsafe { Mmap::map(&File::open(path)?) },
+        false => Err(io::Error::other("it is neither a file nor a checkpoint's folder")),
+    };
+    open().map_err(|error| naming(path)(error).to_string())
+}
+
+/// What has been read no longer counts as this process's memory.
+#[allow(unsafe_code)]
+fn release(file: &Mmap) {
+    // SAFETY: a file's pages come back as they were when they are read again.
+    let _ = unsafe { file.unchecked_advise(UncheckedAdvice::DontNeed) };
 }
 
 fn matching<'a>(

@@ -6,6 +6,7 @@ mod folder;
 mod frozen;
 mod lazy;
 mod load;
+mod saver;
 mod schedules;
 mod snapshots;
 
@@ -14,7 +15,9 @@ use std::sync::Arc;
 
 use orchestrator_protocol::message::FromChild;
 use orchestrator_protocol::status::Cell;
-use orchestrator_store::checkpoint::{EMA_FILE, MODEL_FILE, OPTIMIZER_FILE, Occasion, Origin};
+use orchestrator_store::checkpoint::{
+    Contents, EMA_FILE, MODEL_FILE, OPTIMIZER_FILE, Occasion, Origin,
+};
 use orchestrator_store::metrics_log::{Record, Scope};
 use orchestrator_store::number::Metrics;
 use orchestrator_store::progress::{Progress, Task};
@@ -29,6 +32,7 @@ pub use folder::RunFolder;
 pub use frozen::FrozenWatch;
 pub use lazy::LazyStates;
 pub use load::{Fit, load_tensors, load_weights};
+pub use saver::Saver;
 pub use schedules::{MODEL_OPTIMIZER, Schedules};
 pub use snapshots::Snapshotter;
 
@@ -50,6 +54,7 @@ pub struct State<'a> {
     pub committed: &'a CommittedState,
     pub folder: &'a RunFolder,
     pub snapshotter: Snapshotter<'a>,
+    pub saver: &'a Saver,
     pub reporter: &'a dyn Reporter,
 }
 
@@ -104,14 +109,26 @@ impl State<'_> {
     }
 
     pub fn commit(&mut self, tensors_changed: bool) -> Result<()> {
+        if tensors_changed && !self.is_sealed {
+            self.check_frozen(None);
+        }
+        self.commit_checked(tensors_changed)
+    }
+
+    /// `probe` spares it a wait for the GPU.
+    pub fn check_frozen(&mut self, probe: Option<Tensor>) {
+        if self.frozen.has_changed(probe) {
+            self.committed.stop_trusting_constants();
+            self.frozen = FrozenWatch::default();
+        }
+    }
+
+    /// As `commit`, where no plugin has run since `check_frozen`.
+    pub fn commit_checked(&mut self, tensors_changed: bool) -> Result<()> {
         let status = self.reporter.status();
         status.heartbeat();
         if self.is_sealed {
             return Ok(());
-        }
-        if tensors_changed && self.frozen.has_changed() {
-            self.committed.stop_trusting_constants();
-            self.frozen = FrozenWatch::default();
         }
         self.progress.commit += 1;
         let replacements = self.replacements.take();
@@ -133,14 +150,21 @@ impl State<'_> {
         self.snapshotter.take(self.progress.commit);
     }
 
-    /// Writes the last commit as a checkpoint.
-    pub fn save(&self) -> Result<()> {
+    /// Makes a checkpoint of the last commit. Its snapshot is written behind the loop, unless
+    /// `is_awaited`; without one, the tensors themselves are written now.
+    pub fn save(&mut self, is_awaited: bool) -> Result<()> {
         let status = self.reporter.status();
-        let saved = self.committed.with_contents_unless_frozen(|contents| {
-            self.folder.save(contents, Occasion::Planned, status)
-        });
-        saved.transpose()?;
-        self.reporter.send(FromChild::Checkpointed);
+        self.snapshot();
+        self.saver.wait(status)?;
+        let start = |contents: &dyn Contents| match self.snapshotter.regions() {
+            Some(snapshots) => self.saver.start(snapshots),
+            None => (self.folder.save(contents, Occasion::Planned, status))
+                .map(|_| self.reporter.send(FromChild::Checkpointed)),
+        };
+        self.committed.with_contents_unless_frozen(start).transpose()?;
+        if is_awaited {
+            self.saver.wait(status)?;
+        }
         Ok(())
     }
 

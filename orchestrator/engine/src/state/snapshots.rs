@@ -65,6 +65,11 @@ impl<'a> Snapshotter<'a> {
         }
     }
 
+    /// `None` if this rank takes none, or the last has failed.
+    pub fn regions(&self) -> Option<&'a Snapshots> {
+        self.regions
+    }
+
     pub fn take(&mut self, commit: u64) {
         let Some(regions) = self.regions.filter(|_| self.newest_commit != Some(commit)) else {
             return;

@@ -8,7 +8,7 @@ use std::cell::Cell;
 use std::fs::File;
 
 use orchestrator_collectives::{
-    Aborter, Collectives, ProcessGroup, Rendezvous, SharedGroup, Store,
+    Aborter, Collectives, Order, ProcessGroup, Rendezvous, SharedGroup, Store,
 };
 use orchestrator_protocol::message::{Cause, Placement};
 use orchestrator_protocol::status::Activity;
@@ -17,21 +17,24 @@ use orchestrator_vocabulary::FailureKind;
 
 use tch::{Device, Kind, Tensor};
 
-use crate::parts::{Reporter, Result, Stop};
+use crate::parts::{Reporter, Result, Shards, Stop};
 use crate::state::CommittedState;
 
-/// Fixed, since a sum's rounding depends on the length of what is summed. Longer metadata is
-/// broadcast.
+/// For each shard. Fixed, since a sum's rounding depends on the length of what is summed. All ranks'
+/// longer metadata follows in one more collective.
 const METADATA_FLOATS: usize = 512;
 /// The metadata's length, in two, and whether its rank was asked to stop.
 const HEAD_FLOATS: usize = 3;
-const METADATA_BYTES: usize = (METADATA_FLOATS - HEAD_FLOATS) * 3;
 
 pub struct Group<'a> {
     pub rank: u32,
     pub world_size: u32,
     /// Where gradients are summed.
     pub device: Device,
+    /// Of the gradients' sums, with fixed shards.
+    pub order: Option<Order>,
+    /// The room for each rank's metadata.
+    place_floats: usize,
     reporter: &'a dyn Reporter,
     committed: &'a CommittedState,
     /// For CPU tensors, where all ranks have the same supervisor.
@@ -48,11 +51,15 @@ impl<'a> Group<'a> {
         rendezvous: Rendezvous,
         shared_memory: Option<&File>,
         placement: &Placement,
+        shards: Option<u32>,
         reporter: &'a dyn Reporter,
         committed: &'a CommittedState,
     ) -> Result<Self> {
         let (Rendezvous { rank, world_size, .. }, gpu) = (&rendezvous, placement.gpus.first());
+        let shards = Shards::new(shards, *rank, *world_size);
         let mut group = Self {
+            order: shards.are_fixed.then(|| shards.order()),
+            place_floats: METADATA_FLOATS * shards.of(0).len(),
             rank: *rank,
             world_size: *world_size,
             device: gpu.map_or(Device::Cpu, |gpu| Device::Cuda(*gpu as usize)),
@@ -64,17 +71,18 @@ impl<'a> Group<'a> {
             interrupt_is_agreed: Cell::new(false),
         };
         if let Some(file) = shared_memory {
-            group.memory = Some(group.joining(|| SharedGroup::join(file, *rank, *world_size))?);
+            group.memory =
+                Some(group.joining(false, || SharedGroup::join(file, *rank, *world_size))?);
         }
         let needs_gloo = !group.is_alone() && group.memory.is_none();
         let gpu = gpu.filter(|_| !group.is_alone() || placement.nccl);
         if needs_gloo || gpu.is_some() {
-            let mut store = group.joining(|| Store::open(rendezvous))?;
+            let mut store = group.joining(false, || Store::open(rendezvous))?;
             if needs_gloo {
-                group.gloo = Some(group.joining(|| ProcessGroup::gloo(&mut store))?);
+                group.gloo = Some(group.joining(false, || ProcessGroup::gloo(&mut store))?);
             }
             if let Some(gpu) = gpu {
-                group.gpu = Some(group.joining(|| match placement.nccl {
+                group.gpu = Some(group.joining(placement.nccl, || match placement.nccl {
                     true => ProcessGroup::nccl(&mut store, *gpu),
                     false => ProcessGroup::gloo(&mut store),
                 })?);
@@ -111,54 +119,58 @@ impl<'a> Group<'a> {
 
     /// The room that all ranks' metadata takes at the end of a sum.
     pub fn metadata_floats(&self) -> i64 {
-        METADATA_FLOATS as i64 * i64::from(self.world_size)
+        self.place_floats as i64 * i64::from(self.world_size)
     }
 
-    pub fn all_gather(&self, bytes: &[u8]) -> Result<Vec<Vec<u8>>> {
-        let flat = Tensor::f_empty([self.metadata_floats()], (Kind::Float, Device::Cpu))?;
-        self.sum_and_gather(&flat, bytes)
+    /// Unless it is `to_all`, only rank 0 is sure to get them.
+    pub fn gather(&self, bytes: &[u8], to_all: bool) -> Result<Vec<Vec<u8>>> {
+        let flat = Tensor::f_zeros([1, self.metadata_floats()], (Kind::Float, Device::Cpu))?;
+        self.sum_and_gather((&flat, None), bytes, to_all)
     }
 
-    /// Sums `flat`, which is on the CPU, over the ranks: all but its last
+    /// Sums `terms`, which are on the CPU, over the ranks: all but their last
     /// [`metadata_floats`](Self::metadata_floats).
-    pub fn sum_and_gather(&self, flat: &Tensor, bytes: &[u8]) -> Result<Vec<Vec<u8>>> {
+    pub fn sum_and_gather(
+        &self,
+        (terms, order): (&Tensor, Option<&Order>),
+        bytes: &[u8],
+        to_all: bool,
+    ) -> Result<Vec<Vec<u8>>> {
         if self.is_alone() {
             return Ok(vec![bytes.to_vec()]);
         }
+        let (each, first_row) = (self.place_floats, terms.f_get(0)?);
+        let rides = |length: usize| length <= (each - HEAD_FLOATS) * 3;
         let mut floats = vec![0f32; self.metadata_floats() as usize];
-        let (head, body) = floats[self.rank as usize * METADATA_FLOATS..][..METADATA_FLOATS]
-            .split_at_mut(HEAD_FLOATS);
+        let (head, body) = floats[self.rank as usize * each..][..each].split_at_mut(HEAD_FLOATS);
         head.copy_from_slice(
             &[bytes.len() & 0xFF_FFFF, bytes.len() >> 24, self.reporter.is_interrupted().into()]
                 .map(|word| word as f32),
         );
-        if bytes.len() <= METADATA_BYTES {
-            for (float, three) in body.iter_mut().zip(bytes.chunks(3)) {
-                *float = three.iter().rfold(0, |word, byte| word << 8 | u32::from(*byte)) as f32;
-            }
+        let (short, long) = if rides(bytes.len()) { (bytes, &[][..]) } else { (&[][..], bytes) };
+        for (float, three) in body.iter_mut().zip(short.chunks(3)) {
+            *float = three.iter().rfold(0, |word, byte| word << 8 | u32::from(*byte)) as f32;
         }
-        swap_tail(flat, &mut floats)?;
-        self.wait(|| self.on_host().all_reduce_sum(flat))?;
-        swap_tail(flat, &mut floats)?;
+        swap_tail(&first_row, &mut floats)?;
+        self.wait(|| self.on_host().sum(terms, order))?;
+        swap_tail(&first_row, &mut floats)?;
 
-        let read = |(rank, floats): (u32, &[f32])| {
+        let (mut ranks, mut lengths) = (Vec::new(), Vec::new());
+        for floats in floats.chunks(each) {
             let length = floats[0] as usize | (floats[1] as usize) << 24;
             self.interrupt_is_agreed.set(self.interrupt_is_agreed.get() || floats[2] != 0.0);
-            if length > METADATA_BYTES {
-                return self.broadcast_bytes(rank, length, bytes);
-            }
+            let (here, later) = if rides(length) { (length, 0) } else { (0, length) };
             let words = floats[HEAD_FLOATS..].iter().map(|float| (*float as u32).to_le_bytes());
-            Ok(words.flat_map(|word| word.into_iter().take(3)).take(length).collect())
-        };
-        (0..).zip(floats.chunks(METADATA_FLOATS)).map(read).collect()
-    }
-
-    fn broadcast_bytes(&self, rank: u32, length: usize, own: &[u8]) -> Result<Vec<u8>> {
-        let mut bytes = if rank == self.rank { own.to_vec() } else { vec![0; length] };
-        let tensor = Tensor::f_from_slice(&bytes)?;
-        self.wait(|| self.on_host().broadcast(&tensor, rank))?;
-        tensor.f_copy_data(&mut bytes, length)?;
-        Ok(bytes)
+            ranks.push(Vec::from_iter(words.flat_map(|word| word.into_iter().take(3)).take(here)));
+            lengths.push(later);
+        }
+        if lengths.iter().any(|length| *length > 0) {
+            let mut rest = self.wait(|| self.on_host().gather(long, &lengths, to_all))?.into_iter();
+            for (bytes, length) in ranks.iter_mut().zip(lengths) {
+                bytes.extend(rest.by_ref().take(length));
+            }
+        }
+        Ok(ranks)
     }
 
     /// Gives every rank the values that rank 0 has.
@@ -186,20 +198,27 @@ impl<'a> Group<'a> {
 
     /// Runs a collective, and says in the shared status that this rank is waiting for others.
     pub fn wait<R>(&self, call: impl FnOnce() -> orchestrator_torch_ext::Result<R>) -> Result<R> {
-        self.blocked(call, "lost touch with another rank")
+        self.blocked(call, Activity::Waiting, "lost touch with another rank")
     }
 
-    fn joining<R>(&self, call: impl FnOnce() -> orchestrator_torch_ext::Result<R>) -> Result<R> {
-        self.blocked(call, "can't join the other ranks")
+    /// NCCL can take minutes to start, which is no stall.
+    fn joining<R>(
+        &self,
+        is_nccl: bool,
+        call: impl FnOnce() -> orchestrator_torch_ext::Result<R>,
+    ) -> Result<R> {
+        let activity = if is_nccl { Activity::Loading } else { Activity::Waiting };
+        self.blocked(call, activity, "can't join the other ranks")
     }
 
     fn blocked<R>(
         &self,
         call: impl FnOnce() -> orchestrator_torch_ext::Result<R>,
+        activity: Activity,
         meaning: &str,
     ) -> Result<R> {
         self.committed.park_if_frozen();
-        self.reporter.status().during(Activity::Waiting, call).map_err(|error| {
+        self.reporter.status().during(activity, call).map_err(|error| {
             let cause = Cause::new(FailureKind::Error, format!("{meaning}: {error}"));
             Stop::from(Cause { is_echo: true, ..cause })
         })

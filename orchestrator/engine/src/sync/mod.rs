@@ -4,12 +4,12 @@ mod group;
 mod packet;
 
 use std::cell::RefCell;
+use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 
-use serde::{Deserialize, Serialize};
 use tch::Tensor;
 
-use crate::parts::{GradientSync, Gradients, Result, Sums, Trainable, Weighted, Weights};
+use crate::parts::{GradientSync, Gradients, Result, Sums, Trainable, Weighted};
 pub use group::Group;
 use packet::Packet;
 
@@ -21,25 +21,16 @@ pub struct DataParallel<'a> {
     packets: RefCell<BTreeMap<usize, Packet>>,
 }
 
-/// One rank's account of a weighting.
-#[derive(Serialize, Deserialize)]
-struct Account {
-    weight: f64,
-    /// The indices of the parameters that it has no gradient for; `None` if it has only weight.
-    unused: Option<Vec<usize>>,
-}
+/// For each weighting that a rank has gradients of, the indices of the parameters that have none.
+type Unused = BTreeMap<String, Vec<usize>>;
 
-type Accounts = BTreeMap<String, Account>;
-
-impl Account {
-    fn of(Weighted { weight, tensors }: &Weighted) -> Self {
-        let unused = (0..tensors.len()).filter(|index| tensors[*index].is_none());
-        Self { weight: *weight, unused: (!tensors.is_empty()).then(|| unused.collect()) }
-    }
-
-    fn uses(&self, parameter: usize) -> bool {
-        self.unused.as_ref().is_some_and(|unused| unused.binary_search(&parameter).is_err())
-    }
+fn unused(own: &[Gradients]) -> Unused {
+    let all = own.iter().flat_map(|term| &term.0).filter(|(_, each)| !each.tensors.is_empty());
+    let of = |(weighting, each): (&String, &Weighted)| {
+        let is_unused = |at: &usize| own.iter().all(|term| term.get(weighting, *at).is_none());
+        (weighting.clone(), (0..each.tensors.len()).filter(is_unused).collect())
+    };
+    all.map(of).collect()
 }
 
 impl<'a> DataParallel<'a> {
@@ -63,11 +54,15 @@ impl GradientSync for DataParallel<'_> {
     }
 
     fn all_gather_bytes(&self, own: &[u8]) -> Result<Vec<Vec<u8>>> {
-        self.group.all_gather(own)
+        self.group.gather(own, true)
     }
 
-    fn broadcast(&self, weights: &Weights) -> Result<()> {
-        self.group.broadcast(weights.all().map(|(_, tensor)| tensor))
+    fn gather_bytes(&self, own: &[u8]) -> Result<Vec<Vec<u8>>> {
+        self.group.gather(own, false)
+    }
+
+    fn broadcast(&self, tensors: &[&Tensor]) -> Result<()> {
+        self.group.broadcast(tensors.iter().copied())
     }
 
     fn backward(
@@ -75,10 +70,10 @@ impl GradientSync for DataParallel<'_> {
         own: &mut Gradients,
         sums: Sums,
         of: &Trainable,
-        is_last: bool,
+        is_all: bool,
     ) -> Result<()> {
         let packets = self.packets.borrow();
-        let packet = packets.get(&of.stage).filter(|_| is_last);
+        let packet = packets.get(&of.stage).filter(|_| is_all);
         own.accumulate(sums, &of.parameters, |weighting| {
             packet.filter(|packet| packet.weightings == [weighting])?.buckets.as_ref()
         })
@@ -88,63 +83,62 @@ impl GradientSync for DataParallel<'_> {
         !self.group.is_alone() || self.group.overlapping().is_some()
     }
 
+    /// A rank can't know which weightings the others met. It guesses that they are the last step's,
+    /// and all sum again if not: the layout, and so the rounding, then depends on this step alone.
+    fn send(&self, own: &[Gradients], of: &Trainable, buffers: &[&Tensor], p: f64) -> Result<()> {
+        let mut packets = self.packets.borrow_mut();
+        let packet = match packets.entry(of.stage) {
+            Entry::Occupied(last) => last.into_mut(),
+            Entry::Vacant(none) => {
+                none.insert(Packet::new(&self.group, Vec::new(), of, buffers, self.bucket_bytes)?)
+            }
+        };
+        packet.send(&self.group, own, buffers)?;
+        packet.start_norms(&self.group, p)
+    }
+
     fn reduce_bytes(
         &self,
-        own: &Gradients,
+        own: &[Gradients],
         of: &Trainable,
         buffers: &[&Tensor],
         metadata: &[u8],
     ) -> Result<(Gradients, Vec<Vec<u8>>)> {
-        let accounts = own.0.iter().map(|(name, each)| (name.clone(), Account::of(each)));
-        let mut sent = postcard::to_stdvec(&Accounts::from_iter(accounts))?;
+        let mut sent = postcard::to_stdvec(&unused(own))?;
         sent.extend_from_slice(metadata);
-        let new_packet =
-            |weightings| Packet::new(&self.group, weightings, of, buffers, self.bucket_bytes);
-        // A rank can't know which weightings the others met. It guesses that they are the last
-        // step's, and all sum again if not: the layout, and so the rounding, then depends on this
-        // step alone.
         let mut packets = self.packets.borrow_mut();
-        let mut packet = packets.remove(&of.stage).map_or_else(|| new_packet(Vec::new()), Ok)?;
+        let packet = packets.get_mut(&of.stage).expect("`send` comes first");
         let (accounts, metadata) = loop {
-            let indices = 0..of.parameters.len();
-            let gradients = packet
-                .weightings
-                .iter()
-                .flat_map(|weighting| indices.clone().map(|index| own.get(weighting, index)));
-            let gradients = Vec::from_iter(gradients);
-            let (mut accounts, mut metadata) = (Vec::<Accounts>::new(), Vec::new());
-            for bytes in packet.sum(&self.group, gradients.into_iter(), buffers, &sent)? {
+            let (mut accounts, mut metadata) = (Vec::<Unused>::new(), Vec::new());
+            for bytes in packet.receive(&self.group, &sent)? {
                 let (rank, rest) = postcard::take_from_bytes(&bytes)?;
                 accounts.push(rank);
                 metadata.push(rest.to_vec());
             }
-            let met = accounts.iter().flatten().filter(|(_, account)| account.unused.is_some());
-            let met = BTreeSet::from_iter(met.map(|(weighting, _)| weighting));
+            let met = BTreeSet::from_iter(accounts.iter().flat_map(Unused::keys));
             if met.iter().copied().eq(&packet.weightings) {
                 break (accounts, metadata);
             }
-            packet = new_packet(met.into_iter().cloned().collect())?;
+            let met = met.into_iter().cloned().collect();
+            *packet = Packet::new(&self.group, met, of, buffers, self.bucket_bytes)?;
+            packet.send(&self.group, own, buffers)?;
         };
         if self.group.rank != 0 {
             packet.unpack_buffers(buffers)?;
         }
         let mut reduced = Gradients::default();
-        for (weighting, sums) in packet.weightings.iter().zip(&packet.gradients) {
-            let accounts = Vec::from_iter(accounts.iter().filter_map(|rank| rank.get(weighting)));
-            let is_used = |index: usize| accounts.iter().any(|account| account.uses(index));
-            let tensors = (0..sums.len())
-                .map(|index| is_used(index).then(|| like(&sums[index], &of.parameters[index])));
-            let weight = accounts.iter().map(|account| account.weight).sum();
-            reduced.0.insert(weighting.clone(), Weighted { weight, tensors: tensors.collect() });
+        let sums = packet.gradients[0].chunks(of.parameters.len().max(1));
+        for (weighting, sums) in packet.weightings.iter().zip(sums) {
+            let unused = Vec::from_iter(accounts.iter().filter_map(|rank| rank.get(weighting)));
+            let is_used = |index: usize| unused.iter().any(|it| it.binary_search(&index).is_err());
+            let tensors = (0..sums.len()).map(|at| is_used(at).then(|| sums[at].shallow_clone()));
+            let norms = packet.norms.as_ref().map(Vec::<f64>::try_from).transpose()?.map(|all| {
+                let used = (0..all.len()).filter(|index| is_used(*index));
+                Tensor::from_slice(&Vec::from_iter(used.map(|index| all[index])))
+            });
+            let tensors = tensors.collect();
+            reduced.0.insert(weighting.clone(), Weighted { weight: 0.0, tensors, norms });
         }
-        packets.insert(of.stage, packet);
         Ok((reduced, metadata))
-    }
-}
-
-fn like(sum: &Tensor, parameter: &Tensor) -> Tensor {
-    match (parameter.device(), parameter.kind()) {
-        home if home == (sum.device(), sum.kind()) => sum.shallow_clone(),
-        (device, kind) => sum.to_device_(device, kind, false, false),
     }
 }

@@ -8,11 +8,14 @@ use orchestrator_store::rows::Block;
 use orchestrator_store::sums::MetricSums;
 use orchestrator_vocabulary::SampleId;
 use serde::{Deserialize, Serialize};
+use tch::{Device, Tensor};
 
 use super::clock::Due;
-use crate::input::{Batches, Input};
-use crate::measure::{Measured, Rows};
-use crate::parts::{Batch, Gradients, Moment, Replies, Reporter, Result};
+use crate::input::{Batches, Input, Piece};
+use crate::measure::{Pending, Rows};
+use crate::parts::{
+    Batch, Gpus, Gradients, Moment, Replies, Reporter, Result, Shards, kind_of_sums,
+};
 
 pub struct Step<'a> {
     pub moment: Moment<'a>,
@@ -27,7 +30,10 @@ pub struct Step<'a> {
     pub is_announced: bool,
     pub is_logged: bool,
     /// Between stages, which all see the same batches.
-    pub kept: BTreeMap<u64, (Batch, Rows)>,
+    pub kept: BTreeMap<Piece, Batch>,
+    pub rows: BTreeMap<Piece, Rows>,
+    /// Of the frozen parameters, while no plugin can have changed them since.
+    pub frozen_probe: Option<Tensor>,
     pub outcome: Outcome<'a>,
 }
 
@@ -36,6 +42,7 @@ pub struct Step<'a> {
 pub struct Outcome<'a> {
     pub sums: MetricSums,
     pub blocks: Vec<Block>,
+    pub gpu_memory: Option<u64>,
     /// Rates and gradient norms.
     pub extras: Metrics,
     /// The optimizers whose update was left out.
@@ -46,19 +53,41 @@ pub struct Outcome<'a> {
 /// This rank's work in one stage, before the reduction.
 #[derive(Default)]
 pub struct Local {
+    pub shards: BTreeMap<u32, Shard>,
+    /// The gradients of the shards that are through, added up as far as whole subtrees allow.
+    pub terms: Vec<Gradients>,
+    subtrees: Vec<Range<u32>>,
+}
+
+#[derive(Default)]
+pub struct Shard {
     pub gradients: Gradients,
-    pub sent: StepMetadata,
-    /// The first batch whose loss wasn't finite.
-    pub culprits: Option<Vec<SampleId>>,
+    pub sent: ShardMetadata,
+    /// Each with its samples, and what is measured of it.
+    pub pieces: Vec<(Piece, Vec<SampleId>, Pending)>,
 }
 
 /// What rides with a rank's gradients.
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Serialize, Deserialize)]
 pub struct StepMetadata {
+    pub shards: Vec<ShardMetadata>,
+    pub due: Due,
+    /// Only rank 0's count.
+    pub buffers_are_suspect: bool,
+    /// The indices of the large buffers that it has changed.
+    pub changed_buffers: Vec<usize>,
+    /// The peak in bytes, in a step that is reported.
+    pub gpu_memory: Option<u64>,
+}
+
+/// Every rank adds these up, in the order of the shards.
+#[derive(Default, Serialize, Deserialize)]
+pub struct ShardMetadata {
     pub sums: MetricSums,
+    /// Of each weighting.
+    pub weights: BTreeMap<String, f64>,
     pub replies: Replies,
     pub blocks: Vec<Block>,
-    pub due: Due,
 }
 
 impl<'a> Step<'a> {
@@ -67,63 +96,102 @@ impl<'a> Step<'a> {
         self.is_announced || self.is_logged
     }
 
-    pub fn batch_starts(&self) -> impl Iterator<Item = u64> + use<> {
-        self.samples.clone().step_by(self.batches.size as usize)
+    pub fn is_last_batch(&self, piece: Piece) -> bool {
+        piece.start + self.batches.size >= self.samples.end
     }
 
-    pub fn is_last_batch(&self, start: u64) -> bool {
-        start + self.batches.size >= self.samples.end
-    }
-
-    pub fn moment_of(&self, stage: Option<&'a str>, start: u64) -> Moment<'a> {
-        let batch = start / self.batches.size + 1;
-        Moment { stage, batch, count: batch, ..self.moment }
+    pub fn moment_of(&self, stage: Option<&'a str>, piece: Piece) -> (Moment<'a>, u32) {
+        let batch = self.batches.number(piece);
+        (Moment { stage, batch, count: batch, ..self.moment }, piece.shard)
     }
 
     pub fn batch(
         &mut self,
-        start: u64,
+        piece: Piece,
         input: &mut Input,
         reporter: &dyn Reporter,
-    ) -> Result<(Batch, Rows)> {
-        match self.kept.remove(&start) {
-            Some((batch, rows)) => {
-                reporter.status().set_ids(&batch.ids);
-                Ok((batch, rows))
-            }
-            None => input.fetch(self.batches, start).map(|(batch, at)| (batch, Rows::at(at))),
-        }
+    ) -> Result<Batch> {
+        let Some(batch) = self.kept.remove(&piece) else { return input.fetch(self.batches, piece) };
+        reporter.status().set_ids(&batch.ids);
+        Ok(batch)
+    }
+
+    pub fn rows(&mut self, piece: Piece) -> &mut Rows {
+        self.rows.entry(piece).or_insert_with(|| Rows::at(self.batches.positions(piece).start))
     }
 
     /// Only the first stage reads.
-    pub fn prefetch(&self, stage: usize, start: u64, current: &Batch, input: &mut Input) {
+    pub fn prefetch(&self, stage: usize, after: Piece, current: &Batch, input: &mut Input) {
         if self.stages.first() == Some(&stage) {
-            input.prefetch(self.batches, start + self.batches.size, current);
+            input.prefetch(self.batches, after, current);
         }
     }
 
-    /// After the last stage, gives the batch's rows instead.
-    pub fn keep_for_later(
-        &mut self,
-        stage: usize,
-        start: u64,
-        batch: Batch,
-        rows: Rows,
-    ) -> Option<Block> {
+    /// Keeps it if a later stage needs it, and gives its samples.
+    pub fn release(&mut self, stage: usize, piece: Piece, batch: Batch) -> Vec<SampleId> {
         if self.stages.last() == Some(&stage) {
-            return rows.into_block();
+            return batch.ids;
         }
-        self.kept.insert(start, (batch, rows));
-        None
+        self.kept.entry(piece).or_insert(batch).ids.clone()
     }
 }
 
 impl Local {
-    pub fn add(&mut self, measured: Measured, batch: &Batch) -> Result<()> {
-        self.gradients.weigh(measured.weights);
-        if !measured.sums.losses.values().all(|loss| loss.is_finite()) {
-            self.culprits.get_or_insert_with(|| batch.ids.clone());
+    pub fn shard(&mut self, shard: u32) -> &mut Shard {
+        self.shards.entry(shard).or_default()
+    }
+
+    /// Makes a term of a shard that is through. They come in their order.
+    pub fn add_up(
+        &mut self,
+        shard: u32,
+        of: Shards,
+        parameters: &[Tensor],
+        at: Device,
+    ) -> Result<()> {
+        let (mut term, mut subtree) =
+            (std::mem::take(&mut self.shard(shard).gradients), shard..shard + 1);
+        if of.are_fixed {
+            term.convert(at, kind_of_sums(parameters));
         }
-        Ok(self.sent.sums.add(&measured.sums)?)
+        while let Some(left) =
+            self.subtrees.pop_if(|left| of.is_subtree(&(left.start..subtree.end)))
+        {
+            let mut sum = self.terms.pop().unwrap_or_default();
+            sum.add(term)?;
+            (term, subtree.start) = (sum, left.start);
+        }
+        self.terms.push(term);
+        self.subtrees.push(subtree);
+        Ok(())
+    }
+
+    /// Reads the batches' numbers. The status then names the first batch that is at fault.
+    pub fn read(
+        &mut self,
+        (stage, step): (usize, &mut Step),
+        gpus: &Gpus,
+        reporter: &dyn Reporter,
+    ) -> Result<Vec<ShardMetadata>> {
+        let (mut shards, mut culprits) = (Vec::new(), None);
+        for Shard { mut sent, pieces, .. } in std::mem::take(&mut self.shards).into_values() {
+            for (piece, ids, pending) in pieces {
+                let measured = pending.finish(gpus, step.rows(piece));
+                let measured = measured.inspect_err(|_| reporter.status().set_ids(&ids))?;
+                for (weighting, weight) in measured.weights {
+                    *sent.weights.entry(weighting).or_default() += weight;
+                }
+                if !measured.sums.losses.values().all(|loss| loss.is_finite()) {
+                    culprits.get_or_insert(ids);
+                }
+                sent.sums.add(&measured.sums)?;
+                if step.stages.last() == Some(&stage) {
+                    sent.blocks.extend(step.rows.remove(&piece).and_then(Rows::into_block));
+                }
+            }
+            shards.push(sent);
+        }
+        culprits.into_iter().for_each(|ids| reporter.status().set_ids(&ids));
+        Ok(shards)
     }
 }

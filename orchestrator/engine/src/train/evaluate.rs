@@ -21,7 +21,7 @@ use super::plan::cut_short;
 use crate::input::{Batches, phase_of};
 use crate::measure::Rows;
 use crate::parts::{Draw, EventData, Moment, Replies, Result, Stop, Weights, tensors};
-use crate::plugins::load_states;
+use crate::plugins::{Turns, load_states};
 use crate::state::{Fit, FrozenWatch, load_weights};
 
 impl Trainer<'_> {
@@ -85,7 +85,7 @@ impl Trainer<'_> {
         Ok(self.summary(BTreeMap::new()))
     }
 
-    fn summary(&self, metrics: BTreeMap<String, Metrics>) -> Summary {
+    pub(super) fn summary(&self, metrics: BTreeMap<String, Metrics>) -> Summary {
         let position = &self.state.progress.position;
         Summary { epochs: position.epoch, steps: position.step, metrics, ..Summary::default() }
     }
@@ -142,7 +142,7 @@ impl Trainer<'_> {
             let model = self.plugins.subscribers.model.as_ref();
             saved = model.and_then(|model| best.manifest.progress.plugins.remove(&model.key));
         }
-        self.sync.broadcast(weights)?;
+        self.sync.broadcast(&weights.all_tensors())?;
         Ok(self.sync.all_gather(saved)?.swap_remove(0))
     }
 
@@ -168,35 +168,68 @@ impl Trainer<'_> {
         let size = training.eval_batch_size.unwrap_or(training.batch_size);
         let samples = cut_short(input.data.samples(split), size, training);
         let draw = Draw { phase, epoch: start.epoch, seed: experiment.seed };
-        let batches = Batches { split, draw, samples, size };
-        let (mut sums, mut replies) = (MetricSums::default(), Replies::default());
+        let (shards, in_a_row) =
+            (plugins.shards, (!measurer.couples_batches()).then_some(u64::MAX));
+        let batches = Batches { split, draw, samples, size, shards, in_a_row };
+        let mut own = Vec::from_iter(shards.own().map(|_| <(MetricSums, Replies)>::default()));
+        let place = |shard: u32| (shard - shards.own().start) as usize;
         let _no_grad = tch::no_grad_guard();
         state.report_position(Some(phase), start.step);
-        plugins.deliver_locally(state, &start, EventData::default(), Metrics::new, &mut replies)?;
+        load_states(state, plugins.subscribers.model.iter().filter(|it| it.has_state_per_shard))?;
+        plugins.deliver_locally(
+            state,
+            &start,
+            EventData::default(),
+            Metrics::new,
+            &mut own[0].1,
+        )?;
         plugins.notify(state, &start, &Metrics::new());
-        for (number, first) in (1..).zip((0..samples).step_by(size as usize)) {
+        let mut turns = Turns::in_evaluation(plugins.subscribers, shards, state)?;
+        for pieces in batches.rounds(0..samples) {
             // No agreement is needed: nothing is committed until all ranks are through.
             if reporter.is_interrupted() {
                 return Err(Stop::Interrupted);
             }
-            state.committed.park_if_frozen();
-            let (batch, position) = input.fetch(batches, first)?;
-            let moment = Moment { event: None, batch: number, count: number, ..start };
-            let forward = plugins.forward(state, moment, batch, &mut replies)?;
-            let (losses, mut rows) = (measurer.losses(&forward, None, *sync)?, Rows::at(position));
-            input.prefetch(batches, first + size, &forward.batch);
-            let measured = measurer.measure(&forward, losses, &mut rows)?;
-            plugins.batch_end(state, &forward, || measurer.scores(&measured.sums), &mut replies)?;
-            sums.add(&measured.sums)?;
-            rows.into_block().iter().try_for_each(|block| log.append(block))?;
+            let mut forwards = Vec::new();
+            for &piece in &pieces {
+                state.committed.park_if_frozen();
+                turns.enter(piece.shard)?;
+                let (batch, number) = (input.fetch(batches, piece)?, batches.number(piece));
+                let moment = Moment { event: None, batch: number, count: number, ..start };
+                let replies = &mut own[place(piece.shard)].1;
+                forwards.push(plugins.forward(state, (moment, piece.shard), batch, replies)?);
+            }
+            let joined = measurer.join(&forwards, *sync)?;
+            for ((&piece, forward), joined) in pieces.iter().zip(forwards).zip(joined) {
+                turns.enter(piece.shard)?;
+                let ((sums, replies), mut rows) =
+                    (&mut own[place(piece.shard)], Rows::at(batches.positions(piece).start));
+                let losses = measurer.losses(&forward, &joined, None)?;
+                if pieces.last() == Some(&piece) {
+                    input.prefetch(batches, piece, &forward.batch);
+                }
+                let measured = measurer.measure(&forward, losses, &mut rows)?;
+                plugins.batch_end(
+                    state,
+                    &forward,
+                    || Ok(measurer.scores(&measured.sums)),
+                    replies,
+                )?;
+                sums.add(&measured.sums)?;
+                rows.into_block().iter().try_for_each(|block| log.append(block))?;
+                if piece.start + size >= samples {
+                    plugins.report_model_state(state, piece.shard, replies)?;
+                    turns.release();
+                }
+            }
         }
+        turns.end()?;
         reporter.status().set_ids(&[]);
-        plugins.report_model_state(state, &mut replies)?;
         if !state.is_sealed {
             state.weights.restore_buffers()?;
         }
         let (ranks, replies): (Vec<_>, Vec<_>) =
-            sync.all_gather((sums, replies))?.into_iter().unzip();
+            sync.all_gather(own)?.into_iter().flatten().unzip();
         let mut total = MetricSums::default();
         ranks.iter().try_for_each(|sums| total.add(sums))?;
         add_means(&mut total.scalars, &plugins.apply(state, Replies::merge(replies))?);

@@ -26,11 +26,10 @@ pub(super) fn gather(
             bytes += place.end - place.start;
             blocks.push(rows.read(&place)?);
         }
-        let round: Vec<Block> = sync.all_gather(blocks)?.into_iter().flatten().collect();
-        if round.is_empty() {
+        if !sync.all_gather(!blocks.is_empty())?.contains(&true) {
             return Ok(());
         }
-        round.iter().filter(|_| is_sink).try_for_each(|block| rows.append(block))?;
+        sync.gather(blocks)?.iter().flatten().try_for_each(|block| rows.append(block))?;
         reporter.status().heartbeat();
     }
 }

@@ -4,9 +4,12 @@
 mod clock;
 mod draft;
 mod evaluate;
+mod footprint;
 mod gather;
 mod phases;
 mod plan;
+mod reduce;
+mod replay;
 mod start;
 mod step;
 #[cfg(test)]
@@ -27,7 +30,9 @@ use crate::parts::{GradientSync, Reporter, Result, Stop};
 use crate::plugins::Plugins;
 use crate::state::State;
 use clock::Clock;
+pub use footprint::Footprint;
 use plan::LoopPlan;
+use replay::Findings;
 pub use start::Setup;
 
 pub struct Trainer<'a> {
@@ -41,6 +46,11 @@ pub struct Trainer<'a> {
     sync: &'a dyn GradientSync,
     reporter: &'a dyn Reporter,
     clock: Clock,
+    has_other_nodes: bool,
+    has_drifted: bool,
+    /// Only in the step that a replay is about.
+    findings: Option<Findings>,
+    pub footprint: Footprint,
 }
 
 impl Trainer<'_> {
@@ -54,6 +64,7 @@ impl Trainer<'_> {
         let summary = match job {
             Job::Evaluate { split, .. } => self.evaluate_alone(split)?,
             Job::Predict { split, rows, .. } => self.predict(split, rows)?,
+            Job::Replay { step, findings, .. } => self.replay(*step, findings)?,
             _ => {
                 self.train()?;
                 self.warn_if_diverged();
@@ -75,6 +86,7 @@ impl Trainer<'_> {
         let mut last_is_saved = false;
         loop {
             self.perform_pending()?;
+            self.state.saver.check()?;
             self.stop_if_interrupted()?;
             let task = match self.plan.next_task(&self.state.progress) {
                 Some(task) => task,

@@ -7,10 +7,11 @@ use orchestrator_config::options::units::Period;
 use orchestrator_store::metrics_log::Scope;
 use orchestrator_store::number::Metrics;
 use orchestrator_store::progress::{Best, Task};
-use orchestrator_vocabulary::{EventKind, Goal, LOSS, Phase};
+use orchestrator_torch_ext::foreach;
+use orchestrator_vocabulary::{EventKind, Goal, LOSS, Phase, listing};
 
 use super::Trainer;
-use crate::parts::Result;
+use crate::parts::{Result, tensors};
 
 pub(super) fn ending(phase: Phase) -> [Task; 2] {
     [Task::Announce { event: EventKind::PhaseEnd, phase: Some(phase) }, Task::Score(phase)]
@@ -36,6 +37,7 @@ impl Trainer<'_> {
     pub(super) fn close_training(&mut self) -> Result<()> {
         let (position, rows) = (self.state.progress.position, self.state.rows.clone());
         self.input.sampler.order_epoch(position.epoch, self.experiment)?;
+        self.warn_if_drifted()?;
         let metrics = self.measurer.scores(&self.state.progress.running);
         let (metrics, weights) = self.derive("train", Phase::Train, metrics, &rows)?;
         let state = &mut self.state;
@@ -108,6 +110,25 @@ impl Trainer<'_> {
         }
     }
 
+    /// Only gradients are shared, so nothing would bring the ranks' parameters together again.
+    fn warn_if_drifted(&mut self) -> Result<()> {
+        if self.sync.world_size() == 1 || self.has_drifted {
+            return Ok(());
+        }
+        let parameters = &self.state.weights.parameters;
+        let totals = foreach::totals(&tensors(parameters))?.into_iter().map(f64::to_bits);
+        let ranks = self.sync.all_gather(Vec::from_iter(totals))?;
+        let Some(rank) = ranks.iter().position(|totals| *totals != ranks[0]) else { return Ok(()) };
+        let apart = (0..parameters.len()).filter(|at| ranks[rank][*at] != ranks[0][*at]);
+        self.has_drifted = true;
+        self.reporter.warn_for_all(format!(
+            "ranks 0 and {rank} have drifted apart in {}, so the result depends on the number of \
+             processes: the model changes that by its own samples, or their hardware differs",
+            listing(&Vec::from_iter(apart.map(|at| &parameters[at].0)))
+        ));
+        Ok(())
+    }
+
     /// A loss can stay finite, and so fail no step, while the run learns nothing.
     pub(super) fn warn_if_diverged(&self) {
         const FACTOR: f64 = 100.0;
@@ -133,19 +154,23 @@ impl Trainer<'_> {
     }
 
     pub(super) fn save(&mut self) -> Result<()> {
-        let state = &mut self.state;
+        let (state, start) = (&mut self.state, Instant::now());
         state.report_position(None, state.progress.position.step);
         self.reporter.status().set_ids(&[]);
         state.progress.save_due = false;
         state.do_next([Task::Announce { event: EventKind::CheckpointSaved, phase: None }]);
         state.commit(false)?;
-        // So a crash in the save loses nothing either.
-        state.snapshot();
         if self.sync.rank() == 0 {
-            state.save()?;
+            // Handlers that hear of a checkpoint may read it, and so may the test.
+            let is_heard = self.plugins.is_wanted(&state.moment(EventKind::CheckpointSaved, None));
+            // Other nodes would outlive this one, and know of a best checkpoint that nobody has.
+            let is_best = state.progress.best.as_ref().map(|best| best.step)
+                == Some(state.progress.position.step);
+            let is_at_risk = is_best && self.has_other_nodes;
+            state.save(is_heard || is_at_risk || self.plan.is_over(&state.progress))?;
         }
         self.sync.all_gather(())?;
-        self.clock.last_save = Instant::now();
+        self.clock.has_saved(start.elapsed());
         Ok(())
     }
 }

@@ -9,15 +9,16 @@ use orchestrator_protocol::status::Cell;
 
 use orchestrator_store::progress::Task;
 
-use orchestrator_store::sums::{Mean, MetricSums, add_mean, add_means};
+use orchestrator_store::sums::{Mean, add_mean, add_means};
 use orchestrator_vocabulary::{EventKind, Phase, listing};
 
 use super::Trainer;
 use super::draft::{Local, Outcome, Step};
 use crate::input::Batches;
 
-use crate::optimize::{Checker, Update, Verdict, clip, gradient_norms, non_finite};
+use crate::optimize::{Update, clip, gradient_norms, non_finite};
 use crate::parts::{Draw, EventData, Moment, Replies, Result};
+use crate::plugins::Turns;
 
 impl<'a> Trainer<'a> {
     pub(super) fn step(&mut self) -> Result<()> {
@@ -25,34 +26,63 @@ impl<'a> Trainer<'a> {
         for stage in step.stages.clone() {
             // Each stage sees the weights that the one before it left.
             self.optimizers.apply(update.take(), &self.state)?;
-            let (plan, mut local) = (&self.optimizers.stages[stage], Local::default());
-            let Self { state, input, plugins, measurer, sync, reporter, .. } = self;
-            for start in step.batch_starts() {
-                state.committed.park_if_frozen();
-                let (batch, mut rows) = step.batch(start, input, *reporter)?;
-                let moment = step.moment_of(plan.name(), start);
-                let forward = plugins.forward(state, moment, batch, &mut local.sent.replies)?;
-                let mut losses = measurer.losses(&forward, Some(step.prescale), *sync)?;
-                let (sums, is_last) = (losses.take_sums(), step.is_last_batch(start));
-                sync.backward(&mut local.gradients, sums, &plan.trainable, is_last)?;
-                plugins.after_backward(state)?;
-                step.prefetch(stage, start, &forward.batch, input);
-                let measured = measurer.measure(&forward, losses, &mut rows)?;
-                let scores = || measurer.scores(&measured.sums);
-                plugins.batch_end(state, &forward, scores, &mut local.sent.replies)?;
-                local.add(measured, &forward.batch)?;
-                local.sent.blocks.extend(step.keep_for_later(stage, start, forward.batch, rows));
-            }
-            update = self.reduce(stage, local, &mut step)?; // None unless all is finite.
+            let mut local = self.compute(stage, &mut step)?;
+            let sent = self.read(stage, &mut local, &mut step)?;
+            update = self.reduce(stage, (local, sent), &mut step)?;
             update = self.gradients_ready(update, &mut step)?;
             self.clip(stage, update.as_ref(), &mut step)?;
         }
         // What can fail goes first: once the update has begun, there is no commit to save.
         self.record(&mut step)?;
-        self.optimizers.apply(update, &self.state)?;
-        self.state.save_lazy_states()?;
+        self.update(update, &mut step)?;
         self.advance(step)?;
-        self.state.commit(true)
+        self.state.commit_checked(true)
+    }
+
+    /// This rank's shards of the step's batches, forward and backward.
+    fn compute(&mut self, stage: usize, step: &mut Step<'a>) -> Result<Local> {
+        let Self { state, input, plugins, measurer, optimizers, sync, reporter, .. } = self;
+        let (plan, shards, mut local) =
+            (&optimizers.stages[stage], plugins.shards, Local::default());
+        let mut turns = Turns::in_training(plugins.subscribers, shards, state)?;
+        for pieces in step.batches.rounds(step.samples.clone()) {
+            let mut forwards = Vec::new();
+            for &piece in &pieces {
+                state.committed.park_if_frozen();
+                turns.enter(piece.shard)?;
+                let (batch, moment) =
+                    (step.batch(piece, input, *reporter)?, step.moment_of(plan.name(), piece));
+                let replies = &mut local.shard(piece.shard).sent.replies;
+                forwards.push(plugins.forward(state, moment, batch, replies)?);
+            }
+            let joined = measurer.join(&forwards, *sync)?;
+            for ((&piece, forward), joined) in pieces.iter().zip(forwards).zip(joined) {
+                turns.enter(piece.shard)?;
+                let (own, is_last) = (local.shard(piece.shard), step.is_last_batch(piece));
+                let mut losses = measurer.losses(&forward, &joined, Some(step.prescale))?;
+                let is_all = is_last && shards.own().len() == 1;
+                sync.backward(&mut own.gradients, losses.take_sums(), &plan.trainable, is_all)?;
+                plugins.after_backward(state)?;
+                if pieces.last() == Some(&piece) {
+                    step.prefetch(stage, piece, &forward.batch, input);
+                }
+                let mut pending = measurer.start(&forward, losses, step.rows(piece))?;
+                let scores = || Ok(measurer.scores(pending.read(&measurer.gpus)?));
+                plugins.batch_end(state, &forward, scores, &mut own.sent.replies)?;
+                own.pieces.push((piece, step.release(stage, piece, forward.batch), pending));
+                if is_last {
+                    plugins.report_model_state(state, piece.shard, &mut own.sent.replies)?;
+                    turns.release();
+                    local.add_up(
+                        piece.shard,
+                        shards,
+                        &plan.trainable.parameters,
+                        plugins.device,
+                    )?;
+                }
+            }
+        }
+        turns.end().map(|()| local)
     }
 
     fn begin_step(&mut self) -> Result<Step<'a>> {
@@ -75,6 +105,8 @@ impl<'a> Trainer<'a> {
                 },
                 samples: self.plan.epoch_samples,
                 size: training.batch_size,
+                shards: self.plugins.shards,
+                in_a_row: (!self.measurer.couples_batches()).then_some(training.accumulate),
             },
             samples: position.samples..position.samples + samples,
             stages: self.optimizers.stages_due(progress),
@@ -82,6 +114,8 @@ impl<'a> Trainer<'a> {
             is_announced: self.plugins.is_wanted(&end),
             is_logged: number.is_multiple_of(training.log_every),
             kept: BTreeMap::new(),
+            rows: BTreeMap::new(),
+            frozen_probe: None,
             outcome: Outcome::default(),
         };
         if step.stages.is_empty() {
@@ -90,58 +124,19 @@ impl<'a> Trainer<'a> {
         Ok(step)
     }
 
-    /// The step's one collective, and the check that follows it.
-    fn reduce(
-        &mut self,
-        stage: usize,
-        local: Local,
-        step: &mut Step<'a>,
-    ) -> Result<Option<Update<'a>>> {
-        let Local { gradients: mut own, mut sent, culprits } = local;
-        culprits.into_iter().for_each(|ids| self.reporter.status().set_ids(&ids));
-        self.plugins.report_model_state(&self.state, &mut sent.replies)?;
-        sent.due = self.clock.due();
-        let plan = &self.optimizers.stages[stage];
-        let (sum, ranks) =
-            self.sync.reduce(&mut own, &plan.trainable, &self.state.weights, sent)?;
-        let gradients = sum.normalised(step.prescale, plan.trainable.parameters.len())?;
-        ranks[0].due.apply(&mut self.state.progress);
-        let (each, named) =
-            (ranks.iter().map(|rank| &rank.sums), (&*plan.trainable.names, &*gradients));
-        let verdict = self.checker().judge(each, named, own, self.sync)?;
-
-        let (mut sums, mut replies, mut blocks) = (MetricSums::default(), Vec::new(), Vec::new());
-        for rank in ranks {
-            sums.add(&rank.sums)?;
-            replies.push(rank.replies);
-            blocks.extend(rank.blocks);
-        }
-        add_means(
-            &mut sums.scalars,
-            &self.plugins.apply(&mut self.state, Replies::merge(replies))?,
-        );
-        if verdict != Verdict::BadLoss {
-            step.outcome.sums.add(&sums)?;
-            step.outcome.blocks.extend(blocks);
-        }
-        step.outcome.overflowed |= verdict == Verdict::Overflow;
-        let moment = Moment { stage: plan.name(), ..step.moment };
-        let update = (verdict == Verdict::Sound).then_some(Update { stage, gradients, moment });
-        update.iter().for_each(|update| self.warn_if_out_of_reach(update, &step.outcome.sums));
-        Ok(update)
-    }
-
     /// Plugins may change the gradients, so they are checked again.
     fn gradients_ready(
         &mut self,
-        update: Option<Update<'a>>,
+        mut update: Option<Update<'a>>,
         step: &mut Step,
     ) -> Result<Option<Update<'a>>> {
-        let Some(Update { stage, gradients, moment }) = &update else { return Ok(None) };
+        let Some(Update { stage, gradients, moment }) = &mut update else { return Ok(None) };
         let ready = Moment { event: Some(EventKind::GradientsReady), ..*moment };
         if !self.plugins.is_subscribed(&ready) {
             return Ok(update);
         }
+        (gradients.norms, step.frozen_probe) = (None, None);
+        let gradients = &gradients.tensors;
         let (names, sums) =
             (&self.optimizers.stages[*stage].trainable.names, &mut step.outcome.sums);
         let named = names.iter().cloned().zip(gradients);
@@ -183,10 +178,21 @@ impl<'a> Trainer<'a> {
                 let key = if rates.len() == 1 { "lr".into() } else { format!("lr.{name}") };
                 extras.insert(key, rates[*name].into());
             }
-            let named = (&*plan.trainable.names, &**gradients);
-            extras.extend(gradient_norms(named, plan.name(), training.log_grad_norm)?);
+            let named = (&*plan.trainable.names, gradients);
+            extras.extend(gradient_norms(named, plan.name(), training)?);
         }
-        training.clip.iter().try_for_each(|options| clip(gradients, options))
+        clip(gradients, training)
+    }
+
+    /// Checking the frozen parameters takes memory, so it comes while the last commit is sound.
+    fn update(&mut self, update: Option<Update>, step: &mut Step) -> Result<()> {
+        if !self.optimizers.can_fail_midway() {
+            self.state.check_frozen(step.frozen_probe.take());
+            return self.optimizers.apply(update, &self.state);
+        }
+        self.optimizers.apply(update, &self.state)?;
+        self.state.check_frozen(None);
+        self.state.save_lazy_states()
     }
 
     /// Adds the step to the epoch's rows and sums.
@@ -204,7 +210,7 @@ impl<'a> Trainer<'a> {
     fn advance(&mut self, step: Step) -> Result<()> {
         let (training, number, is_reported) =
             (&self.experiment.training, step.moment.step, step.is_reported());
-        let Outcome { sums, mut extras, skipped, overflowed, .. } = step.outcome;
+        let Outcome { sums, mut extras, skipped, overflowed, gpu_memory, .. } = step.outcome;
         if let Some(decay) = training.ema {
             self.state.committed.begin_update();
             self.state.weights.average(decay, number)?;
@@ -218,6 +224,8 @@ impl<'a> Trainer<'a> {
             progress.schedules.entry(optimizer.to_owned()).or_default().skipped += 1;
         }
         if is_reported {
+            let megabytes = gpu_memory.map(|bytes| bytes as f64 / f64::from(1 << 20));
+            extras.extend(megabytes.map(|peak| ("gpu_memory_mb".into(), peak.into())));
             extras.extend(self.measurer.scores(&sums));
             progress.current = Arc::new(extras);
         }
@@ -235,27 +243,5 @@ impl<'a> Trainer<'a> {
         let tasks = [step.is_announced.then_some(end), step.is_logged.then_some(Task::LogStep)];
         self.state.do_next(tasks.into_iter().flatten());
         Ok(())
-    }
-
-    fn checker(&self) -> Checker<'_> {
-        let (training, progress) = (&self.experiment.training, &self.state.progress);
-        Checker { training, progress, reporter: self.reporter }
-    }
-
-    /// Not an error, since a model may use some of its parameters only now and then.
-    fn warn_if_out_of_reach(&mut self, update: &Update, sums: &MetricSums) {
-        let plan = &mut self.optimizers.stages[update.stage];
-        if plan.has_trained || sums.losses.values().all(|loss| loss.value().is_none()) {
-            return;
-        }
-        plan.has_trained = true;
-        if update.gradients.iter().all(Option::is_none) {
-            self.reporter.warn_for_all(format!(
-                "in step {}, no loss depends on any of {}; check `match`, and what the model \
-                 detaches",
-                update.moment.step,
-                listing(&plan.trainable.names)
-            ));
-        }
     }
 }

@@ -88,7 +88,7 @@ impl Control<'_> {
 
     /// Gives the commit that this rank can save.
     fn freeze(self, at: u64) -> Option<u64> {
-        let Worker { link, committed, assignment, aborter, .. } = self.worker;
+        let Worker { link, committed, assignment, aborter, saver, .. } = self.worker;
         // A rank that is behind only needs a turn on a core; one that gets no further is stuck.
         let catch_up = (self.patience() / 2).min(Duration::from_secs(1));
         let commit = committed.freeze(at, catch_up).filter(|_| {
@@ -99,12 +99,16 @@ impl Control<'_> {
                 })
                 .is_ok()
         });
+        // One that fails stays pinned, and is tried again with the last save.
+        let _ = saver.wait(link.status());
         link.status().set(Cell::Standing, commit.map_or(1, |commit| commit + 2));
         commit
     }
 
     fn save_and_leave(self, mut failure: Failure, from_snapshot: bool) -> ! {
         let Worker { link, committed, assignment, folder, snapshots, .. } = self.worker;
+        let planned = |pinned: &dyn Contents| folder.save(pinned, Occasion::Planned, link.status());
+        let pinned = snapshots.as_ref().map_or(Ok(()), |all| all.save_pinned(planned));
         let mut progress = Progress::default();
         let mut save = |contents: &dyn Contents| {
             progress = contents.manifest().progress;
@@ -113,7 +117,7 @@ impl Control<'_> {
                 .map_err(|error| error.to_string())
         };
         let saved = match &assignment.job {
-            Job::Check { .. } | Job::Evaluate { .. } | Job::Predict { .. } => None,
+            job if !matches!(job, Job::Train { .. } | Job::Rescue(_)) => None,
             _ if !from_snapshot => committed.with_contents(&mut save),
             _ => match snapshots.as_ref().map(|snapshots| snapshots.newest()) {
                 Some(Ok(snapshot)) => snapshot.map(|snapshot| save(&snapshot)),
@@ -121,10 +125,11 @@ impl Control<'_> {
                 None => None,
             },
         };
-        let saved = saved.transpose().inspect_err(|error| link.log(&format!("error {error}")));
+        let saved = saved.transpose().and(pinned.map_err(|error| error.to_string()));
+        let saved = saved.inspect_err(|error| link.log(&format!("error {error}")));
         let newest = folder.now().checkpoints().newest_manifest().map(|manifest| manifest.progress);
         failure.saved_step = newest.as_ref().map(|newest| newest.position.step);
-        link.send(FromChild::Saved(saved.map(drop)));
+        link.send(FromChild::Saved(saved));
         let newest = newest.filter(|newest| newest.commit > progress.commit);
         self.leave(&failure, newest.unwrap_or(progress), true)
     }

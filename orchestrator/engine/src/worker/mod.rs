@@ -26,13 +26,13 @@ use orchestrator_protocol::message::{self, Assignment, Cause, FromChild, Job, Su
 use orchestrator_protocol::status::{Activity, Cell, SharedStatus};
 use orchestrator_store::checkpoint::Snapshots;
 use orchestrator_store::run_dir::RunDir;
-use orchestrator_vocabulary::Subscription;
+use orchestrator_vocabulary::{Phase, Subscription};
 
 use crate::parts::{Parts, Reporter, Result, Stop};
 use crate::plugins::Subscribers;
-use crate::state::{CommittedState, RunFolder};
+use crate::state::{CommittedState, RunFolder, Saver};
 use crate::sync::{DataParallel, Group};
-use crate::train::Setup;
+use crate::train::{Footprint, Setup};
 use control::Control;
 pub use link::Link;
 
@@ -46,12 +46,14 @@ pub struct Worker {
     pub link: Arc<Link>,
     folder: RunFolder,
     snapshots: Option<Snapshots>,
+    saver: Saver,
     committed: CommittedState,
     subscribers: OnceLock<Subscribers>,
     /// With it, the control thread ends a collective on the GPU that the loop's thread has begun.
     aborter: OnceLock<Arc<Aborter>>,
     /// Kept for the case that the supervisor isn't there to hear it.
     own_failure: OnceLock<Cause>,
+    footprint: OnceLock<Footprint>,
 }
 
 /// What only one of the threads uses.
@@ -122,10 +124,12 @@ impl Worker {
                 keep: experiment.checkpoint.keep,
             },
             snapshots: snapshots.transpose()?,
+            saver: Saver::default(),
             committed: CommittedState::default(),
             subscribers: OnceLock::new(),
             aborter: OnceLock::new(),
             own_failure: OnceLock::new(),
+            footprint: OnceLock::new(),
             experiment,
             assignment: *assignment,
         };
@@ -149,7 +153,11 @@ impl Worker {
             let named = |name: &str| thread::Builder::new().name(name.into());
             named("control").spawn_scoped(scope, move || control.serve(messages, &go))?;
             let watchdog = named("watchdog").spawn_scoped(scope, move || control.watch(&channel));
-            if let Err(error) = watchdog {
+            let saver = self.own_snapshots().map(|snapshots| {
+                let serve = || self.saver.serve(snapshots, &self.folder, &*self.link);
+                named("saver").spawn_scoped(scope, serve)
+            });
+            if let Some(error) = watchdog.err().or(saver.and_then(Result::err)) {
                 self.fail_with(error.into());
             } else if !matches!(self.assignment.job, Job::Rescue(_)) {
                 // tch turns libtorch's exceptions, running out of memory among them, into panics.
@@ -177,7 +185,10 @@ impl Worker {
         let Self { assignment, experiment, folder, committed, subscribers, .. } = self;
         let (reporter, placement) = (&*self.link, &assignment.placement);
         orchestrator_loader::check_libtorch(LIBTORCH)?;
-        gpus::start(&placement.gpus, experiment.launch.deterministic)?;
+        if experiment.training.shards.is_some() {
+            orchestrator_torch_ext::prefer_deterministic()?;
+        }
+        gpus::start(&placement.gpus, &experiment.launch, self.link.clone())?;
         let host: String = variable("MASTER_ADDR")?;
         let rendezvous = Rendezvous {
             host: &host,
@@ -191,12 +202,13 @@ impl Worker {
         };
         // Never dropped: closing a rank's sockets would fail the others before the cause is known.
         let memory = ManuallyDrop::new(peers.shared_memory);
-        let group = Group::join(rendezvous, memory.as_ref(), placement, reporter, committed)?;
+        let shards = experiment.training.shards;
+        let group =
+            Group::join(rendezvous, memory.as_ref(), placement, shards, reporter, committed)?;
         group.aborter().into_iter().for_each(|aborter| drop(self.aborter.set(aborter.into())));
         let sync = &*ManuallyDrop::new(DataParallel::new(group, experiment.launch.bucket_mb));
         reporter.status().set(Cell::Activity, Activity::Working as u64);
 
-        let snapshots = self.snapshots.as_ref().filter(|_| assignment.rank.slot == 0);
         let setup = Setup {
             experiment,
             assignment,
@@ -204,15 +216,22 @@ impl Worker {
             sync,
             reporter,
             folder,
-            snapshots,
+            snapshots: self.own_snapshots(),
+            saver: &self.saver,
             committed,
             subscribers,
         };
         let (trainer, plan) = setup.start()?;
+        let _ = self.footprint.set(trainer.footprint);
         // Nor is this: freeing tensors can fail after a GPU's fault.
         let mut trainer = ManuallyDrop::new(trainer);
         reporter.send(FromChild::Ready(Box::new(plan)));
         trainer.run(&assignment.job, go.recv().map_err(|_| Stop::Interrupted)?)
+    }
+
+    /// The other ranks only read them.
+    fn own_snapshots(&self) -> Option<&Snapshots> {
+        self.snapshots.as_ref().filter(|_| self.assignment.rank.slot == 0)
     }
 
     fn fail_with(&self, stop: Stop) {
@@ -223,7 +242,18 @@ impl Worker {
         }
     }
 
-    fn fail(&self, cause: Cause) {
+    /// After running out of a GPU's memory.
+    fn advice(&self, failure: &str) -> Option<String> {
+        let room = gpus::room_after(failure, *self.assignment.placement.gpus.first()?)?;
+        let phase = Phase::from_code(self.link.status().get(Cell::Phase) as u32)?;
+        let (training, ranks) = (&self.experiment.training, variable("WORLD_SIZE").ok()?);
+        self.footprint.get()?.advice(room, phase, training, ranks)
+    }
+
+    fn fail(&self, mut cause: Cause) {
+        if let Some(advice) = self.advice(&cause.message) {
+            cause.message = format!("{}\n{advice}", cause.message.trim_end());
+        }
         // Before the start, the supervisor shows the cause, and below it what plugins logged.
         if self.committed.is_filled() {
             self.link.log(format!("error {}\n{}", cause.message, cause.backtrace).trim_end());

@@ -25,9 +25,10 @@ const OLDEST_DRIVER: u32 = 580;
 pub fn examine(host: &mut dyn Host) -> Result<Vec<Check>, StartError> {
     let (home, gpus) = (Home::find()?, gpus::available(&Launch::default()));
     let cuda = !gpus.names.is_empty();
+    let if_driver_fails = if gpus.failure.is_some() { Verdict::Problem } else { Verdict::Warning };
     let mut checks = vec![
         check("programs", Verdict::Problem, programs(&home)),
-        check("driver", Verdict::Warning, driver(host)?),
+        check("driver", if_driver_fails, driver(host)?),
         check("devices", Verdict::Warning, visible(&gpus)),
     ];
     let own = own_pytorch(host, &home, cuda)?;
@@ -67,6 +68,7 @@ fn visible(gpus: &Available) -> Finding {
     let installed = gpus::installed().unwrap_or_default();
     let models = Vec::from_iter(installed.into_iter().map(|gpu| gpu.model)).join(", ");
     let found = match (gpus.names.join(", ").as_str(), models.as_str()) {
+        _ if gpus.failure.is_some() => "none can be listed".to_owned(),
         (_, "") => "no GPU; runs use the CPU".to_owned(),
         ("", _) => format!("CUDA_VISIBLE_DEVICES hides {models}; runs use the CPU"),
         (names, _) => format!("{models}; visible: {names}"),

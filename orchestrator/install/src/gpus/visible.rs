@@ -11,17 +11,21 @@ pub struct Available {
     pub names: Vec<String>,
     /// Why there are fewer than the user may expect.
     pub shortfall: Option<String>,
+    /// What a driver that is there but fails has said.
+    pub failure: Option<String>,
 }
 
 pub fn available(launch: &Launch) -> Available {
     let variable = std::env::var_os("CUDA_VISIBLE_DEVICES");
     let variable = variable.as_ref().map(|list| list.to_string_lossy());
-    if launch.device == DeviceChoice::Cpu || variable.as_deref() == Some("") {
+    let hides_all =
+        variable.as_deref().is_some_and(|list| list.is_empty() || list.starts_with('-'));
+    if launch.device == DeviceChoice::Cpu || hides_all {
         return Available::default();
     }
     match installed() {
         Ok(gpus) => visible(&gpus, variable.as_deref()),
-        Err(cause) => Available { names: Vec::new(), shortfall: Some(cause) },
+        Err(cause) => Available { failure: Some(cause), ..Available::default() },
     }
 }
 
@@ -37,7 +41,7 @@ fn visible(installed: &[Gpu], variable: Option<&str>) -> Available {
                 [] => vec![index.to_string()],
                 instances => instances.to_vec(),
             });
-        return Available { names: names.collect(), shortfall: None };
+        return Available { names: names.collect(), ..Available::default() };
     };
     let (mut available, mut seen) = (Available::default(), Vec::new());
     for name in list.split(',').map(str::trim) {
@@ -48,7 +52,7 @@ fn visible(installed: &[Gpu], variable: Option<&str>) -> Available {
         match identify(installed, name) {
             Some(uuid) if seen.contains(&uuid) => {
                 let cause = format!("CUDA_VISIBLE_DEVICES names `{name}` twice, which hides all");
-                return Available { names: Vec::new(), shortfall: Some(cause) };
+                return Available { shortfall: Some(cause), ..Available::default() };
             }
             Some(uuid) => seen.push(uuid),
             None => {

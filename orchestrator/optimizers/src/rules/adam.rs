@@ -4,7 +4,7 @@ use orchestrator_config::options::optimizer::{Adam, AdamW, Adamax, NAdam, RAdam}
 use orchestrator_torch_ext::fused::{self, AdamStep};
 use orchestrator_torch_ext::{Result, foreach};
 
-use super::{Rates, adjust_gradients, average_squares, copies, divisors};
+use super::{Rates, adjust_gradients, average_squares, divisors};
 use crate::group::Group;
 
 pub fn adam(options: &Adam, group: &Group, Rates { lr, momentum: beta1 }: Rates) -> Result<()> {
@@ -13,7 +13,15 @@ pub fn adam(options: &Adam, group: &Group, Rates { lr, momentum: beta1 }: Rates)
     let step = AdamStep { lr, beta1, beta2, eps, weight_decay, step, decoupled, maximize };
     let [means, squares, maxima] =
         ["exp_avg", "exp_avg_sq", "max_exp_avg_sq"].map(|key| group.buffers(key));
-    fused::adam(&group.parameters, &group.gradients, &means, &squares, &maxima, &step)
+    fused::adam(
+        &group.parameters,
+        &group.gradients,
+        &means,
+        &squares,
+        &maxima,
+        group.counter(),
+        &step,
+    )
 }
 
 pub fn adamw(options: &AdamW, group: &Group, rates: Rates) -> Result<()> {
@@ -47,7 +55,7 @@ pub fn nadam(options: &NAdam, group: &Group, Rates { lr, momentum: beta1 }: Rate
     let product = group.number("mu_product") * mu;
     group.set_number("mu_product", product)?;
 
-    let squares = copies(&group.buffers("exp_avg_sq"))?;
+    let squares = group.copies(0, &group.buffers("exp_avg_sq"))?;
     foreach::mul(&squares, 1.0 / (1.0 - beta2.powf(step)))?;
     let divisors = divisors(squares, options.eps)?;
     let (now, ahead) = ((1.0 - mu) / (1.0 - product), next_mu / (1.0 - product * next_mu));
@@ -73,7 +81,7 @@ pub fn radam(options: &RAdam, group: &Group, Rates { lr, momentum: beta1 }: Rate
     }
     let trust = |length: f64| (length - 4.0) * (length - 2.0) / length;
     let rectified = rate * (correction * trust(length) / trust(limit)).sqrt();
-    let divisors = divisors(copies(&group.buffers("exp_avg_sq"))?, options.eps)?;
+    let divisors = divisors(group.copies(0, &group.buffers("exp_avg_sq"))?, options.eps)?;
     foreach::addcdiv(&group.parameters, &means, &divisors, -rectified)
 }
 

@@ -4,7 +4,7 @@ use orchestrator_config::options::optimizer::{Asgd, Rprop, Sgd};
 use orchestrator_torch_ext::fused::{self, SgdStep};
 use orchestrator_torch_ext::{Result, foreach};
 
-use super::{Rates, adjust_gradients, copies};
+use super::{Rates, adjust_gradients};
 use crate::group::Group;
 
 pub fn sgd(options: &Sgd, group: &Group, Rates { lr, momentum }: Rates) -> Result<()> {
@@ -38,7 +38,7 @@ pub fn rprop(options: &Rprop, group: &Group, lr: f64) -> Result<()> {
     // `previous` becomes -1 where the gradient has changed sign, and `kept` 1 where it hasn't.
     foreach::mul_each(&previous, &group.gradients)?;
     foreach::sign(&previous)?;
-    let kept = copies(&previous)?;
+    let kept = group.copies(0, &previous)?;
     foreach::clamp(&kept, 0.0, 1.0)?;
     foreach::clamp(&previous, -1.0, 0.0)?;
 

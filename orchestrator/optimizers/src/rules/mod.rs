@@ -51,15 +51,8 @@ fn average_squares(means: &[&Tensor], values: &[&Tensor], decay: f64) -> Result<
     foreach::addcmul(means, values, values, 1.0 - decay)
 }
 
-fn copies(tensors: &[&Tensor]) -> Result<Vec<Tensor>> {
-    let copies = tensors.iter().map(|tensor| tensor.f_empty_like());
-    let copies = copies.collect::<Result<Vec<_>, _>>()?;
-    foreach::copy(&copies, tensors)?;
-    Ok(copies)
-}
-
 /// Turns means of squares into the divisors of an update: `sqrt(squares) + eps`.
-fn divisors(squares: Vec<Tensor>, eps: f64) -> Result<Vec<Tensor>> {
+fn divisors(squares: Vec<&Tensor>, eps: f64) -> Result<Vec<&Tensor>> {
     foreach::sqrt(&squares)?;
     foreach::add_number(&squares, eps)?;
     Ok(squares)

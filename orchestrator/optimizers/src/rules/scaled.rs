@@ -3,7 +3,7 @@
 use orchestrator_config::options::optimizer::{Adadelta, Adagrad, RmsProp};
 use orchestrator_torch_ext::{Result, foreach};
 
-use super::{Rates, adjust_gradients, average_squares, copies, divisors};
+use super::{Rates, adjust_gradients, average_squares, divisors};
 use crate::group::Group;
 
 pub fn rmsprop(options: &RmsProp, group: &Group, Rates { lr, momentum }: Rates) -> Result<()> {
@@ -11,7 +11,7 @@ pub fn rmsprop(options: &RmsProp, group: &Group, Rates { lr, momentum }: Rates) 
     adjust_gradients(group, options.maximize, options.weight_decay)?;
     let squares = group.buffers("square_avg");
     average_squares(&squares, &group.gradients, options.alpha)?;
-    let spread = copies(&squares)?;
+    let spread = group.copies(0, &squares)?;
     if options.centered {
         let means = group.buffers("grad_avg");
         foreach::lerp(&means, &group.gradients, 1.0 - options.alpha)?;
@@ -32,7 +32,7 @@ pub fn adagrad(options: &Adagrad, group: &Group, lr: f64) -> Result<()> {
     adjust_gradients(group, options.maximize, options.weight_decay)?;
     let sums = group.buffers("sum");
     foreach::addcmul(&sums, &group.gradients, &group.gradients, 1.0)?;
-    let divisors = divisors(copies(&sums)?, options.eps)?;
+    let divisors = divisors(group.copies(0, &sums)?, options.eps)?;
     let rate = lr / (1.0 + (step - 1.0) * options.lr_decay);
     foreach::addcdiv(&group.parameters, &group.gradients, &divisors, -rate)
 }
@@ -42,7 +42,7 @@ pub fn adadelta(options: &Adadelta, group: &Group, lr: f64) -> Result<()> {
     adjust_gradients(group, options.maximize, options.weight_decay)?;
     let (squares, past_moves) = (group.buffers("square_avg"), group.buffers("acc_delta"));
     average_squares(&squares, &group.gradients, options.rho)?;
-    let (scales, divisors) = (copies(&past_moves)?, copies(&squares)?);
+    let (scales, divisors) = (group.copies(0, &past_moves)?, group.copies(1, &squares)?);
     for roots in [&scales, &divisors] {
         foreach::add_number(roots, options.eps)?;
         foreach::sqrt(roots)?;

@@ -5,6 +5,7 @@ use std::fs::{self, File};
 use std::io::{self, BufReader, Write};
 use std::path::{Path, PathBuf};
 
+use orchestrator_config::experiment::{Experiment, train_alike};
 use orchestrator_vocabulary::DataDescription;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::{Xxh3, xxh3_64};
@@ -41,6 +42,30 @@ pub struct Origin {
     pub data: DataDescription,
     /// What the readers learnt from train: columns, classes and statistics.
     pub fitted: serde_json::Value,
+    /// All steps after this one were trained like the last. The first release didn't record it.
+    pub since: u64,
+}
+
+impl Origin {
+    /// The keys of the tables whose code now has another digest.
+    pub fn changed_code<'a>(
+        &'a self,
+        digests: &'a BTreeMap<String, String>,
+    ) -> impl Iterator<Item = &'a String> {
+        let has_changed =
+            |key: &&String| digests.get(*key).is_some_and(|now| *now != self.digests[*key]);
+        self.digests.keys().filter(has_changed)
+    }
+    /// Whether a step from the same state gives the same result with both.
+    pub fn trains_like(&self, later: &Self) -> bool {
+        let [Ok(then), Ok(now)] = [self, later].map(|it| Experiment::from_toml(&it.experiment))
+        else {
+            return false;
+        };
+        (self.threads, &self.digests) == (later.threads, &later.digests)
+            && (self.world_size == later.world_size || now.training.shards.is_some())
+            && train_alike(&then, &now)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -1,8 +1,12 @@
 //! The state copied into memory that the supervisor owns, so that it outlives every worker.
 //!
 //! Two regions take turns, so one is whole while the other is being written. A region is a header
-//! (commit + 1, or 0 while it is torn; where the index starts; its length), the files, and the
-//! index. A third region holds what never changes, such as frozen parameters, and is written once.
+//! (commit + 1, or 0 while it is torn; where the index starts; its length; whether it is pinned),
+//! the files, and the index. A third region holds what never changes, such as frozen parameters,
+//! and is written once.
+//!
+//! A pinned snapshot is due to become a checkpoint. It stays until it has, so that another process
+//! can finish a save whose writer has died.
 
 use std::fs::File;
 use std::io::{self, BufWriter, Write};
@@ -11,7 +15,8 @@ use std::os::unix::fs::FileExt;
 
 use super::{Contents, Manifest};
 
-const HEADER_BYTES: u64 = 24;
+const PIN_AT: u64 = 24;
+const HEADER_BYTES: u64 = 32;
 
 type Index = (Manifest, Vec<(String, Vec<Span>)>);
 /// A part of a file, and whether it lies among the constants.
@@ -19,7 +24,7 @@ type Span = (Range<u64>, bool);
 
 pub struct Snapshots(pub [File; 3]);
 
-/// The newest whole snapshot.
+/// A whole one.
 pub struct Snapshot<'a> {
     region: &'a File,
     constants: &'a File,
@@ -29,7 +34,7 @@ pub struct Snapshot<'a> {
 impl Snapshots {
     pub fn write(&self, contents: &dyn Contents) -> io::Result<()> {
         let [first, second, constants] = &self.0;
-        let region = if header(first)[0] <= header(second)[0] { first } else { second };
+        let region = std::cmp::min_by_key(first, second, |it| (is_pinned(it), header(it)[0]));
         region.write_all_at(&[0; 8], 0)?;
         let mut out = BufWriter::with_capacity(1 << 16, Appender { region, end: HEADER_BYTES });
         let end = |out: &BufWriter<Appender>| out.get_ref().end + out.buffer().len() as u64;
@@ -68,24 +73,45 @@ impl Snapshots {
     }
 
     pub fn newest(&self) -> io::Result<Option<Snapshot<'_>>> {
-        let whole = self.0[..2]
-            .iter()
-            .map(|region| (header(region), region))
-            .filter(|([mark, ..], _)| *mark > 0);
-        let Some(([_, start, length], region)) = whole.max_by_key(|([mark, ..], _)| *mark) else {
-            return Ok(None);
-        };
+        self.newest_region().map(|region| self.open(region)).transpose()
+    }
+
+    /// Only while no other is pinned.
+    pub fn pin_newest(&self) -> io::Result<()> {
+        self.newest_region().ok_or(io::ErrorKind::NotFound)?.write_all_at(&[1], PIN_AT)
+    }
+
+    /// Gives the pinned snapshot to `save`, if there is one. It stays pinned if that fails.
+    pub fn save_pinned<R>(
+        &self,
+        save: impl FnOnce(&dyn Contents) -> io::Result<R>,
+    ) -> io::Result<()> {
+        let Some(region) = self.0[..2].iter().find(|it| is_pinned(it)) else { return Ok(()) };
+        save(&self.open(region)?)?;
+        region.write_all_at(&[0], PIN_AT)
+    }
+
+    fn newest_region(&self) -> Option<&File> {
+        self.0[..2].iter().filter(|it| header(it)[0] > 0).max_by_key(|it| header(it)[0])
+    }
+
+    fn open<'a>(&'a self, region: &'a File) -> io::Result<Snapshot<'a>> {
+        let [_, start, length, _] = header(region);
         let mut index = vec![0; length as usize];
         region.read_exact_at(&mut index, start)?;
-        Ok(Some(Snapshot { region, constants: &self.0[2], index: serde_json::from_slice(&index)? }))
+        Ok(Snapshot { region, constants: &self.0[2], index: serde_json::from_slice(&index)? })
     }
 }
 
-fn header(region: &File) -> [u64; 3] {
-    let mut words = [[0; 8]; 3];
+fn header(region: &File) -> [u64; 4] {
+    let mut words = [[0; 8]; 4];
     region
         .read_exact_at(words.as_flattened_mut(), 0)
-        .map_or([0; 3], |()| words.map(u64::from_le_bytes))
+        .map_or([0; 4], |()| words.map(u64::from_le_bytes))
+}
+
+fn is_pinned(region: &File) -> bool {
+    header(region)[3] > 0
 }
 
 /// Writes at its own offset: every process shares the descriptor's.
@@ -199,6 +225,22 @@ mod tests {
             snapshots.newest().unwrap().unwrap().write_file("weights", &mut bytes).unwrap();
             assert_eq!(bytes, expected.map(|byte| [byte; 2]).concat());
         }
+    }
+
+    #[test]
+    fn a_pinned_snapshot_outlasts_later_ones_until_it_is_saved() {
+        let snapshots = Snapshots([(); 3].map(|()| tempfile::tempfile().unwrap()));
+        let write = |commit| snapshots.write(&Fake { commit, dies: false }).unwrap();
+        write(1);
+        snapshots.pin_newest().unwrap();
+        (2..5).for_each(write);
+        assert_eq!(snapshots.newest_commit(), Some(4));
+        snapshots.save_pinned(|_| Err::<(), _>(io::ErrorKind::StorageFull.into())).unwrap_err();
+        let mut bytes = Vec::new();
+        for _ in 0..2 {
+            snapshots.save_pinned(|pinned| pinned.write_file("weights", &mut bytes)).unwrap();
+        }
+        assert_eq!(bytes, [1; 100_000]);
     }
 
     #[test]

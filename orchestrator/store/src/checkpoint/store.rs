@@ -24,7 +24,7 @@ type Damaged = Vec<(u64, OpenError)>;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Occasion {
-    /// The loop's own save. Nothing is newer, so a folder of many checkpoints needn't be listed.
+    /// The loop's own save. It may be the best, so it is written even if a later step has been.
     Planned,
     /// After a failure, when another process may have saved already.
     Rescue,
@@ -125,9 +125,10 @@ impl Store {
     ) -> io::Result<u64> {
         let (_turn, has_waited) = self.take_turn(advance);
         let manifest = contents.manifest();
-        let newest = if occasion == Occasion::Planned && !has_waited {
-            self.clear_up_after(manifest.progress.position.step);
-            None
+        let newest = if occasion == Occasion::Planned {
+            let step = manifest.progress.position.step;
+            self.clear_up_after(step);
+            Manifest::read(&self.path_of(step)).ok()
         } else {
             self.clear_up();
             self.newest_manifest()

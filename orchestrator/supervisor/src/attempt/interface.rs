@@ -41,6 +41,8 @@ pub enum Input {
     /// It can't start its ranks.
     NodeRefused(u32, String),
     NodeLost(u32, Failure),
+    /// It waits to join an elastic run.
+    NodeArrived(u32),
     /// The run's files can't be written.
     StorageFailed(Failure),
     /// The answer to a start that failed.

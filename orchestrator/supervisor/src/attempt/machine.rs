@@ -74,6 +74,8 @@ impl Attempt {
             Input::NodeSignalled(node, signal) => self.signalled(signal, Some(self.first_of(node))),
             Input::NodeRefused(node, why) => self.node_refused(node, why),
             Input::NodeLost(node, failure) => self.node_lost(node, failure),
+            Input::NodeArrived(node) if self.is_running() => self.interrupt(failure::arrival(node)),
+            Input::NodeArrived(_) => {}
             Input::StorageFailed(failure) => self.fail(failure),
             Input::Unstartable(who, error) => self.unstartable(who, &error),
             Input::Opened(Ok(())) => self.go(),
@@ -242,15 +244,19 @@ impl Attempt {
                 let hint =
                     if signal == SIGINT { "; press Ctrl-C again to stop at once" } else { "" };
                 self.commands.push(Command::Note(format!("{name}: saving and stopping{hint}")));
-                self.blame(failure);
-                self.send_to_ranks(&ToChild::Interrupt);
-                self.enter(Stage::Interrupting);
+                self.interrupt(failure);
             }
             // Another rank's word that it has stopped overtook this one's word of why.
             Stage::Halting if self.cause.is_none() => self.blame(failure),
-            _ if !self.is_interrupted() => self.late_signal = Some(signal),
+            _ if !self.is_interrupted() || self.is_regrouping() => self.late_signal = Some(signal),
             _ => {}
         }
+    }
+
+    fn interrupt(&mut self, cause: Failure) {
+        self.blame(cause);
+        self.send_to_ranks(&ToChild::Interrupt);
+        self.enter(Stage::Interrupting);
     }
 
     fn rank_failed(&mut self, rank: u32, cause: Cause) {
@@ -503,6 +509,10 @@ impl Attempt {
 
     fn is_interrupted(&self) -> bool {
         self.cause.as_ref().is_some_and(|cause| cause.failure.kind == FailureKind::Interrupt)
+    }
+
+    fn is_regrouping(&self) -> bool {
+        self.cause.as_ref().is_some_and(|cause| failure::is_arrival(&cause.failure))
     }
 
     fn first_of(&self, node: u32) -> u32 {

@@ -5,6 +5,7 @@ mod interface;
 mod machine;
 mod observers;
 mod ranks;
+pub mod regroup;
 pub mod relay;
 pub mod restart;
 #[cfg(test)]

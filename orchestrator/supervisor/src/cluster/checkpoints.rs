@@ -59,13 +59,8 @@ pub fn distribute(
     for link in head.links() {
         link.send(Message::Offer { path: portable(path), manifest: Box::new(manifest.clone()) });
     }
-    let mut lacking = Vec::new();
-    for link in head.links() {
-        match head.hear(link)? {
-            Message::Has(has) => lacking.extend((!has).then_some(link)),
-            _ => return Err(link.out_of_turn()),
-        }
-    }
+    let has = head.hear_all(|it| if let Message::Has(has) = it { Some(has) } else { None })?;
+    let lacking = Vec::from_iter(head.links().zip(has).filter(|it| !it.1).map(|it| it.0));
     if !lacking.is_empty() {
         tell(Update::Note("sending the checkpoint to the nodes that lack it".into()));
     }

@@ -28,18 +28,27 @@ pub struct Follower {
 
 impl Follower {
     pub fn join(options: JoinOptions, tell: &mut dyn FnMut(Update)) -> Result<Self, StartError> {
-        let (link, heads_experiment) = reach_head(&options, tell)?;
+        let (link, heads_experiment) = reach_head(&options, true, tell)?;
         Ok(Self { options, link, heads_experiment })
     }
 
-    pub fn rejoin(&mut self, tell: &mut dyn FnMut(Update)) -> Result<(), StartError> {
-        reach_head(&self.options, tell).map(|(link, _)| self.link = link)
+    /// Unless `is_patient`, it tries once.
+    pub fn rejoin(
+        &mut self,
+        is_patient: bool,
+        tell: &mut dyn FnMut(Update),
+    ) -> Result<(), StartError> {
+        reach_head(&self.options, is_patient, tell).map(|(link, _)| self.link = link)
     }
 
-    /// A signal is node 0's to act on: a node that left by itself would only fail the others.
+    /// A signal is node 0's to act on, since a node that left would only fail the others; but it may
+    /// leave an elastic run.
     pub fn hear(&self) -> Result<Message, StartError> {
         let mut has_told = false;
         self.link.receive(|| {
+            if self.options.layout.is_elastic() {
+                return self.options.unless_signalled().inspect_err(|_| self.link.close());
+            }
             if let Some(signal) = self.options.signal().filter(|_| !has_told) {
                 has_told = true;
                 self.link.report(Event::Signalled(signal));
@@ -55,17 +64,18 @@ impl Follower {
                 (Message::Prepare(preparation), _) => return Ok(*preparation),
                 // The rank that saved may have exited before node 0 asks.
                 (Message::Give, Some(store)) => give(&self.link, store)?,
+                (Message::Cancel, _) => {}
                 _ => return Err(self.link.out_of_turn()),
             }
         }
     }
 
-    /// The job then names this node's copy of its checkpoint.
+    /// The job then names this node's copy of its checkpoint. `None` if the attempt is cancelled.
     pub fn await_start(
         &self,
         folder: &mut NodeFolder,
         experiment: &Experiment,
-    ) -> Result<Start, StartError> {
+    ) -> Result<Option<Start>, StartError> {
         let (link, store) = (&self.link, folder.run_dir.checkpoints());
         let (mut offer, mut found) = (None, None);
         loop {
@@ -92,8 +102,9 @@ impl Follower {
                     folder
                         .settle(&start.run_id, manifest, experiment)
                         .map_err(StartError::because)?;
-                    return Ok(*start);
+                    return Ok(Some(*start));
                 }
+                (Message::Cancel, _) => return Ok(None),
                 _ => return Err(link.out_of_turn()),
             }
         }
@@ -124,6 +135,7 @@ impl Follower {
 
 fn reach_head(
     options: &JoinOptions,
+    is_patient: bool,
     tell: &mut dyn FnMut(Update),
 ) -> Result<(Link, Option<String>), StartError> {
     let (start, master, mut has_said) = (Instant::now(), &options.layout.master, false);
@@ -142,7 +154,7 @@ fn reach_head(
             Err(error) => error,
         };
         options.unless_signalled()?;
-        if !has_time() {
+        if !has_time() || !is_patient {
             let timeout = Span(options.join_timeout);
             let message = format!(
                 "can't reach node 0 at {master} within {timeout} (--join-timeout): {error}"

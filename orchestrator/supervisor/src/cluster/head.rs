@@ -1,5 +1,6 @@
 //! Node 0 lets the others in, and tells them the result.
 
+use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::sync::mpsc::Receiver;
@@ -18,9 +19,14 @@ use super::protocol::{Greeting, Hello, Message};
 use super::rendezvous::{JoinOptions, NOTICEABLE};
 use crate::update::Update;
 
+/// How long an elastic run that has enough nodes waits for more, before it first starts.
+const LAST_CALL: Duration = Duration::from_secs(2);
+
 pub struct Head {
     pub options: JoinOptions,
     requests: Receiver<JoinRequest>,
+    /// Those that came during an attempt, and are let in after it.
+    arrivals: RefCell<Vec<JoinRequest>>,
     /// By node, each with its instance.
     members: BTreeMap<u32, (Link, u64)>,
     experiment: Option<String>,
@@ -35,7 +41,8 @@ impl Head {
             ))
         })?;
         let read = |run| std::fs::read_to_string(RunDir::at(run).ok()?.experiment()).ok();
-        Ok(Self { options, requests, members: BTreeMap::new(), experiment: run.and_then(read) })
+        let (arrivals, members) = Default::default();
+        Ok(Self { options, requests, arrivals, members, experiment: run.and_then(read) })
     }
 
     /// In the order of their nodes.
@@ -43,13 +50,32 @@ impl Head {
         self.members.values().map(|(link, _)| link)
     }
 
-    pub fn hear(&self, link: &Link) -> Result<Message, StartError> {
-        link.receive(|| self.options.unless_signalled())
+    /// Each node, with what tells it from another that takes its number.
+    pub fn instances(&self) -> Vec<(u32, u64)> {
+        self.members.iter().map(|(node, (_, instance))| (*node, *instance)).collect()
     }
 
-    /// Returns once every node is there. After a mismatch it still waits for the rest, to tell them.
-    pub fn gather(&mut self, tell: &mut dyn FnMut(Update)) -> Result<(), StartError> {
-        let (start, mut has_said) = (Instant::now(), false);
+    /// Each node's answer. All are heard even after an error, or they would meet a later question.
+    pub fn hear_all<T>(&self, read: impl Fn(Message) -> Option<T>) -> Result<Vec<T>, StartError> {
+        let hear = |link: &Link| {
+            let answer = link.receive(|| self.options.unless_signalled())?;
+            read(answer).ok_or_else(|| link.out_of_turn())
+        };
+        Vec::from_iter(self.links().map(hear)).into_iter().collect()
+    }
+
+    pub fn gather_first(&mut self, tell: &mut dyn FnMut(Update)) -> Result<(), StartError> {
+        self.gather(LAST_CALL, tell)
+    }
+
+    /// Returns once every node is there, or enough are and none has come for `last_call`. After a
+    /// mismatch it still waits for the rest, to tell them.
+    pub fn gather(
+        &mut self,
+        last_call: Duration,
+        tell: &mut dyn FnMut(Update),
+    ) -> Result<(), StartError> {
+        let (start, mut has_said, mut last_came) = (Instant::now(), false, Instant::now());
         let (mut mismatched, mut refusal) = (BTreeSet::new(), None);
         loop {
             self.options.unless_signalled()?;
@@ -58,30 +84,26 @@ impl Head {
                 |node: &u32| !self.members.contains_key(node) && !mismatched.contains(node);
             let missing = Vec::from_iter((1..self.options.layout.nodes).filter(is_missing));
             let is_late = start.elapsed() >= self.options.join_timeout;
+            let is_enough = missing.len() <= self.options.layout.optional as usize;
+            let is_done =
+                is_enough && (missing.is_empty() || is_late || last_came.elapsed() >= last_call);
             let noun = if missing.len() > 1 { "nodes" } else { "node" };
             let who = || format!("{noun} {}", missing.iter().join(", "));
-            let wait = if missing.is_empty() { Duration::ZERO } else { POLL };
-            match self.requests.recv_timeout(wait).ok().filter(|_| !is_late) {
-                Some(request) if request.has_left() => {}
-                Some(JoinRequest { hello, stream }) => {
-                    let (foreign, mismatch) = (self.why_foreign(&hello), self.why_mismatch(&hello));
-                    if let Some(why) = foreign.as_ref().or(mismatch.as_ref()) {
-                        let _ = write_json(&stream, &Greeting::Rejected(why.clone()));
+            let wait = if is_done { Duration::ZERO } else { POLL };
+            let request = self.arrivals.get_mut().pop();
+            match request.or_else(|| self.requests.recv_timeout(wait).ok()).filter(|_| !is_late) {
+                Some(request) => match self.screen(request, tell) {
+                    Ok(request) => {
+                        self.admit(request);
+                        last_came = Instant::now();
                     }
-                    if let Some(why) = foreign {
-                        tell(Update::Warning(format!("a node was turned away: {why}")));
-                    } else if mismatch.is_some() {
-                        mismatched.insert(hello.node);
-                        refusal = refusal.or(mismatch);
-                    } else if let Ok(link) =
-                        write_json(&stream, &Greeting::Welcome(self.experiment.clone())).and_then(
-                            |()| Link::open(stream, hello.node, self.options.link.clone()),
-                        )
-                    {
-                        self.members.insert(hello.node, (link, hello.instance));
+                    Err(Some((node, why))) => {
+                        mismatched.insert(node);
+                        refusal.get_or_insert(why);
                     }
-                }
-                None if missing.is_empty() || (is_late && refusal.is_some()) => {
+                    Err(None) => {}
+                },
+                None if is_done || (is_late && refusal.is_some()) => {
                     return refusal.map_or(Ok(()), |why| Err(StartError::refused(why)));
                 }
                 None if is_late => {
@@ -92,13 +114,62 @@ impl Head {
                     );
                     return Err(Failure::new(FailureKind::Stall, message).into());
                 }
-                None if !has_said && start.elapsed() >= NOTICEABLE => {
+                None if !has_said && !is_enough && start.elapsed() >= NOTICEABLE => {
                     has_said = true;
                     tell(Update::Note(format!("waiting for {} to join", who())));
                 }
                 None => {}
             }
         }
+    }
+
+    /// A node that waits for the next attempt.
+    pub fn arrival(&self, tell: &mut dyn FnMut(Update)) -> Option<u32> {
+        let screened = self.requests.try_iter().filter_map(|it| self.screen(it, tell).ok());
+        let mut arrivals = self.arrivals.borrow_mut();
+        arrivals.extend(screened);
+        arrivals.retain(|request| !request.has_left());
+        arrivals.first().map(|request| request.hello.node)
+    }
+
+    /// Ends the command on those nodes, and goes on without them.
+    pub fn dismiss(&mut self, nodes: &[u32], why: &str) {
+        let dismissed = Vec::from_iter(nodes.iter().filter_map(|node| self.members.remove(node)));
+        let result = RunResult::invalid(FailureKind::Error, why);
+        end(&Vec::from_iter(dismissed.iter().map(|(link, _)| link)), &result);
+    }
+
+    /// Has the nodes wait for another attempt's beginning, wherever they are in this one's.
+    pub fn cancel(&self) {
+        self.links().for_each(|link| link.send(Message::Cancel));
+    }
+
+    /// Turns it away unless it fits. The error has its number and why, if the run needed that node.
+    fn screen(
+        &self,
+        request: JoinRequest,
+        tell: &mut dyn FnMut(Update),
+    ) -> Result<JoinRequest, Option<(u32, String)>> {
+        if request.has_left() {
+            return Err(None);
+        }
+        let foreign = self.why_foreign(&request.hello);
+        let is_needed = foreign.is_none() && !self.options.layout.is_elastic();
+        let Some(why) = foreign.or_else(|| self.why_mismatch(&request.hello)) else {
+            return Ok(request);
+        };
+        let _ = write_json(&request.stream, &Greeting::Rejected(why.clone()));
+        if !is_needed {
+            tell(Update::Warning(format!("a node was turned away: {why}")));
+        }
+        Err(is_needed.then_some((request.hello.node, why)))
+    }
+
+    fn admit(&mut self, JoinRequest { hello, stream }: JoinRequest) {
+        let welcomed = write_json(&stream, &Greeting::Welcome(self.experiment.clone()));
+        let link =
+            welcomed.and_then(|()| Link::open(stream, hello.node, self.options.link.clone()));
+        self.members.extend(link.map(|link| (hello.node, (link, hello.instance))));
     }
 
     /// It belongs to some other run, which must not cost this one.
@@ -108,7 +179,11 @@ impl Head {
             Some(format!("{} is another job's port", self.options.layout.master))
         } else if *nodes != own.nodes || !(1..own.nodes).contains(node) {
             Some(format!("node {node} expects {nodes} nodes, and node 0 expects {}", own.nodes))
-        } else if self.members.get(node).is_some_and(|(_, known)| known != instance) {
+        } else if self
+            .members
+            .get(node)
+            .is_some_and(|(link, known)| known != instance && !link.is_lost())
+        {
             Some(format!("there is already a node {node}"))
         } else {
             None
@@ -126,16 +201,24 @@ impl Head {
         }
     }
 
-    /// Waits for their answers, since the end of this process might discard what is unsent.
-    pub fn finish(&self, result: &RunResult) {
-        let deadline = Instant::now() + NOTICEABLE;
-        self.links().for_each(|link| link.send(Message::End(Box::new(result.clone()))));
-        for link in self.links() {
-            while Instant::now() < deadline && !link.is_lost() {
-                match link.try_receive() {
-                    Some(Message::Bye) => break,
-                    _ => std::thread::sleep(Duration::from_millis(1)),
-                }
+    /// Nodes that came too late to take part get the result too.
+    pub fn finish(&mut self, result: &RunResult) {
+        if self.options.layout.is_elastic() && self.arrival(&mut |_| {}).is_some() {
+            self.arrivals.take().into_iter().for_each(|request| self.admit(request));
+        }
+        end(&Vec::from_iter(self.links()), result);
+    }
+}
+
+/// Waits for their answers, since the end of a link might discard what is unsent.
+fn end(links: &[&Link], result: &RunResult) {
+    let deadline = Instant::now() + NOTICEABLE;
+    links.iter().for_each(|link| link.send(Message::End(Box::new(result.clone()))));
+    for link in links {
+        while Instant::now() < deadline && !link.is_lost() {
+            match link.try_receive() {
+                Some(Message::Bye) => break,
+                _ => std::thread::sleep(Duration::from_millis(1)),
             }
         }
     }

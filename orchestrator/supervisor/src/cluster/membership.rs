@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::net::{Ipv4Addr, TcpListener};
+use std::time::Duration;
 
 use orchestrator_config::experiment::{Experiment, Source};
 use orchestrator_install::StartError;
@@ -31,7 +32,7 @@ pub struct Proposal<'a> {
 }
 
 pub struct Membership {
-    /// How many each node has.
+    /// How many each node has, by its number; none if it is absent.
     pub ranks: Vec<u32>,
     /// The least of any node: ranks with other numbers of threads would round apart.
     pub cores_per_rank: u32,
@@ -49,10 +50,11 @@ impl Membership {
         let cores_per_rank = own.cores / own.ranks;
         let mut all = Self { ranks: vec![own.ranks], cores_per_rank, run_id: String::new() };
         let Some(head) = head else { return Ok(all) };
-        head.gather(tell)?;
+        head.gather(Duration::ZERO, tell)?;
         let answers = prepare(head, proposal)?;
-        for (node, answer) in (1..).zip(&answers) {
-            compare_properties(node, &answer.properties, &own.properties)?;
+        for (link, answer) in head.links().zip(&answers) {
+            compare_properties(link.node, &answer.properties, &own.properties)?;
+            all.ranks.resize(link.node as usize, 0);
             all.ranks.push(answer.ranks);
             all.cores_per_rank = all.cores_per_rank.min(answer.cores / answer.ranks);
         }
@@ -134,11 +136,10 @@ fn prepare(head: &Head, proposal: &Proposal) -> Result<Vec<Readiness>, StartErro
     let token = proposal.run_dir.path().join(&preparation.token);
     fs::write(&token, "").map_err(naming(&token)).map_err(StartError::because)?;
     head.links().for_each(|link| link.send(Message::Prepare(preparation.clone())));
-    let answer = |link| match head.hear(link)? {
-        Message::Prepared(readiness) => Ok(*readiness),
-        _ => Err(link.out_of_turn()),
-    };
-    let answers = head.links().map(answer).collect();
+    let answers = head.hear_all(|answer| match answer {
+        Message::Prepared(readiness) => Some(*readiness),
+        _ => None,
+    });
     let _ = fs::remove_file(token);
     answers
 }

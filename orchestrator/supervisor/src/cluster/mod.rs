@@ -21,7 +21,7 @@ pub(crate) use checkpoints::{give, take_newest};
 pub use endpoint::Endpoint;
 pub(crate) use follower::Follower;
 pub(crate) use head::Head;
-pub use layout::{Flags, Layout};
+pub use layout::{Flags, Layout, Nodes};
 pub(crate) use link::Link;
 pub(crate) use membership::{Membership, Proposal};
 pub(crate) use node_folder::NodeFolder;

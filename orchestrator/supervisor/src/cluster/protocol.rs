@@ -61,6 +61,8 @@ pub enum Message {
     /// Ends a series of reads.
     Done,
     Start(Box<Start>),
+    /// The attempt won't start, if it hasn't: the nodes are about to change.
+    Cancel,
     Event(Event),
     End(Box<RunResult>),
     Bye,

@@ -28,8 +28,10 @@ const WARNING_LEVEL: u32 = 2;
 pub struct Dispatcher<'a, 'b> {
     context: &'a mut Context<'b>,
     spec: &'a LaunchSpec<'a>,
-    /// In the order of their nodes.
-    links: Vec<&'a Link>,
+    /// By node.
+    links: BTreeMap<u32, &'a Link>,
+    /// Only if nodes that arrive are to be taken in.
+    open_head: Option<&'a Head>,
     attempt: Attempt,
     processes: Processes<'a>,
     remote: BTreeMap<u32, RemoteRank<'a>>,
@@ -57,11 +59,12 @@ impl<'a, 'b> Dispatcher<'a, 'b> {
         listener: Option<TcpListener>,
     ) -> Result<Self, Refusal> {
         let processes = Processes::start(spec, context, listener).map_err(unstartable)?;
-        let links = Vec::from_iter(head.into_iter().flat_map(Head::links));
-        let remote = links
-            .iter()
-            .zip(&ranks[1..])
-            .flat_map(|(link, count)| (0..*count).map(|_| RemoteRank { link, log: None }));
+        let links = head.into_iter().flat_map(Head::links).map(|link| (link.node, link));
+        let links = BTreeMap::from_iter(links);
+        let open_head = head.filter(|_| context.layout.is_elastic() && spec.trains());
+        let remote = links.values().flat_map(|link| {
+            (0..ranks[link.node as usize]).map(|_| RemoteRank { link, log: None })
+        });
         let remote = BTreeMap::from_iter((ranks[0]..).zip(remote));
         let mirror = (!remote.is_empty()).then(|| SharedStatus::create(remote.len() as u32));
         let mirror = mirror.transpose().map_err(unstartable)?.map(|(status, _)| status);
@@ -72,7 +75,19 @@ impl<'a, 'b> Dispatcher<'a, 'b> {
             is_dry_run: matches!(spec.job, Job::Check { .. }),
         });
         let (mapped, plan) = (Mapped::of(spec), None);
-        Ok(Self { context, spec, links, attempt, processes, remote, mirror, outputs, mapped, plan })
+        Ok(Self {
+            context,
+            spec,
+            links,
+            open_head,
+            attempt,
+            processes,
+            remote,
+            mirror,
+            outputs,
+            mapped,
+            plan,
+        })
     }
 
     /// Returns once every process of the attempt is reaped.
@@ -133,7 +148,7 @@ impl<'a, 'b> Dispatcher<'a, 'b> {
             Command::Open => return self.open().map(Input::Opened),
             Command::ReleaseClaim => self.processes.release_claim(),
             Command::Collect(node) => return Some(self.collect(node)),
-            Command::Disconnect(node) => self.link(node).close(),
+            Command::Disconnect(node) => self.links[&node].close(),
             Command::Note(text) => self.context.note(text),
             Command::Warn(text) => self.context.warn(text),
         }
@@ -182,9 +197,9 @@ impl<'a, 'b> Dispatcher<'a, 'b> {
                 self.exited(Who::Rank(rank), Ending { code, signal, peak_memory_bytes })
             }
             Event::Signalled(signal) => self.feed(Input::NodeSignalled(node, signal)),
-            // The news may be of a link that the node has since replaced.
-            Event::Lost if self.link(node).is_lost() => {
-                self.feed(Input::NodeLost(node, self.link(node).loss()))
+            // The news may be of a link that the node has since replaced, or of one that has left.
+            Event::Lost if self.links.get(&node).is_some_and(|link| link.is_lost()) => {
+                self.feed(Input::NodeLost(node, self.links[&node].loss()))
             }
             Event::Lost | Event::Order { .. } => {}
         }
@@ -192,7 +207,7 @@ impl<'a, 'b> Dispatcher<'a, 'b> {
 
     /// What nobody sends news of.
     fn poll(&mut self) {
-        for link in self.links.clone() {
+        for link in self.links.clone().into_values() {
             if let Some(Message::Refused(why)) = link.try_receive() {
                 self.feed(Input::NodeRefused(link.node, why));
             }
@@ -210,7 +225,12 @@ impl<'a, 'b> Dispatcher<'a, 'b> {
             samples_seen: self.slots().map(|slot| slot.get(Cell::SamplesSeen)).sum(),
             loss: f64::from_bits(slot.get(Cell::Loss)),
         };
+        // A validation or test that is cut short would have to be redone.
+        let head = self.open_head.filter(|_| position.phase == Some(Phase::Train));
         self.context.tell(Update::Progress(position));
+        if let Some(node) = head.and_then(|head| head.arrival(&mut *self.context.watcher)) {
+            self.feed(Input::NodeArrived(node));
+        }
         if let Some(written) = self.outputs.newly_written() {
             for rank in 0..self.spec.assignment.world_size {
                 self.order(Who::Rank(rank), Some(ToChild::Written(written)));
@@ -231,7 +251,7 @@ impl<'a, 'b> Dispatcher<'a, 'b> {
             phase: Phase::from_code(slot.get(Cell::Phase) as u32),
             sample_ids: slot.ids(),
         };
-        let connected = self.links.iter().filter(|link| !link.is_lost());
+        let connected = self.links.values().filter(|link| !link.is_lost());
         Status {
             ranks: self.slots().map(read).collect(),
             snapshot: self.processes.snapshots.as_ref().and_then(|regions| regions.newest_commit()),
@@ -273,7 +293,7 @@ impl<'a, 'b> Dispatcher<'a, 'b> {
     fn collect(&mut self, node: Option<u32>) -> Input {
         let (store, mut fetched) = (self.spec.folder().checkpoints(), Ok(()));
         if let Some(node) = node.filter(|_| self.spec.trains()) {
-            let taken = cluster::take_newest(self.link(node), &store, &mut *self.context.watcher);
+            let taken = cluster::take_newest(self.links[&node], &store, &mut *self.context.watcher);
             let stays =
                 |error| format!("it stays on node {node}, where `resume` finds it: {error}");
             fetched = taken.map(drop).map_err(stays);
@@ -337,10 +357,6 @@ impl<'a, 'b> Dispatcher<'a, 'b> {
     fn log_of(&self, rank: u32) -> Option<(PathBuf, String)> {
         let own = self.processes.get(Who::Rank(rank)).map(|process| process.log());
         own.or_else(|| self.remote.get(&rank)?.log.clone())
-    }
-
-    fn link(&self, node: u32) -> &'a Link {
-        self.links[node as usize - 1]
     }
 
     fn slot(&self, rank: u32) -> Slot<'_> {

@@ -46,12 +46,20 @@ pub fn follow(
             return outcome;
         }
         follower.link.close();
-        if !state.may_restart || follower.options.signal().is_some() {
+        let is_elastic = follower.options.layout.is_elastic();
+        let is_signalled = follower.options.signal().is_some()
+            || (is_elastic && outcome.result.status == Status::Interrupted);
+        if !(state.may_restart || is_elastic) || is_signalled {
             return outcome;
         }
-        context.note("waiting for node 0 to restart the run".into());
-        if let Err(error) = follower.rejoin(&mut *context.watcher) {
-            return context.fail_with(error);
+        // After a silence, it may be this node that was cut off from a run that goes on.
+        let is_patient = state.may_restart || follower.link.silence().as_secs() > 0;
+        if is_patient {
+            let what = if is_elastic { "take this node in again" } else { "restart the run" };
+            context.note(format!("waiting for node 0 to {what}"));
+        }
+        if let Err(error) = follower.rejoin(is_patient, &mut *context.watcher) {
+            return if is_patient { context.fail_with(error) } else { outcome };
         }
     }
 }
@@ -76,8 +84,8 @@ impl Following<'_> {
         let readiness = Readiness { local_run, ..resources.readiness(experiment) };
         follower.link.send(Message::Prepared(Box::new(readiness)));
 
-        let Start { job, assignment, may_restart, .. } =
-            follower.await_start(&mut folder, experiment)?;
+        let start = follower.await_start(&mut folder, experiment)?;
+        let Some(Start { job, assignment, may_restart, .. }) = start else { return Ok(()) };
         self.may_restart = may_restart;
         let run_dir = &folder.run_dir.clone();
         let lock = matches!(job, Job::Train { .. }).then(|| run_dir.hold_as_node()).flatten();

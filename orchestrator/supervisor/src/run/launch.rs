@@ -119,7 +119,9 @@ impl<'a> Processes<'a> {
             let local = [local.owned.start + slot, local.total];
             let mut command =
                 all.worker_command(experiment.names_python(), [rank, world_size], local)?;
-            command.envs(devices::environment(placement, launch, assignment.address.is_loopback()));
+            let is_deterministic = launch.deterministic || experiment.training.shards.is_some();
+            let is_one_machine = assignment.address.is_loopback();
+            command.envs(devices::environment(placement, is_deterministic, is_one_machine));
             all.spawn(command, Who::Rank(rank), job.clone(), inherited)?;
         }
         Ok(all)
@@ -228,6 +230,7 @@ impl<'a> Processes<'a> {
             placement: placement.unwrap_or_default(),
             rank: RankSetup {
                 slot: slot.unwrap_or(0),
+                has_other_nodes: (resources.placements.len() as u32) < assignment.world_size,
                 address: assignment.address.to_string(),
                 prefix: format!("orchestrator/{:016x}", assignment.attempt),
             },

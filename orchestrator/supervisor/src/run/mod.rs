@@ -15,6 +15,7 @@ mod outputs;
 mod predict;
 mod process;
 mod relay;
+mod replay;
 mod resources;
 mod resume;
 mod session;

@@ -15,6 +15,7 @@ use super::launch::{LaunchSpec, Processes, unstartable};
 use crate::attempt::Who;
 use crate::attempt::relay::{Command, Input, Relay};
 use crate::cluster::{self, Event, Link, Message};
+use crate::failure;
 
 /// Returns once every rank has exited; with an error if node 0 was lost before. `open` is called
 /// when all ranks are ready.
@@ -29,8 +30,18 @@ pub fn relay(
     let reported = ranks.clone().map(|rank| (rank, SlotCopy::default())).collect();
     let mut node = Node { link, processes, reported };
     let mut relay = Relay::new(spec.assignment.attempt, ranks, spec.experiment.launch.patience());
+    let mut left_for = None;
     while !relay.is_over() {
-        let mut inputs = Vec::from_iter(context.inbox.next().and_then(|it| node.hear(it, start)));
+        let news = context.inbox.next();
+        // The other nodes of an elastic run have all the state, and go on without this one.
+        if let Some(News::Signal(signal) | News::Message(_, FromChild::Signalled(signal))) = news
+            && context.layout.is_elastic()
+        {
+            left_for = Some(signal);
+            link.close();
+            spec.ranks().for_each(|rank| node.processes.order(Who::Rank(rank), None));
+        }
+        let mut inputs = Vec::from_iter(news.and_then(|it| node.hear(it, start)));
         if context.inbox.tick().is_some() {
             inputs.extend(node.loss_of_head());
             inputs.push(Input::Tick { has_save_advanced: node.report_status() });
@@ -52,6 +63,9 @@ pub fn relay(
                 }
             }
         }
+    }
+    if let Some(signal) = left_for {
+        return Err(failure::interrupt(signal).into());
     }
     let Some(mut failure) = relay.loss() else { return Ok(()) };
     failure.saved_step = spec.saved_step().filter(|_| spec.trains());

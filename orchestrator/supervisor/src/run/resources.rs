@@ -24,6 +24,7 @@ pub struct Resources {
     pub placements: Vec<Placement>,
     /// For all of them together.
     pub cores: u32,
+    pub machines_cores: u32,
 }
 
 impl Resources {
@@ -35,7 +36,11 @@ impl Resources {
     ) -> Result<Self, StartError> {
         let launch = &experiment.launch;
         let available = devices::available(launch);
-        let ranks = context.layout.local_ranks(launch, devices::processes(launch, &available));
+        // On one machine, `auto` leaves the GPUs alone that would have no shard.
+        let is_free = launch.processes.0.is_none() && context.layout.nodes == 1;
+        let most = experiment.training.shards.filter(|_| is_free).unwrap_or(u32::MAX);
+        let fitting = devices::processes(launch, &available).min(most);
+        let ranks = context.layout.local_ranks(launch, fitting);
         // The other nodes may have other numbers, but only whether there are several ranks matters.
         let world_size = ranks.owned.len() as u32 * context.layout.nodes;
         let placements = devices::assign(launch, &available, &ranks, world_size)
@@ -71,6 +76,7 @@ impl Resources {
             ranks,
             placements,
             cores: context.layout.cores(usable),
+            machines_cores: context.layout.machines_cores(usable),
         })
     }
 

@@ -27,9 +27,13 @@ impl Session<'_> {
         matches!(self.work, Work::Train { .. })
     }
 
+    /// Whether another attempt could continue this one's work.
+    pub fn may_go_on(&self) -> bool {
+        self.trains() && self.folder() == self.run_dir
+    }
+
     pub fn restarts(&self) -> u32 {
-        let may_restart = self.trains() && self.folder() == self.run_dir;
-        if may_restart { self.experiment.launch.restarts } else { 0 }
+        if self.may_go_on() { self.experiment.launch.restarts } else { 0 }
     }
 
     /// Where the run's files go now: `run_dir`, unless that was moved or deleted.

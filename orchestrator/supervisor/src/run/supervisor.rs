@@ -6,6 +6,7 @@ use std::sync::Arc;
 use orchestrator_config::experiment::{Experiment, Refusal, Source};
 use orchestrator_install::Host;
 use orchestrator_protocol::message::Job;
+use orchestrator_protocol::replay::Replayed;
 use orchestrator_store::checkpoint::{Checkpoint, STATE_FILE};
 use orchestrator_store::files::replace_file;
 use orchestrator_store::json;
@@ -19,6 +20,7 @@ use super::context::Context;
 use super::follow::follow;
 use super::inbox::{Inbox, News};
 use super::predict::{Prediction, predict};
+use super::replay::replay;
 use super::session::{Session, Work, check_split};
 use crate::claim::Claim;
 use crate::cluster::{Follower, Head, JoinOptions, Layout, Rendezvous};
@@ -61,7 +63,8 @@ impl<'a> Supervisor<'a> {
         let deliver = Arc::new(move |node, event| drop(sender.send(News::Node(node, event))));
         let options = JoinOptions::new(rendezvous, deliver, inbox.first_signal.clone());
         let joined = match layout.node {
-            0 => Head::open(options, run).and_then(|head| self.head.insert(head).gather(watcher)),
+            0 => Head::open(options, run)
+                .and_then(|head| self.head.insert(head).gather_first(watcher)),
             _ => Follower::join(options, watcher).map(|follower| self.follower = Some(follower)),
         };
         joined.map_err(|error| Box::new(self.context.fail_with(error)))
@@ -70,7 +73,7 @@ impl<'a> Supervisor<'a> {
     /// Gives every node the outcome of node 0. The others return once that one's supervisor is
     /// dropped or its process ends, since a launcher kills all tasks when the first has failed.
     pub fn leave(&mut self, outcome: Outcome) -> Outcome {
-        self.head.iter().for_each(|head| head.finish(&outcome.result));
+        self.head.iter_mut().for_each(|head| head.finish(&outcome.result));
         match &self.follower {
             Some(follower) => follower.leave(outcome, &mut *self.context.watcher),
             None => outcome,
@@ -176,6 +179,17 @@ impl<'a> Supervisor<'a> {
             Some(follower) => Ok(follow(&mut self.context, follower, source, None)),
             None => predict(&mut self.context, self.head.as_mut(), source, request),
         }
+    }
+
+    /// Does a past step again. Like `predict`, it leaves the run alone. `adjust` may override keys.
+    pub fn replay(
+        &mut self,
+        run: &Path,
+        step: u64,
+        adjust: impl FnOnce(Source) -> Result<Source, Refusal>,
+    ) -> Result<(Outcome, Option<Replayed>), Refusal> {
+        Self::source_of_run(run)?;
+        replay(&mut self.context, &RunDir::at(run).map_err(Refusal::because)?, step, adjust)
     }
 
     /// The checkpoint that `predict` would use, unless `which` is a file of weights: that goes into

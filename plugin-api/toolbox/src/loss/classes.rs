@@ -62,5 +62,7 @@ fn sample_sums(pair: &Pair, values: Tensor, weights: &[f64]) -> Terms {
         1 => values,
         positions => values.reshape([pair.samples(), positions]).sum_dim_intlist(1, false, None),
     };
-    Terms { values, weights: Some(pair.constant(weights)) }
+    let weights =
+        if pair.awaited.is_empty() { pair.constant(weights) } else { pair.on_host(weights) };
+    Terms { values, weights: Some(weights) }
 }

@@ -4,8 +4,9 @@ use tch::Reduction::None as Unreduced;
 use tch::Tensor;
 
 use super::{Bce, BceWithLogits, Huber, KlDiv, Numbers, Reduction, SmoothL1, Terms, sample_means};
+use crate::autocast;
 use crate::error::Fit;
-use crate::pair::{Pair, require_probabilities};
+use crate::pair::Pair;
 
 pub(super) fn mse(pair: &Pair) -> Fit<Terms> {
     Ok(sample_means(&pair.output.mse_loss(&pair.elementwise_target()?, Unreduced)))
@@ -39,15 +40,17 @@ pub(super) fn kl_div(pair: &Pair, options: &KlDiv) -> Fit<Terms> {
 
 pub(super) fn bce(pair: &Pair, options: &Bce) -> Fit<Terms> {
     let target = pair.probability_target()?;
-    require_probabilities(&pair.output, "outputs (for logits, use `bce_with_logits`)")?;
+    pair.require_probabilities(&pair.output, "outputs (for logits, use `bce_with_logits`)")?;
     let weight = along_classes(pair, "weight", &options.weight)?;
-    // The kernel raises an error on NaN, which should instead reach the check of finiteness.
-    let known = |tensor: &Tensor| tensor.nan_to_num(0.5, None, None);
+    // The kernel fails on NaN, which should instead reach the check of finiteness, and on values
+    // whose own check may be deferred.
+    let [known_output, known_target] = [&pair.output, &target]
+        .map(|it| it.masked_fill(&it.ge(0).logical_and(&it.le(1)).logical_not(), 0.5));
     let unknown = (&pair.output + &target) * 0.0;
     // CUDA's autocast refuses this kernel, whatever the inputs' type.
-    let values = tch::autocast(false, || {
-        known(&pair.output).binary_cross_entropy(&known(&target), weight.as_ref(), Unreduced)
-    });
+    let values = autocast::without(|| {
+        known_output.f_binary_cross_entropy(&known_target, weight.as_ref(), Unreduced)
+    })?;
     Ok(sample_means(&(values + unknown)))
 }
 

@@ -4,7 +4,7 @@ use tch::Tensor;
 
 use super::{Dice, Focal, Numbers, Terms, sample_means};
 use crate::error::{Fit, require};
-use crate::pair::{IGNORED, Pair, require_probabilities};
+use crate::pair::{IGNORED, Pair};
 
 pub(super) fn dice(pair: &Pair, options: &Dice) -> Fit<Terms> {
     let output = by_class(pair, &pair.output);
@@ -14,7 +14,7 @@ pub(super) fn dice(pair: &Pair, options: &Dice) -> Fit<Terms> {
     } else if options.sigmoid {
         output.sigmoid()
     } else {
-        require_probabilities(&output, "outputs (for logits, set `sigmoid` or `softmax`)")?;
+        pair.require_probabilities(&output, "outputs (for logits, set `sigmoid` or `softmax`)")?;
         output
     };
     let Masks { truth, counted } = masks(pair, options.to_onehot_y)?;

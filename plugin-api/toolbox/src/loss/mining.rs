@@ -129,5 +129,10 @@ pub(super) fn unit_length(embeddings: &Tensor) -> Tensor {
 pub(super) fn distances(embeddings: &Tensor, p: f64, eps: f64) -> Tensor {
     // The shortcut through a matrix product loses most digits of small distances.
     const NO_MATRIX_PRODUCT: i64 = 2;
-    Tensor::cdist(&(embeddings + eps), embeddings, p, NO_MATRIX_PRODUCT)
+    // CUDA's backward pass holds the difference of every two rows that one call compares.
+    const MOST_DIFFERENCES: usize = 1 << 24;
+    let rows = (MOST_DIFFERENCES / embeddings.numel().max(1)).max(1);
+    let parts = (embeddings + eps).split(rows as i64, 0).into_iter();
+    let parts = parts.map(|part| Tensor::cdist(&part, embeddings, p, NO_MATRIX_PRODUCT));
+    Tensor::cat(&Vec::from_iter(parts), 0)
 }

@@ -7,9 +7,10 @@ mod masks;
 mod mining;
 
 pub use orchestrator_vocabulary::loss::*;
-use tch::{Kind, Tensor};
+use tch::{Device, Kind, Tensor};
 
 use crate::ShapeError;
+use crate::deferred::Deferred;
 use crate::error::{Fit, Misfit};
 use crate::pair::Pair;
 
@@ -51,8 +52,22 @@ pub fn compute(
     target: &Tensor,
     class_dim: i64,
 ) -> Result<Terms, ShapeError> {
-    Pair::new(output, target, class_dim)
-        .and_then(|pair| terms(kind, &pair))
+    let (terms, checks) = start(kind, output, target, class_dim, &[])?;
+    checks.finish().map(|()| terms)
+}
+
+/// As [`compute`], without waiting for a GPU among `awaited`. The checks of values there are
+/// deferred, and weights may stay on the host.
+#[doc(hidden)]
+pub fn start(
+    kind: &LossKind,
+    output: &Tensor,
+    target: &Tensor,
+    class_dim: i64,
+    awaited: &[Device],
+) -> Result<(Terms, Deferred<()>), ShapeError> {
+    Pair::new(output, target, class_dim, awaited)
+        .and_then(|pair| Ok((terms(kind, &pair)?, pair.defer(Box::new(|| Ok(()))))))
         .map_err(|misfit| ShapeError::between(output, target, misfit))
 }
 

@@ -2,6 +2,7 @@
 
 use super::decisions::{Decisions, reading};
 use super::{ConfusionMatrix, Normalize};
+use crate::deferred::{Rest, then};
 use crate::error::{Fit, require};
 use crate::pair::Pair;
 
@@ -9,21 +10,23 @@ use crate::pair::Pair;
 const MOST_CLASSES: usize = 2048;
 
 /// The number of multiclass decisions, then the matrix; or 0, then a 2 × 2 matrix for each label.
-pub(super) fn tally(pair: &Pair, options: &ConfusionMatrix) -> Fit<Vec<f64>> {
+pub(super) fn tally(pair: &Pair, options: &ConfusionMatrix) -> Fit<Rest<Vec<f64>>> {
     let decisions = Decisions::read(pair, &reading!(options, options.ignore_index))?;
     let Decisions { width, multiclass, .. } = decisions;
     require!(!multiclass || width <= MOST_CLASSES, "expected at most {MOST_CLASSES} classes");
-    let predicted = decisions.predicted(1, options.threshold)?;
-    let mut sums = vec![0.0; 1 + width * if multiclass { width } else { 4 }];
-    for (index, truth, predicted) in decisions.outcomes(&predicted) {
-        if multiclass {
-            sums[0] += 1.0;
-            sums[1 + truth * width + predicted] += 1.0;
-        } else {
-            sums[1 + 4 * (index % width) + 2 * truth + predicted] += 1.0;
+    let outcomes = decisions.outcomes(pair, 1, options.threshold)?;
+    then(move || {
+        let mut sums = vec![0.0; 1 + width * if multiclass { width } else { 4 }];
+        for (index, truth, predicted) in outcomes.counted()? {
+            if multiclass {
+                sums[0] += 1.0;
+                sums[1 + truth * width + predicted] += 1.0;
+            } else {
+                sums[1 + 4 * (index % width) + 2 * truth + predicted] += 1.0;
+            }
         }
-    }
-    Ok(sums)
+        Ok(sums)
+    })
 }
 
 pub(super) fn score(options: &ConfusionMatrix, sums: &[f64]) -> Vec<Vec<f64>> {

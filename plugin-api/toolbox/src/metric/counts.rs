@@ -1,7 +1,8 @@
 //! Accuracy, precision, recall and F1, from counts of right and wrong decisions.
 
-use super::decisions::{Decisions, reading};
+use super::decisions::{Decisions, Outcomes, reading};
 use super::{Average, Classification, weighted_mean};
+use crate::deferred::{Rest, then};
 use crate::error::Fit;
 use crate::pair::Pair;
 
@@ -17,43 +18,47 @@ pub(super) fn is_pooled(options: &Classification) -> bool {
     matches!(options.average, None | Some(Average::Micro))
 }
 
-fn decide(pair: &Pair, options: &Classification) -> Fit<(Decisions, Vec<i64>)> {
+fn decide(pair: &Pair, options: &Classification) -> Fit<(Decisions, Outcomes)> {
     let decisions = Decisions::read(pair, &reading!(options, options.ignore_index))?;
-    let predicted = decisions.predicted(options.top_k, options.threshold)?;
-    Ok((decisions, predicted))
+    let outcomes = decisions.outcomes(pair, options.top_k, options.threshold)?;
+    Ok((decisions, outcomes))
 }
 
 /// `[right, all]`
-pub(super) fn tally_hits(pair: &Pair, options: &Classification) -> Fit<Vec<f64>> {
-    let (decisions, predicted) = decide(pair, options)?;
-    let (mut right, mut all) = (0u64, 0u64);
-    for (_, truth, predicted) in decisions.outcomes(&predicted) {
-        right += u64::from(truth == predicted);
-        all += 1;
-    }
-    Ok(vec![right as f64, all as f64])
+pub(super) fn tally_hits(pair: &Pair, options: &Classification) -> Fit<Rest<Vec<f64>>> {
+    let (_, outcomes) = decide(pair, options)?;
+    then(move || {
+        let (mut right, mut all) = (0u64, 0u64);
+        for (_, truth, predicted) in outcomes.counted()? {
+            right += u64::from(truth == predicted);
+            all += 1;
+        }
+        Ok(vec![right as f64, all as f64])
+    })
 }
 
 /// The number of multiclass decisions (0 for labels), then each class's counts. Multiclass has no
 /// use for true negatives, and leaves them at 0.
-pub(super) fn tally(pair: &Pair, options: &Classification) -> Fit<Vec<f64>> {
-    let (decisions, predicted) = decide(pair, options)?;
-    let mut sums = vec![0.0; 1 + 4 * decisions.width];
-    let (multiclass, counts) = sums.split_at_mut(1);
-    for (index, truth, predicted) in decisions.outcomes(&predicted) {
-        if !decisions.multiclass {
-            counts[4 * (index % decisions.width) + 2 * truth + predicted] += 1.0;
-            continue;
+pub(super) fn tally(pair: &Pair, options: &Classification) -> Fit<Rest<Vec<f64>>> {
+    let (Decisions { width, multiclass, .. }, outcomes) = decide(pair, options)?;
+    then(move || {
+        let mut sums = vec![0.0; 1 + 4 * width];
+        let (decided, counts) = sums.split_at_mut(1);
+        for (index, truth, predicted) in outcomes.counted()? {
+            if !multiclass {
+                counts[4 * (index % width) + 2 * truth + predicted] += 1.0;
+                continue;
+            }
+            decided[0] += 1.0;
+            if truth == predicted {
+                counts[4 * truth + TRUE_POSITIVE] += 1.0;
+            } else {
+                counts[4 * truth + FALSE_NEGATIVE] += 1.0;
+                counts[4 * predicted + FALSE_POSITIVE] += 1.0;
+            }
         }
-        multiclass[0] += 1.0;
-        if truth == predicted {
-            counts[4 * truth + TRUE_POSITIVE] += 1.0;
-        } else {
-            counts[4 * truth + FALSE_NEGATIVE] += 1.0;
-            counts[4 * predicted + FALSE_POSITIVE] += 1.0;
-        }
-    }
-    Ok(sums)
+        Ok(sums)
+    })
 }
 
 pub(super) fn accuracy(options: &Classification, sums: &[f64]) -> f64 {

@@ -6,7 +6,7 @@ use tch::{Kind, Tensor};
 
 use super::Problem;
 use crate::error::{Fit, require};
-use crate::pair::{IGNORED, NO_CLASS, Pair, require_probabilities, to_vec, whole_numbers};
+use crate::pair::{IGNORED, NO_CLASS, Pair, to_vec};
 
 /// The options that all such metrics have.
 pub(super) struct Reading {
@@ -40,8 +40,15 @@ pub(super) struct Decisions {
     /// Whether each position has just one class.
     pub multiclass: bool,
     /// A class number for each row of the scores, or else 0 or 1 for each score; or [`IGNORED`].
-    pub truth: Vec<i64>,
-    from_logits: bool,
+    pub truth: Tensor,
+    pub from_logits: bool,
+}
+
+/// Downloads of the truth, and of the `top_k` best answers to each.
+pub(super) struct Outcomes {
+    truth: Tensor,
+    best: Tensor,
+    top_k: usize,
 }
 
 impl Decisions {
@@ -54,15 +61,16 @@ impl Decisions {
         });
         check_counts(reading, task, classes)?;
         if !from_logits {
-            require_probabilities(&pair.output, "outputs (`from_logits` is false)")?;
+            pair.require_probabilities(&pair.output, "outputs (`from_logits` is false)")?;
         }
         let rows = pair.rows(&pair.output);
+        let numbers = || pair.class_numbers(ignore_index).map(|all| Tensor::from_slice(&all));
         let (scores, width, truth) = match (task, elementwise) {
-            (Problem::Multiclass, false) => (rows, classes, pair.class_numbers(ignore_index)?),
+            (Problem::Multiclass, false) => (rows, classes, numbers()?),
             (Problem::Multiclass, true) => {
                 require!(classes > 1, "expected an output for each of 2 or more classes");
                 require!(ignore_index.is_none(), "`ignore_index` needs a target of class numbers");
-                (rows, classes, to_vec(&pair.rows(&pair.probability_target()?).argmax(1, false))?)
+                (rows, classes, pair.rows(&pair.probability_target()?).argmax(1, false))
             }
             (Problem::Binary, false) => {
                 require!(
@@ -70,7 +78,7 @@ impl Decisions {
                     "expected one or two outputs per target, as `task` is binary"
                 );
                 let (no, yes) = (rows.narrow(1, 0, 1), rows.narrow(1, 1, 1).to_kind(Kind::Double));
-                (if from_logits { yes - no } else { yes }, 1, pair.class_numbers(ignore_index)?)
+                (if from_logits { yes - no } else { yes }, 1, numbers()?)
             }
             (Problem::Binary, true) => (rows.reshape([-1, 1]), 1, labels(pair, ignore_index)?),
             _ => (rows, classes, labels(pair, ignore_index)?),
@@ -82,33 +90,42 @@ impl Decisions {
         Ok(Self { scores, width: width as usize, positions, multiclass, truth, from_logits })
     }
 
-    /// The counterpart of `truth`. The target counts as predicted if it is among the best `top_k`.
-    pub fn predicted(&self, top_k: i64, threshold: f64) -> Fit<Vec<i64>> {
+    /// The counterpart of `truth`, or the best `top_k` classes for each row.
+    pub fn predicted(&self, top_k: i64, threshold: f64) -> Fit<Tensor> {
         if !self.multiclass {
             require!(top_k == 1, "`top_k` needs an output per class and a target of class numbers");
             let cut =
                 if self.from_logits { (threshold / (1.0 - threshold)).ln() } else { threshold };
-            return to_vec(&self.scores.gt(cut));
+            return Ok(self.scores.gt(cut));
         }
         require!(threshold == 0.5, "`threshold` needs a binary or multilabel `task`");
         if top_k == 1 {
-            return to_vec(&self.scores.argmax(1, false));
+            return Ok(self.scores.argmax(1, false));
         }
         require!(
             top_k as usize <= self.width,
             "`top_k` is {top_k}, of only {} classes",
             self.width
         );
-        let best: Vec<i64> = to_vec(&self.scores.topk(top_k, 1, true, true).1)?;
-        let rows = best.chunks(top_k as usize).zip(&self.truth);
-        Ok(rows.map(|(best, truth)| if best.contains(truth) { *truth } else { best[0] }).collect())
+        Ok(self.scores.topk(top_k, 1, true, true).1)
     }
 
-    /// The index, truth and prediction of all that isn't ignored.
-    pub fn outcomes(&self, predicted: &[i64]) -> impl Iterator<Item = (usize, usize, usize)> {
-        let all = self.truth.iter().zip(predicted).enumerate();
-        all.filter(|(_, (truth, _))| **truth != IGNORED)
-            .map(|(index, (&truth, &predicted))| (index, truth as usize, predicted as usize))
+    pub fn outcomes(&self, pair: &Pair, top_k: i64, threshold: f64) -> Fit<Outcomes> {
+        let best = pair.download(&self.predicted(top_k, threshold)?);
+        Ok(Outcomes { truth: pair.download(&self.truth), best, top_k: top_k as usize })
+    }
+}
+
+impl Outcomes {
+    /// The index, truth and prediction of all that isn't ignored. The truth counts as predicted if
+    /// it is among the best.
+    pub fn counted(&self) -> Fit<impl Iterator<Item = (usize, usize, usize)>> {
+        let (truth, best): (Vec<i64>, Vec<i64>) = (to_vec(&self.truth)?, to_vec(&self.best)?);
+        let counted = truth.into_iter().enumerate().filter(|(_, truth)| *truth != IGNORED);
+        Ok(counted.map(move |(index, truth)| {
+            let best = &best[index * self.top_k..][..self.top_k];
+            (index, truth as usize, if best.contains(&truth) { truth } else { best[0] } as usize)
+        }))
     }
 }
 
@@ -128,17 +145,17 @@ fn check_counts(reading: &Reading, task: Problem, classes: i64) -> Fit<()> {
     Ok(())
 }
 
-fn labels(pair: &Pair, ignore_index: Option<i64>) -> Fit<Vec<i64>> {
+/// They stay on the target's device.
+fn labels(pair: &Pair, ignore_index: Option<i64>) -> Fit<Tensor> {
     let expected = "0 or 1 for each output (for classes, give one output per class; for class \
                     probabilities, set `task` to multiclass)";
-    let target = pair.rows(&pair.elementwise_target_as(pair.target.kind())?);
-    let mut labels = whole_numbers(&target, expected)?;
-    for label in &mut labels {
-        if Some(*label) == ignore_index || *label == NO_CLASS {
-            *label = IGNORED;
-        } else {
-            require!(matches!(*label, 0 | 1), "the target holds {label}; expected {expected}");
-        }
-    }
-    Ok(labels)
+    require!(pair.is_elementwise(), "expected a target of the output's shape");
+    let target = pair.rows(&pair.target.reshape(&pair.shape)).to_kind(Kind::Double);
+    let ignored = target.eq(NO_CLASS).logical_or(&target.eq(ignore_index.unwrap_or(NO_CLASS)));
+    let is_set = target.eq(1);
+    let wrong = ignored.logical_or(&is_set).logical_or(&target.eq(0)).logical_not();
+    pair.forbid(&target, &wrong, move |label| {
+        format!("the target holds {label}; expected {expected}")
+    })?;
+    Ok(is_set.to_kind(Kind::Int64).masked_fill(&ignored, IGNORED))
 }

@@ -10,9 +10,10 @@ mod segmentation;
 mod surface;
 
 pub use orchestrator_vocabulary::metric::*;
-use tch::Tensor;
+use tch::{Device, Tensor};
 
 use crate::ShapeError;
+use crate::deferred::{Deferred, Rest, then};
 use crate::error::{Fit, Misfit};
 use crate::pair::Pair;
 
@@ -43,13 +44,25 @@ pub fn tally(
     target: &Tensor,
     class_dim: i64,
 ) -> Result<Tally, ShapeError> {
+    start(kind, output, target, class_dim, &[])?.finish()
+}
+
+/// As [`tally`], without waiting for a GPU among `awaited`.
+#[doc(hidden)]
+pub fn start(
+    kind: &MetricKind,
+    output: &Tensor,
+    target: &Tensor,
+    class_dim: i64,
+    awaited: &[Device],
+) -> Result<Deferred<Tally>, ShapeError> {
     let _no_grad = tch::no_grad_guard();
-    Pair::new(output, target, class_dim)
-        .and_then(|pair| tally_pair(kind, &pair))
+    Pair::new(output, target, class_dim, awaited)
+        .and_then(|pair| tally_pair(kind, &pair).map(|rest| pair.defer(rest)))
         .map_err(|misfit| ShapeError::between(output, target, misfit))
 }
 
-fn tally_pair(kind: &MetricKind, pair: &Pair) -> Fit<Tally> {
+fn tally_pair(kind: &MetricKind, pair: &Pair) -> Fit<Rest<Tally>> {
     use MetricKind::*;
     kind.validate()?;
     let sums = match kind {
@@ -59,7 +72,8 @@ fn tally_pair(kind: &MetricKind, pair: &Pair) -> Fit<Tally> {
         }
         ConfusionMatrix(options) => confusion::tally(pair, options),
         Auroc(options) | AveragePrecision(options) => {
-            return ranking::tally(pair, options).map(Tally::Rows);
+            let rows = ranking::tally(pair, options)?;
+            return then(|| rows().map(Tally::Rows));
         }
         Mae(_) => regression::tally(pair, Tensor::abs),
         Mse(_) | Rmse(_) => regression::tally(pair, Tensor::square),
@@ -69,8 +83,8 @@ fn tally_pair(kind: &MetricKind, pair: &Pair) -> Fit<Tally> {
         Iou(options) => segmentation::tally_overlap(pair, options, segmentation::IOU),
         Hausdorff(options) => segmentation::tally_hausdorff(pair, options),
         _ => Err(Misfit(format!("this toolbox can't compute {kind:?}"))),
-    };
-    sums.map(Tally::Sums)
+    }?;
+    then(|| sums().map(Tally::Sums))
 }
 
 /// The metric over all that was tallied: NaN if that is nothing, or not a tally of this metric.

@@ -3,27 +3,31 @@
 //! A sample's row is the number of scores per position and the number of targets per position;
 //! then, for each position, those scores and targets. A negative or NaN target is left out.
 
-use tch::{Device, Kind, Tensor};
+use tch::{Kind, Tensor};
 
 use super::decisions::{Decisions, reading};
 use super::{Average, Ranking, weighted_mean};
+use crate::deferred::{Rest, then};
 use crate::error::Fit;
 use crate::pair::{Pair, to_vec};
 
-pub(super) fn tally(pair: &Pair, options: &Ranking) -> Fit<Tensor> {
-    let decisions = Decisions::read(pair, &reading!(options, options.ignore_index))?;
-    // In f64, and as logarithms, so that confident scores don't round into ties.
-    let mut scores = decisions.scores.detach().to_device(Device::Cpu).to_kind(Kind::Double);
-    if decisions.multiclass && options.from_logits {
-        scores = scores.log_softmax(1, None);
-    }
-    let (samples, width) = (pair.samples(), decisions.width as i64);
-    let targets = if decisions.multiclass { 1 } else { width };
-    let truth = Tensor::from_slice(&decisions.truth).to_kind(Kind::Double).reshape([-1, targets]);
-    let body = Tensor::cat(&[scores, truth], 1);
-    let length = decisions.positions as i64 * (width + targets);
-    let head = Tensor::from_slice(&[width as f64, targets as f64]).expand([samples, 2], false);
-    Ok(Tensor::cat(&[head, body.reshape([samples, length])], 1))
+pub(super) fn tally(pair: &Pair, options: &Ranking) -> Fit<Rest<Tensor>> {
+    let Decisions { scores, truth, width, positions, multiclass, from_logits } =
+        Decisions::read(pair, &reading!(options, options.ignore_index))?;
+    let (scores, truth) = (pair.download(&scores), pair.download(&truth));
+    let (samples, width) = (pair.samples(), width as i64);
+    then(move || {
+        // In f64, and as logarithms, so that confident scores don't round into ties.
+        let mut scores = scores.detach().to_kind(Kind::Double);
+        if multiclass && from_logits {
+            scores = scores.log_softmax(1, None);
+        }
+        let targets = if multiclass { 1 } else { width };
+        let body = Tensor::cat(&[scores, truth.to_kind(Kind::Double).reshape([-1, targets])], 1);
+        let length = positions as i64 * (width + targets);
+        let head = Tensor::from_slice(&[width as f64, targets as f64]).expand([samples, 2], false);
+        Ok(Tensor::cat(&[head, body.reshape([samples, length])], 1))
+    })
 }
 
 /// A score, and whether it should have been high.

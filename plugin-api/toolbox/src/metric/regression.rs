@@ -3,21 +3,25 @@
 use tch::{Kind, Tensor};
 
 use super::{Multioutput, R2, weighted_mean};
+use crate::deferred::{Rest, then};
 use crate::error::Fit;
 use crate::pair::{Pair, to_vec};
 
 /// `[sum, count]` of a function of the errors.
-pub(super) fn tally(pair: &Pair, measure: fn(&Tensor) -> Tensor) -> Fit<Vec<f64>> {
+pub(super) fn tally(pair: &Pair, measure: fn(&Tensor) -> Tensor) -> Fit<Rest<Vec<f64>>> {
     let errors = pair.elementwise_target_as(Kind::Double)? - &pair.output;
-    Ok(vec![measure(&errors).sum(None).double_value(&[]), errors.numel() as f64])
+    let (sum, count) = (pair.download(&measure(&errors).sum(None)), errors.numel());
+    then(move || Ok(vec![sum.double_value(&[]), count as f64]))
 }
 
 /// For each output: the count, and the sums of the targets, their squares and the squared errors.
-pub(super) fn tally_r2(pair: &Pair) -> Fit<Vec<f64>> {
+pub(super) fn tally_r2(pair: &Pair) -> Fit<Rest<Vec<f64>>> {
     let target = pair.rows(&pair.elementwise_target_as(Kind::Double)?);
     let errors = &target - pair.rows(&pair.output);
     let terms = [target.ones_like(), target.shallow_clone(), target.square(), errors.square()];
-    to_vec(&Tensor::stack(&terms.map(|term| term.sum_dim_intlist(0, false, None)), 1))
+    let sums = terms.map(|term| term.sum_dim_intlist(0, false, None));
+    let sums = pair.download(&Tensor::stack(&sums, 1));
+    then(move || to_vec(&sums))
 }
 
 pub(super) fn r2(options: &R2, sums: &[f64]) -> f64 {

@@ -65,15 +65,8 @@ class Metrics:
     def without_samples(self, saved: Any) -> Any:
         return {}
 
-    def unmerge(self, merged: Any, own: Any, rank: int) -> None:
-        """Gives back this rank's own states. One that a hook has updated stays whole on rank 0."""
-        kept = {}
-        for path, state in self.save().items():
-            if state["_update_count"] != merged.get(path, {}).get("_update_count"):
-                kept.update({} if rank else {path: state})
-            elif path in own:
-                kept[path] = own[path]
-        self.load(kept)
+    def entries(self, saved: dict[str, Any]) -> dict[str, Any]:
+        return saved
 
 
 class Attributes:
@@ -153,15 +146,12 @@ class Attributes:
 
     def without_samples(self, saved: Any) -> Any:
         changed, collected = saved
-        return {name: it for name, it in changed.items() if name not in collected}, collected
+        return changed | {
+            name: emptied(changed[name]) for name in collected if name in changed
+        }, collected
 
-    def take_collected(self, source: Any, only_filled: bool) -> None:
-        """Replaces those lists alone, since the other attributes are this rank's own."""
-        changed, collected = source
-        for name in {*collected, *self.collected} - self.ignored:
-            if not only_filled or size_of(self.values.get(name)):
-                empty = decode(json.loads(self.first.get(name, "[]")))
-                self.values[name] = changed.get(name, empty)
+    def entries(self, saved: tuple[dict[str, Any], list[str]]) -> dict[str, Any]:
+        return saved[0]
 
 
 class Modes:
@@ -196,6 +186,9 @@ class Modes:
     def without_samples(self, saved: Any) -> Any:
         return saved
 
+    def entries(self, saved: Any) -> dict[str, Any]:
+        return {}
+
 
 class OfTrainer:
     """What hooks may read from the trainer in a later epoch."""
@@ -214,6 +207,9 @@ class OfTrainer:
 
     def without_samples(self, saved: Any) -> Any:
         return saved
+
+    def entries(self, saved: Any) -> dict[str, Any]:
+        return {}
 
 
 def mark_of(value: Any) -> int:
@@ -243,6 +239,15 @@ def size_of(value: Any) -> int:
     if isinstance(value, dict):
         return sum(map(size_of, value.values()))
     return len(value) if isinstance(value, list) else 0
+
+
+def emptied(value: Any) -> Any:
+    if isinstance(value, dict):
+        empty = value.copy()
+        for key, each in value.items():
+            empty[key] = emptied(each)
+        return empty
+    return [] if isinstance(value, list) else value
 
 
 def interleaved(lists: list[list[Any]]) -> list[Any]:

@@ -125,12 +125,11 @@ class LightningModel(Model):
             super().set_mode(is_training)
             if is_training:
                 self.modes.apply()
-                for each in self.always_in_eval:
-                    each.eval()
+                self.hold_in_eval()
 
     def compile(self) -> None:
         vars(self.module)["log"] = torch.compiler.disable(self.log)
-        self.steps = {phase: torch.compile(step) for phase, step in self.steps.items()}
+        self.steps = {phase: self.compiled(step) for phase, step in self.steps.items()}
 
     def log(
         self,
@@ -159,7 +158,7 @@ class LightningModel(Model):
         if collated is None:
             batch = [fields[name] for name in ["input", "target"] if name in fields]
         else:
-            batch = batches.moved(collated, self.device)
+            batch = batches.on_device(collated, fields, self.device)
         if self.stage == "predict" and not hooks.overrides(self.module, "predict_step"):
             return self.outputs(self.module(fields.get("input", batch)), samples), [], []
         if self.stage != "predict" and not hooks.overrides(self.module, hooks.STEPS[phase]):
@@ -187,9 +186,11 @@ class LightningModel(Model):
                 value = 0 if number == 0 else value._forward_cache
             if name != "loss" and value is not None:
                 weight = samples if weight is None else weight
-                records.append((name, one_number(name, value) * weight, float(weight)))
+                records.append((name, weighted(name, value, float(weight)), float(weight)))
         loss = self.loss_of(phase, returned)
-        terms = [] if loss is None else [("loss", self.terms("loss", loss, samples, fields))]
+        terms = []
+        if loss is not None:
+            terms.append(("loss", self.terms("loss", loss, samples, fields, collated)))
         outputs = self.outputs(returned, samples) if isinstance(returned, Mapping) else []
         return [each for each in outputs if each[0] != "loss"], terms, records
 
@@ -235,9 +236,8 @@ class LightningModel(Model):
             if is_epoch_over:
                 self.step_schedulers(event)
         elif kind == "phase_end" and phase:
-            with self.of_all_ranks():
-                # An epoch that a stop has cut short goes on when the run is resumed.
-                self.end_phase(event, phase, resets=phase != "train" or is_epoch_over)
+            # An epoch that a stop has cut short goes on when the run is resumed.
+            self.end_phase(event, phase, resets=phase != "train" or is_epoch_over)
         elif kind == "run_start" and self.stage == "fit" and event.epoch > 0:
             # A resumed run goes on with what it had, whatever these hooks reset.
             with self.undone():
@@ -279,22 +279,6 @@ class LightningModel(Model):
             if resets:
                 metric.reset()
 
-    @contextlib.contextmanager
-    def of_all_ranks(self) -> Iterator[None]:
-        """Meanwhile its metrics and its lists of outputs hold the samples of every rank."""
-        if self.state.world_size == 1:
-            yield
-            return
-        whole = self.metrics.merge(self.state.of_ranks("metrics"))
-        self.metrics.load(whole)
-        merged = self.attributes.merge(self.state.of_ranks("attributes"))
-        self.attributes.take_collected(merged, only_filled=False)
-        yield
-        own = self.state.own(self.metrics, self.state.of_ranks("metrics"))
-        self.metrics.unmerge(whole, own, self.state.rank)
-        own = self.state.own(self.attributes, self.state.of_ranks("attributes"))
-        self.attributes.take_collected((own[0], merged[1]), only_filled=True)
-
     def step_schedulers(self, event: Event) -> None:
         for each in (self.optimizer and self.optimizer.schedules) or []:
             if each.interval != "epoch" or event.epoch % each.frequency:
@@ -308,6 +292,13 @@ class LightningModel(Model):
                 known = self.trainer.callback_metrics
                 raise Refused("", f"for its scheduler, {unknown('metric', each.monitor, known)}")
             each.scheduler.step(score)
+
+
+def weighted(name: str, value: Any, weight: float) -> Any:
+    """A number on a GPU stays there, since reading it now would hold up the backward pass."""
+    if isinstance(value, torch.Tensor) and value.is_cuda and value.numel() == 1:
+        return value.detach().double().reshape(()) * weight
+    return one_number(name, value) * weight
 
 
 def one_number(name: str, value: Any) -> float:

@@ -8,6 +8,7 @@ use std::fs;
 use orchestrator_tests::{Running, binary, wait_for};
 use serde_json::Value;
 
+use super::elastic::{dawdling_from, hurry};
 use super::hosts::{ADDRESSES, Host, connect};
 use super::pair::{Both, TRAIN};
 use crate::crashes::rig::*;
@@ -78,6 +79,37 @@ fn either_machine_dies_and_then_the_link_is_cut_and_no_step_is_lost() {
     hosts[1].shell("ip link set eth0 up");
     let finished = begin(&hosts, &["resume", "run"], &[]).finish().completed();
     Bits::of(&finished).assert_same(unbroken(2));
+}
+
+#[test]
+#[ignore = "make test-system"]
+fn an_elastic_run_outlasts_a_cut_link_takes_the_node_back_and_outlasts_its_death() {
+    let (head, other) = (Rig::new(1), Rig::new(1));
+    let hosts = connect([&head, &other]);
+    let faults =
+        [vec![in_step("hold", 5, 1), in_step("hang", 44, 1)], dawdling_from(6, 400)].concat();
+    let [second, first] = [1, 0].map(|node: usize| {
+        let mut command = hosts[node].program(binary());
+        command.args(TRAIN).args(["--nodes", "1:2", "--node-rank", &node.to_string()]);
+        command.args(["--master", "node0:29400", "--node-timeout", "3s", "--set", SHARDS]);
+        command.env("TEST_FAULTS", Value::from(&*faults).to_string());
+        Running::start(command)
+    });
+    let second = other.until_held(second);
+    hosts[1].shell("ip link set eth0 down");
+    other.release();
+    wait_to_say(&first, "step-00000004");
+    wait_to_say(&second, "waiting for node 0 to take this node in again");
+    fs::remove_file(other.path("held")).unwrap();
+    hosts[1].shell("ip link set eth0 up");
+    wait_to_say(&first, "node 1 has arrived");
+    hurry(&head);
+    let _second = other.until_held(second);
+    hosts[1].power_off();
+    let finished = first.finish().completed();
+    assert_says(&finished.stderr, &["node 1 (10.77.0.2) has been silent", "step-00000043"]);
+    assert_eq!([&finished.json["restarts"], &finished.json["world_size"]], [0, 1]);
+    Bits::of(&finished).assert_same(unbroken_in_shards());
 }
 
 #[test]

@@ -13,7 +13,7 @@ struct Parameters {
     /// Without dropout and batch norm, which depend on the number of processes.
     #[serde(default)]
     plain: bool,
-    /// Whatever device the rest is on.
+    /// Otherwise the last layer is on the process's last device.
     #[serde(default)]
     last_on_cpu: bool,
 }
@@ -34,8 +34,8 @@ impl Model for Fragile {
         vars: &nn::Path,
         setup: &mut Setup,
     ) -> Result<Self> {
-        let (outputs, device) =
-            (setup.outputs()?, if last_on_cpu { Device::Cpu } else { setup.device() });
+        let last = setup.devices().last().copied().filter(|_| !last_on_cpu);
+        let (outputs, device) = (setup.outputs()?, last.unwrap_or(Device::Cpu));
         Ok(Self {
             first: Linear::new(vars / "first", setup.inputs()?, width),
             norm: (!plain).then(|| BatchNorm::new(vars / "norm", width)),

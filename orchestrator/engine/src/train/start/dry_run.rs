@@ -15,6 +15,7 @@ use crate::optimize::Optimizers;
 use crate::parts::{Data, Draw, Forward, GradientSync, Moment, Outputs, Result, Stop};
 use crate::plugins::{Plugins, Subscribers, load_states};
 use crate::state::State;
+use crate::train::Footprint;
 
 const SAMPLES: u64 = 2;
 
@@ -25,6 +26,7 @@ pub struct DryRun<'a> {
     pub passes: Vec<(String, Forward<'a>)>,
     /// What an evaluated model gives in training's mode, if that had to be tried.
     in_training: Vec<Outputs>,
+    pub footprint: Footprint,
 }
 
 /// The names that the run will report.
@@ -56,11 +58,15 @@ impl<'a> DryRun<'a> {
                 .map(|given| (moment, given))
         };
         let (mut passes, mut in_training) = (Vec::new(), Vec::new());
+        let (samples, mut kept) = (SAMPLES.min(experiment.training.batch_size), 0);
+        let allocated = || Footprint::allocated(measurer.gpus.first());
         for (split, phase, stage) in evaluated.chain(trained) {
+            let before = allocated();
             let draw = Draw { phase, epoch: 0, seed: experiment.seed };
-            let batch = input.first(split, SAMPLES.min(experiment.training.batch_size), draw)?;
+            let batch = input.first(split, samples, draw)?;
             let (moment, outputs) = step(phase, stage, &batch)?;
-            passes.push((split.to_owned(), Forward { moment, batch, outputs }));
+            passes.push((split.to_owned(), Forward { moment, shard: 0, batch, outputs }));
+            kept = allocated().saturating_sub(before).max(kept);
         }
         state.reporter.status().set_ids(&[]);
         // Evaluation tries training's mode only if it misses an output, which may come with that.
@@ -75,7 +81,8 @@ impl<'a> DryRun<'a> {
         }
         state.weights.restore_buffers()?;
         load_states(state, &plugins.subscribers.model)?;
-        Ok(Self { experiment, is_evaluation, passes, in_training })
+        let footprint = Footprint::new(kept, samples, &state.weights, &experiment.training);
+        Ok(Self { experiment, is_evaluation, passes, in_training, footprint })
     }
 
     fn forwards(&self) -> impl Iterator<Item = &Forward<'a>> + Clone {
@@ -115,8 +122,10 @@ impl<'a> DryRun<'a> {
         let (mut metrics, mut losses) = (BTreeMap::<_, BTreeSet<_>>::new(), BTreeSet::new());
         for forward in self.forwards() {
             let mut rows = Rows::at(0);
-            let sums =
-                measurer.measure(forward, measurer.losses(forward, None, sync)?, &mut rows)?.sums;
+            let joined = measurer.join(std::slice::from_ref(forward), sync)?.remove(0);
+            let sums = measurer
+                .measure(forward, measurer.losses(forward, &joined, None)?, &mut rows)?
+                .sums;
             let of_rows =
                 rows.block.fields.keys().filter_map(|field| field.strip_prefix(METRIC_ROWS));
             let names = measurer.scores(&sums).into_keys().chain(of_rows.map(Into::into));

@@ -15,20 +15,21 @@ use orchestrator_protocol::message::{Assignment, Job, ParameterPlan, Plan};
 use orchestrator_protocol::status::Activity;
 use orchestrator_store::checkpoint::{FROZEN_FILE, MODEL_FILE, Manifest, Origin, Snapshots};
 use orchestrator_store::progress::Progress;
+use orchestrator_store::result::StopReason;
 use orchestrator_vocabulary::{EventKind, Goal, Phase, RunContext};
 use tch::Device;
 
-use super::Trainer;
 use super::clock::Clock;
 use super::plan::LoopPlan;
+use super::{Footprint, Trainer};
 use crate::input::{Input, Sampler};
 use crate::measure::Measurer;
 use crate::optimize::Optimizers;
-use crate::parts::{GradientSync, Parts, Recorder, Reporter, Result, Stop};
+use crate::parts::{Gpus, GradientSync, Parts, Recorder, Reporter, Result, Shards, Stop};
 use crate::plugins::{Plugins, Subscribers, load_states};
 use crate::state::{
-    CommittedState, FrozenWatch, LazyStates, RunFolder, SAMPLING_FILE, Schedules, Snapshotter,
-    State, Tracked,
+    CommittedState, FrozenWatch, LazyStates, RunFolder, SAMPLING_FILE, Saver, Schedules,
+    Snapshotter, State, Tracked,
 };
 use dry_run::DryRun;
 use restore::Restore;
@@ -44,6 +45,7 @@ pub struct Setup<'a> {
     pub folder: &'a RunFolder,
     /// `None` on ranks that take no snapshots.
     pub snapshots: Option<&'a Snapshots>,
+    pub saver: &'a Saver,
     /// The loop fills these two, for whoever must save and shut down after a failure.
     pub committed: &'a CommittedState,
     pub subscribers: &'a OnceLock<Subscribers>,
@@ -57,7 +59,7 @@ impl<'a> Setup<'a> {
             Job::Evaluate { split, checkpoint } | Job::Predict { split, checkpoint, .. } => {
                 (vec![split.clone()], checkpoint.as_deref())
             }
-            Job::Train { resume, .. } => {
+            Job::Train { resume, .. } | Job::Replay { resume, .. } => {
                 let phases = Phase::ALL.iter().filter(|phase| experiment.has_split(**phase));
                 (
                     phases.map(Phase::to_string).collect(),
@@ -67,7 +69,13 @@ impl<'a> Setup<'a> {
             _ => (experiment.data.keys().cloned().collect(), None),
         };
         let manifest = checkpoint.map(Manifest::read).transpose().map_err(Stop::error)?;
-        let mut trainer = self.construct(&splits, manifest.as_ref().map(|saved| &saved.origin))?;
+        let mut trainer = if let Job::Replay { origin, .. } = &assignment.job {
+            restore::check_code(origin, assignment)?;
+            let trainer = self.construct(&splits, Some(origin))?;
+            restore::check_training_data(origin, &trainer.input.data).map(|()| trainer)?
+        } else {
+            self.construct(&splits, manifest.as_ref().map(|saved| &saved.origin))?
+        };
         let Trainer { plan, state, input, plugins, measurer, optimizers, .. } = &mut trainer;
         let (status, subscribers) = (reporter.status(), plugins.subscribers);
 
@@ -93,7 +101,7 @@ impl<'a> Setup<'a> {
         state.save_lazy_states()?;
         let frozen = FrozenWatch::new(&state.weights);
         let dry_run = DryRun::new(&splits, input, plugins, state, optimizers, measurer)?;
-        let changes_frozen = frozen.has_changed();
+        let changes_frozen = frozen.has_changed(None);
         // A model that changes its frozen parameters must not get an extra turn with each resume.
         if let Some(folder) = checkpoint.filter(|_| !state.is_sealed && changes_frozen) {
             restore::load_model(folder, &state.weights)?;
@@ -107,7 +115,9 @@ impl<'a> Setup<'a> {
         if !state.is_sealed {
             goals::check_followed(plugins, &state.schedules, &produced.metrics)?;
         }
-        let plan = self.first_commit(&mut trainer, produced.losses, changes_frozen)?;
+        trainer.footprint = dry_run.footprint;
+        let before = manifest.as_ref();
+        let plan = self.first_commit(&mut trainer, produced.losses, changes_frozen, before)?;
         Ok((trainer, plan))
     }
 
@@ -142,7 +152,7 @@ impl<'a> Setup<'a> {
         let (subscribers, weights) = Subscribers::build(experiment, parts, &context)?;
         let subscribers = self.subscribers.get_or_init(|| subscribers);
         subscribers.compare_across_ranks(sync)?;
-        let mut measurer = Measurer::new(experiment, &data);
+        let mut measurer = Measurer::new(experiment, &data, Gpus::new(gpus));
         for (name, _) in experiment.losses.iter().filter(|(_, loss)| loss.python.is_some()) {
             measurer.user_losses.insert(name.clone(), parts.loss(&format!("losses.{name}"))?);
         }
@@ -161,6 +171,7 @@ impl<'a> Setup<'a> {
             lazy: LazyStates::default(),
             replacements: None,
             snapshotter: Snapshotter::new(committed, self.snapshots, reporter),
+            saver: self.saver,
             is_sealed,
             committed,
             folder,
@@ -169,13 +180,14 @@ impl<'a> Setup<'a> {
         let plugins = Plugins {
             goals: BTreeMap::new(),
             watched: Vec::new(),
+            shards: Shards::new(experiment.training.shards, sync.rank(), sync.world_size()),
             recorder: Recorder::new(experiment, reporter),
             device: context.gpus.first().map_or(Device::Cpu, |gpu| Device::Cuda(*gpu)),
             subscribers,
             experiment,
             sync,
         };
-        let input = Input::new(data, sync.world_size(), gpus.first().copied(), reporter);
+        let input = Input::new(data, gpus.first().copied(), reporter);
         let (optimizers, clock) = (Optimizers::default(), Clock::start(experiment, job));
         Ok(Trainer {
             experiment,
@@ -188,6 +200,10 @@ impl<'a> Setup<'a> {
             sync,
             reporter,
             clock,
+            has_other_nodes: assignment.rank.has_other_nodes,
+            has_drifted: false,
+            findings: None,
+            footprint: Footprint::default(),
         })
     }
 
@@ -196,6 +212,7 @@ impl<'a> Setup<'a> {
         trainer: &mut Trainer,
         losses: Vec<String>,
         changes_frozen: bool,
+        before: Option<&Manifest>,
     ) -> Result<Plan> {
         let Trainer { state, input: Input { data, sampler, .. }, plugins, optimizers, .. } =
             trainer;
@@ -206,16 +223,28 @@ impl<'a> Setup<'a> {
         let mut hooks = subscribers.model.iter().flat_map(|model| &model.declaration.subscriptions);
         let is_hooked = hooks.any(|subscription| !in_step.contains(&subscription.event));
         let is_python = self.experiment.model.plugin.is_python;
+        let mut origin = Origin {
+            experiment: assignment.experiment.clone(),
+            world_size: self.sync.world_size(),
+            threads: assignment.threads,
+            fingerprints: fingerprints.clone(),
+            digests: assignment.digests.clone(),
+            data: data.description.clone(),
+            fitted: serde_json::to_value(&data.fitted)?,
+            since: state.progress.position.step,
+        };
+        let was_restarted = |before: &Manifest| {
+            let stop = before.progress.stop.filter(|stop| *stop != StopReason::MaxTime);
+            stop.is_some() && state.progress.stop.is_none()
+        };
+        if let Some(before) =
+            before.filter(|it| it.origin.trains_like(&origin) && !was_restarted(it))
+        {
+            origin.since = before.origin.since;
+        }
+        let is_watched = !matches!(assignment.job, Job::Replay { .. });
         state.first_commit(Tracked {
-            origin: Origin {
-                experiment: assignment.experiment.clone(),
-                world_size: self.sync.world_size(),
-                threads: assignment.threads,
-                fingerprints: fingerprints.clone(),
-                digests: assignment.digests.clone(),
-                data: data.description.clone(),
-                fitted: serde_json::to_value(&data.fitted)?,
-            },
+            origin,
             optimizer_state: optimizers.state().collect(),
             sampling_weights: sampler.weights.as_ref(),
             copy_parameters: optimizers.can_fail_midway() || is_hooked,
@@ -240,7 +269,7 @@ impl<'a> Setup<'a> {
             digests: assignment.digests.clone(),
             held_out: if self.sync.rank() == 0 { data.held_out.clone() } else { BTreeMap::new() },
             parameters: parameters.collect(),
-            background: subscribers.background.clone(),
+            background: if is_watched { subscribers.background.clone() } else { Vec::new() },
             notes: data.notes.clone(),
             fingerprints,
             losses,

@@ -6,14 +6,16 @@ use std::path::Path;
 
 use orchestrator_config::experiment::{Change, Experiment};
 use orchestrator_config::seed;
-use orchestrator_protocol::message::Job;
-use orchestrator_store::checkpoint::{EMA_FILE, Manifest, OPTIMIZER_FILE, ROWS_FILE, model_files};
+use orchestrator_protocol::message::{Assignment, Job};
+use orchestrator_store::checkpoint::{
+    EMA_FILE, Manifest, OPTIMIZER_FILE, Origin, ROWS_FILE, model_files,
+};
 use orchestrator_store::progress::Progress;
 use orchestrator_store::result::StopReason;
 
 use crate::input::Input;
 use crate::optimize::Optimizers;
-use crate::parts::{GradientSync, Reporter, Result, Stop, Weights};
+use crate::parts::{Data, GradientSync, Reporter, Result, Stop, Weights};
 use crate::plugins::{Plugins, Subscribers};
 use crate::state::{Fit, SAMPLING_FILE, State, load_tensors, load_weights};
 use crate::train::plan::LoopPlan;
@@ -42,13 +44,13 @@ pub fn first_state(state: &mut State, plugins: &Plugins, is_fresh: bool) -> Resu
                 .map_err(|why| Stop::invalid("model.weights", why))?;
         }
         // Also without a file: a constructor may have drawn from a generator that we don't seed.
-        sync.broadcast(weights)?;
+        sync.broadcast(&weights.all_tensors())?;
     }
     if experiment.training.ema.is_some() && !state.is_sealed {
         weights.start_averaging();
     }
     for subscriber in subscribers.all() {
-        let saved = subscriber.call(state.committed, |handler| handler.save_state())?;
+        let saved = subscriber.save_state(state.committed)?;
         state.progress.plugins.extend(saved.map(|saved| (subscriber.key.clone(), saved)));
     }
     Ok(())
@@ -77,12 +79,14 @@ impl Restore<'_> {
         subscribers: &Subscribers,
     ) -> Result<()> {
         let (saved, fresh) = (&self.manifest.progress, std::mem::take(&mut state.progress.plugins));
-        if let Job::Train { resume: Some(resume), .. } = self.job {
-            self.check_training_data()?;
+        if let Some(resume) = self.job.resume() {
+            check_training_data(&self.manifest.origin, &self.input.data)?;
             self.load_all(state, optimizers, &resume.changes)?;
             state.progress = saved.clone();
             self.take_in_changes(&mut state.progress, &resume.changes)?;
-            self.forget_lost_best(state)?;
+            if matches!(self.job, Job::Train { .. }) {
+                self.forget_lost_best(state)?;
+            }
         } else {
             self.check_evaluated_data(state.reporter)?;
             let weights = &state.weights;
@@ -146,22 +150,6 @@ impl Restore<'_> {
         Ok(())
     }
 
-    fn check_training_data(&self) -> Result<()> {
-        let (origin, data) = (&self.manifest.origin, &self.input.data);
-        let now = data.fingerprints();
-        let differs = |split: &&str| now.get(*split) != origin.fingerprints.get(*split);
-        let (key, what) = match ["train", "valid"].into_iter().find(differs) {
-            Some(split) => (format!("data.{split}"), "its samples"),
-            // As values, not as JSON: a later version may have added keys.
-            None if data.fitted != serde_json::from_value(origin.fitted.clone())? => {
-                ("data".into(), "its columns, classes or statistics")
-            }
-            None if data.description != origin.data => ("data".into(), "its fields or shapes"),
-            None => return Ok(()),
-        };
-        Err(Stop::invalid(key, format!("{what} aren't those that the checkpoint was made with")))
-    }
-
     fn take_in_changes(&self, progress: &mut Progress, changes: &[Change]) -> Result<()> {
         let has_changed = |key: &str| changes.iter().any(|change| change.is_within(key));
         let length =
@@ -206,6 +194,29 @@ impl Restore<'_> {
             state.progress.best = None;
         }
         Ok(())
+    }
+}
+
+pub fn check_training_data(origin: &Origin, data: &Data) -> Result<()> {
+    let now = data.fingerprints();
+    let differs = |split: &&str| now.get(*split) != origin.fingerprints.get(*split);
+    let (key, what) = match ["train", "valid"].into_iter().find(differs) {
+        Some(split) => (format!("data.{split}"), "its samples"),
+        // As values, not as JSON: a later version may have added keys.
+        None if data.fitted != serde_json::from_value(origin.fitted.clone())? => {
+            ("data".into(), "its columns, classes or statistics")
+        }
+        None if data.description != origin.data => ("data".into(), "its fields or shapes"),
+        None => return Ok(()),
+    };
+    Err(Stop::invalid(key, format!("{what} aren't those that the checkpoint was made with")))
+}
+
+/// For a replay, which other code would make an account of some other step.
+pub fn check_code(origin: &Origin, assignment: &Assignment) -> Result<()> {
+    match origin.changed_code(&assignment.digests).next() {
+        Some(key) => Err(Stop::invalid(key, "its code isn't what that step was trained with")),
+        None => Ok(()),
     }
 }
 

@@ -225,7 +225,7 @@ impl GradientSync for Fake {
         Ok(vec![own.to_vec()])
     }
 
-    fn broadcast(&self, _: &Weights) -> Result<()> {
+    fn broadcast(&self, _: &[&Tensor]) -> Result<()> {
         Ok(())
     }
 
@@ -240,15 +240,15 @@ impl GradientSync for Fake {
 
     fn reduce_bytes(
         &self,
-        own: &Gradients,
+        own: &[Gradients],
         _: &Trainable,
         _: &[&Tensor],
         metadata: &[u8],
     ) -> Result<(Gradients, Vec<Vec<u8>>)> {
         self.0.note("reduce".into())?;
-        let sum = own.0.iter().map(|(name, Weighted { weight, tensors })| {
+        let sum = own[0].0.iter().map(|(name, Weighted { tensors, .. })| {
             let tensors = tensors.iter().map(|each| each.as_ref().map(Tensor::copy)).collect();
-            (name.clone(), Weighted { weight: *weight, tensors })
+            (name.clone(), Weighted { tensors, ..Weighted::default() })
         });
         Ok((Gradients(sum.collect()), vec![metadata.to_vec()]))
     }

@@ -14,7 +14,7 @@ use tch::Tensor;
 
 use super::Setup;
 use crate::parts::{Reporter, Result, Stop};
-use crate::state::{CommittedState, RunFolder};
+use crate::state::{CommittedState, RunFolder, Saver};
 use fakes::{Fake, Script};
 
 const EXPERIMENT: &str = "
@@ -82,6 +82,7 @@ fn run_in(folder: &Path, script: Script, more: &str) -> Ran {
         reporter,
         folder,
         snapshots: None,
+        saver: &Saver::default(),
         committed,
         subscribers,
     };

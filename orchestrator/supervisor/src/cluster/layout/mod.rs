@@ -3,6 +3,8 @@
 mod slurm;
 mod variables;
 
+use std::str::FromStr;
+
 use orchestrator_config::options::running::Launch;
 use smart_default::SmartDefault;
 
@@ -12,9 +14,34 @@ use crate::devices::LocalRanks;
 
 #[derive(Clone, Debug, Default)]
 pub struct Flags {
-    pub nodes: Option<u32>,
+    pub nodes: Option<Nodes>,
     pub node_rank: Option<u32>,
     pub master: Option<Endpoint>,
+}
+
+/// `N`, or `MIN:MAX`.
+#[derive(Clone, Copy, Debug)]
+pub struct Nodes {
+    pub fewest: u32,
+    pub most: u32,
+}
+
+impl From<u32> for Nodes {
+    fn from(count: u32) -> Self {
+        Self { fewest: count, most: count }
+    }
+}
+
+impl FromStr for Nodes {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let (fewest, most) = text.split_once(':').unwrap_or((text, text));
+        match (fewest.parse(), most.parse()) {
+            (Ok(fewest @ 1..), Ok(most)) if fewest <= most => Ok(Self { fewest, most }),
+            _ => Err("--nodes must be at least 1, or a rising range such as 1:3"),
+        }
+    }
 }
 
 /// A *node* is one supervisor. A launcher may start several on one machine, each with one rank.
@@ -23,6 +50,8 @@ pub struct Layout {
     pub node: u32,
     #[default(1)]
     pub nodes: u32,
+    /// How many of them the run can do without.
+    pub optional: u32,
     /// Where node 0 listens or, with `has_agent`, where torchrun's store does.
     #[default(Endpoint::loopback(0))]
     pub master: Endpoint,
@@ -37,6 +66,8 @@ pub struct Layout {
     pub tasks: u32,
     /// The launcher counts in ranks, so `processes = "auto"` means one.
     pub is_one_rank: bool,
+    /// The launcher may show each task only its own GPUs.
+    pub may_be_confined: bool,
     /// This node's share, where the launcher says.
     pub cores: Option<u32>,
 }
@@ -75,7 +106,12 @@ impl Layout {
         }
     }
 
-    fn by_hand(nodes: u32, flags: &Flags) -> Result<Self, String> {
+    /// Whether nodes may come and go.
+    pub fn is_elastic(&self) -> bool {
+        self.optional > 0
+    }
+
+    fn by_hand(Nodes { fewest, most: nodes }: Nodes, flags: &Flags) -> Result<Self, String> {
         match (nodes, flags.node_rank, flags.master.clone()) {
             (0, ..) => Err("--nodes must be at least 1".into()),
             (_, Some(node), _) if node >= nodes => {
@@ -83,30 +119,38 @@ impl Layout {
             }
             (1, ..) => Ok(Self::default()),
             (_, Some(node), Some(master)) => {
-                Ok(Self { node, nodes, master, machine: node, ..Self::default() })
+                let optional = nodes - fewest;
+                Ok(Self { node, nodes, optional, master, machine: node, ..Self::default() })
             }
             _ => Err(format!("--nodes {nodes} needs --node-rank and --master")),
         }
     }
 
     fn under_torchrun(variables: &Variables) -> Result<Self, String> {
-        let (nodes, tasks) =
+        let (nodes, tasks): (u32, u32) =
             (variables.number("WORLD_SIZE")?, variables.number("LOCAL_WORLD_SIZE")?);
         let port = variables.number("MASTER_PORT")?;
         let master = match nodes == tasks {
             true => Endpoint::loopback(port),
             false => Endpoint { host: variables.text("MASTER_ADDR")?, port },
         };
+        // With `--virtual-local-rank`, every task is the first, and sees one GPU.
+        let (node, task): (u32, u32) = (variables.number("RANK")?, variables.number("LOCAL_RANK")?);
+        let sees_one = variables.text("CUDA_VISIBLE_DEVICES").is_ok_and(|list| !list.contains(','));
+        let may_be_confined = task == 0 && sees_one;
+        let is_even = variables.number::<u32>("GROUP_WORLD_SIZE").is_ok_and(|n| n * tasks == nodes);
         Ok(Self {
-            node: variables.number("RANK")?,
+            node,
+            optional: 0,
             nodes,
             master,
             has_agent: variables.text("TORCHELASTIC_USE_AGENT_STORE").as_deref() == Ok("True"),
             launcher: Some(Launcher::Torchrun),
             job: variables.text("TORCHELASTIC_RUN_ID").unwrap_or_default(),
             machine: variables.number("GROUP_RANK")?,
-            task: variables.number("LOCAL_RANK")?,
+            task: if may_be_confined && is_even { node % tasks.max(1) } else { task },
             tasks,
+            may_be_confined,
             is_one_rank: true,
             cores: None,
         })
@@ -127,6 +171,7 @@ impl Layout {
         let shared = || Some(variables.number::<u32>("SLURM_CPUS_ON_NODE").ok()? / tasks);
         Ok(Self {
             node: variables.number("SLURM_PROCID")?,
+            optional: 0,
             nodes,
             master,
             has_agent: false,
@@ -136,6 +181,7 @@ impl Layout {
             task: variables.number("SLURM_LOCALID")?,
             tasks,
             is_one_rank: nodes > machines,
+            may_be_confined: true,
             cores: variables.number("SLURM_CPUS_PER_TASK").ok().or_else(shared),
         })
     }
@@ -148,9 +194,14 @@ impl Layout {
             total => LocalRanks {
                 owned: self.task..self.task + 1,
                 total,
-                may_be_confined: self.launcher == Some(Launcher::Slurm),
+                may_be_confined: self.may_be_confined,
             },
         }
+    }
+
+    /// All that the job has of this machine, however many tasks share them.
+    pub fn machines_cores(&self, usable: u32) -> u32 {
+        self.cores.map_or(usable, |share| share.min(usable) * self.tasks)
     }
 
     /// This node's share of the `usable` ones.

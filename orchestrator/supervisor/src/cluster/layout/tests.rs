@@ -15,7 +15,14 @@ fn found(flags: &Flags, variables: &str) -> Result<Layout, String> {
 }
 
 fn by_hand(nodes: Option<u32>, node_rank: Option<u32>, master: &str) -> Flags {
-    Flags { nodes, node_rank, master: master.parse().ok() }
+    Flags { nodes: nodes.map(Into::into), node_rank, master: master.parse().ok() }
+}
+
+#[test]
+fn nodes_are_a_number_or_a_range() {
+    let parse = |text: &str| text.parse().ok().map(|nodes: Nodes| (nodes.fewest, nodes.most));
+    assert_eq!(["3", "1:3", "2:2"].map(parse), [(3, 3), (1, 3), (2, 2)].map(Some));
+    assert_eq!(["3:1", "0:2", ":2", "1:", "1:2:3", "x"].map(parse), [None; 6]);
 }
 
 /// On a machine of 8 GPUs and 16 cores.
@@ -59,6 +66,11 @@ fn launchers_give_each_task_its_ranks_and_cores() {
         ),
         (TORCHRUN, "", "6/8 at a:29500: 2..3 of 4, 4 cores"),
         (TORCHRUN, STEP, "6/8 at a:29500: 2..3 of 4, 4 cores"),
+        (
+            TORCHRUN,
+            "LOCAL_RANK=0 CUDA_VISIBLE_DEVICES=2 GROUP_WORLD_SIZE=2",
+            "6/8 at a:29500: 2..3 of 4, 4 cores",
+        ),
         (TORCHRUN, "LOCAL_WORLD_SIZE=1 LOCAL_RANK=0", "6/8 at a:29500: 0..1 of 1, 16 cores"),
         (TORCHRUN, "LOCAL_WORLD_SIZE=8", "6/8 at 127.0.0.1:29500: 2..3 of 8, 2 cores"),
     ] {

@@ -8,7 +8,7 @@ use std::io::Write;
 
 use fault::Faults;
 use orchestrator_plugin_base::{
-    Event, EventKind, Handler, NoParameters, Phase, Result, Setup, State, bail, export, progress,
+    Event, EventKind, Handler, Phase, Result, Setup, State, bail, export, progress,
 };
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -20,6 +20,13 @@ struct Memory {
     digest: u64,
 }
 
+#[derive(Deserialize)]
+struct Parameters {
+    /// So that the loop needn't wait for them.
+    #[serde(default)]
+    ignores_saves: bool,
+}
+
 struct Witness<const IN_BACKGROUND: bool> {
     name: String,
     rank: u32,
@@ -29,14 +36,15 @@ struct Witness<const IN_BACKGROUND: bool> {
 }
 
 impl<const IN_BACKGROUND: bool> Handler for Witness<IN_BACKGROUND> {
-    type Parameters = NoParameters;
+    type Parameters = Parameters;
     const BACKGROUND: bool = IN_BACKGROUND;
 
-    fn new(_: NoParameters, setup: &mut Setup) -> Result<Self> {
+    fn new(Parameters { ignores_saves }: Parameters, setup: &mut Setup) -> Result<Self> {
         use EventKind::*;
-        let between_steps =
-            [RunStart, PhaseStart, StepEnd, PhaseScored, CheckpointSaved, Exception, RunEnd];
-        for event in between_steps.into_iter().chain((!IN_BACKGROUND).then_some(BatchEnd)) {
+        let between_steps = [RunStart, PhaseStart, StepEnd, PhaseScored, Exception, RunEnd];
+        let others = [(!ignores_saves, CheckpointSaved), (!IN_BACKGROUND, BatchEnd)];
+        let others = others.into_iter().filter_map(|(is_wanted, event)| is_wanted.then_some(event));
+        for event in between_steps.into_iter().chain(others) {
             setup.subscribe(event);
         }
         Ok(Self {
