@@ -94,7 +94,7 @@ bench: setup
 	cargo build --release --locked --bins --lib --examples
 	$(PYTHON) -m venv $(BENCH_PYTHON)
 	$(BENCH_PYTHON)/bin/pip install --quiet -r benches/requirements.txt
-	for name in peers hosted growth crashes saves shards data sweeps background; do $(BENCH_PYTHON)/bin/python benches/$$name.py || exit; done
+	for name in peers hosted growth crashes saves shards data images sweeps background; do $(BENCH_PYTHON)/bin/python benches/$$name.py || exit; done
 
 lint: setup $(LINTERS)/mypy
 	cargo fmt --all --check

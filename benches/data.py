@@ -3,6 +3,7 @@
 Needs NumPy and pandas, and 400 MB in the temporary folder.
 """
 
+import shutil
 import tempfile
 import time
 from collections.abc import Callable
@@ -68,6 +69,13 @@ def growth(binary: Path, folder: Path, samples: int) -> None:
         )
 
 
+def check(binary: Path, file: Path, is_cached: bool) -> None:
+    cache = file.with_name("cache")
+    if not is_cached:
+        shutil.rmtree(cache, ignore_errors=True)
+    measure(["env", f"ORCHESTRATOR_DATA_CACHE={cache}", binary, "check", file])
+
+
 def csv_loading(binary: Path, folder: Path, rows: int) -> None:
     numbers = np.arange(rows)
     values = pd.DataFrame(np.random.default_rng(0).standard_normal((rows, CSV_COLUMNS)))
@@ -82,12 +90,15 @@ def csv_loading(binary: Path, folder: Path, rows: int) -> None:
         for name, part in {"start": table[:10], "own": table}.items():
             part.to_csv(folder / f"{name}.csv", index=False)
             file = experiment(folder, f'path = "{name}.csv", target = "label"{keys}', name)
-            works[name] = partial(measure, [binary, "check", file])
+            works[name] = partial(check, binary, file, is_cached=False)
+        works["cached"] = partial(check, binary, folder / "own.toml", is_cached=True)
         works["pandas"] = partial(pd.read_csv, folder / "own.csv")
         times = interleaved({name: partial(seconds, works[name]) for name in works}, CSV_REPEATS)
-        own, pandas = min(times["own"]) - min(times["start"]), min(times["pandas"])
+        own, cached = (min(times[name]) - min(times["start"]) for name in ["own", "cached"])
+        pandas = min(times["pandas"])
         print(
-            f"CSV, {rows:,} rows, {title}: {own:.2f} s, pandas {pandas:.2f} s,"
+            f"CSV, {rows:,} rows, {title}: {own:.2f} s, from the cache {cached:.2f} s,"
+            f" pandas {pandas:.2f} s,"
             f" ratio {own / pandas:.2f}",
             flush=True,
         )

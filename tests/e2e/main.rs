@@ -4,6 +4,7 @@
 mod answers;
 mod cluster;
 mod crashes;
+mod data;
 mod devices;
 mod install;
 mod library;

@@ -58,6 +58,7 @@ impl Lab {
             .current_dir(self.0.path())
             .env(process::MARK, self.0.path())
             .env("TMPDIR", self.path("tmp"))
+            .env("ORCHESTRATOR_DATA_CACHE", self.path("data-cache"))
             // The expected numbers are the CPU's.
             .env("CUDA_VISIBLE_DEVICES", "");
         // Cargo's own library path would hide a binary that can't find libtorch by itself.

@@ -79,7 +79,7 @@ class Lab:
         process = subprocess.run(
             [BINARIES / "orchestrator", *map(str, arguments)],
             cwd=self.folder,
-            env={**os.environ, "TEST_FAULT": fault},
+            env={**os.environ, "TEST_FAULT": fault, "ORCHESTRATOR_DATA_CACHE": "data-cache"},
             capture_output=True,
             text=True,
             timeout=PATIENCE,

@@ -2,6 +2,7 @@
 
 pub mod experiment;
 pub mod options;
+pub mod pattern;
 pub mod schedule;
 pub mod section;
 pub mod seed;

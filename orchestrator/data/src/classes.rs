@@ -28,14 +28,16 @@ pub(crate) fn learn(
         return given
             .map_or(Ok(Vocabulary::default()), |_| Err(DataError::at_key("classes", message)));
     };
-    let mut classes = match given {
-        Some(names) => Vocabulary::given(names)?,
-        None => Vocabulary::fit(labels, usable, &source.origin, limits::CLASSES)?,
+    let mut classes = match (given, &labels.declared) {
+        (Some(names), _) if source.masks.is_some() => Vocabulary::counted(names)?,
+        (Some(names), _) => Vocabulary::given(names)?,
+        (None, Some(names)) => Vocabulary::counted(names)?,
+        (None, None) => Vocabulary::fit(labels, usable, &source.origin, limits::CLASSES)?,
     };
     classes.ignored = settled.cloned().unwrap_or_else(|| labels_meant(ignored, labels, &classes));
-    match given {
-        Some(_) => check_listed(&classes)?,
-        None => leave_out_ignored(&mut classes, ignored),
+    match given.is_some() || labels.declared.is_some() {
+        true => check_listed(&classes)?,
+        false => leave_out_ignored(&mut classes, ignored),
     }
     if classes.names.is_empty() {
         return Err(reading.fault("has no label but the one that `ignore_index` names"));
@@ -43,16 +45,39 @@ pub(crate) fn learn(
     Ok(classes)
 }
 
-fn place_of(value: i64, classes: &Vocabulary) -> Option<i64> {
-    let position = classes.names.iter().position(|name| name.parse() == Ok(value as f64));
-    position.map(|position| position as i64)
+/// For files beside a dataset that trains, whose labels are class numbers. `declared` are its classes.
+pub(crate) fn follow_dataset(
+    source: &Source,
+    declared: &[String],
+    ignored: &Ignored,
+    reading: &Reading,
+) -> Result<Vocabulary> {
+    let Targets::Labels(labels) = &source.targets else { return Ok(Vocabulary::default()) };
+    let mut classes = match (&reading.options.classes, &labels.declared) {
+        (Some(names), _) => Vocabulary::counted(names)?,
+        _ if !declared.is_empty() => Vocabulary::counted(declared)?,
+        (None, Some(names)) => Vocabulary::counted(names)?,
+        (None, None) => {
+            let found = Vocabulary::fit(labels, &Rows::First(source.len), &source.origin, limits::CLASSES)?;
+            let numbers: Option<Vec<i64>> = found.names.iter().map(|name| name.parse().ok()).collect();
+            let numbers = numbers.into_iter().flatten().filter(|it| !ignored.by_losses.contains(it));
+            let message = "train is a dataset that names no classes; list them in `classes`, in the \
+                           order of the model's outputs";
+            let highest = numbers.max().filter(|highest| (0..limits::CLASSES as i64).contains(highest));
+            let highest = highest.ok_or_else(|| reading.fault(message).with_key("classes"))?;
+            Vocabulary::given(&Vec::from_iter(0..=highest))?
+        }
+    };
+    let values = ignored.by_losses.union(&ignored.by_metrics).copied();
+    classes.ignored = values.filter(|value| !classes.has_number(*value)).collect();
+    Ok(classes)
 }
 
 /// The values that name a label. Any other can only count outputs.
 fn labels_meant(ignored: &Ignored, labels: &Labels, classes: &Vocabulary) -> BTreeSet<i64> {
     let occurs = |value: &i64| labels.distinct.iter().any(|label| label.is(*value));
     let values = ignored.by_losses.union(&ignored.by_metrics).copied();
-    let is_listed = |value: &i64| place_of(*value, classes).is_some();
+    let is_listed = |value: &i64| classes.place_of(*value).is_some();
     values
         .filter(|value| occurs(value) || is_listed(value) || !classes.has_number(*value))
         .collect()
@@ -68,7 +93,7 @@ fn leave_out_ignored(classes: &mut Vocabulary, ignored: &Ignored) {
 
 fn check_listed(classes: &Vocabulary) -> Result<()> {
     let clashes =
-        |value: &&i64| place_of(**value, classes).is_none() && classes.has_number(**value);
+        |value: &&i64| classes.place_of(**value).is_none() && classes.has_number(**value);
     let Some(value) = classes.ignored.iter().find(clashes) else { return Ok(()) };
     let message =
         format!("`ignore_index` names the label {value}; list it, or another class is ignored");
@@ -77,12 +102,12 @@ fn check_listed(classes: &Vocabulary) -> Result<()> {
 
 /// The class number of each ignored label that has an output.
 pub(crate) fn ignored_classes(classes: &Vocabulary) -> BTreeMap<i64, i64> {
-    classes.ignored.iter().filter_map(|value| Some((*value, place_of(*value, classes)?))).collect()
+    classes.ignored.iter().filter_map(|value| Some((*value, classes.place_of(*value)?))).collect()
 }
 
 /// Where an `ignore_index` doesn't do what it seems to say.
 pub(crate) fn doubts(ignored: &Ignored, classes: &Vocabulary) -> Vec<String> {
-    let doubt = |&value: &i64| match place_of(value, classes) {
+    let doubt = |&value: &i64| match classes.place_of(value) {
         Some(place) if place == value => None,
         Some(_) if classes.ignored.contains(&value) => classes.has_number(value).then(|| {
             format!(

@@ -1,6 +1,7 @@
 //! Why data was refused.
 
 use std::fmt::{self, Display};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 
 use itertools::Itertools;
@@ -13,11 +14,13 @@ pub struct DataError {
     /// The key of the split's table that is at fault, if one is.
     pub key: Option<String>,
     pub message: String,
+    /// Whether one sample's image or mask is at fault, so that the others can do without it.
+    pub is_bad_sample: bool,
 }
 
 impl DataError {
     pub(crate) fn new(message: impl Into<String>) -> Self {
-        Self { split: None, key: None, message: message.into() }
+        Self { split: None, key: None, message: message.into(), is_bad_sample: false }
     }
 
     pub(crate) fn at_key(key: &str, message: impl Into<String>) -> Self {
@@ -30,6 +33,10 @@ impl DataError {
 
     pub(crate) fn with_key(self, key: &str) -> Self {
         Self { key: Some(key.into()), ..self }
+    }
+
+    pub(crate) fn of_bad_sample(self) -> Self {
+        Self { is_bad_sample: true, ..self }
     }
 
     pub(crate) fn in_split(self, split: &str) -> Self {
@@ -47,6 +54,14 @@ impl Display for DataError {
 }
 
 impl std::error::Error for DataError {}
+
+/// Libraries panic on some damaged files. The error is then the panic's message.
+pub(crate) fn without_panic<T>(read: impl FnOnce() -> T) -> Result<T, String> {
+    catch_unwind(AssertUnwindSafe(read)).map_err(|panic| {
+        let text = panic.downcast_ref::<String>().map(String::as_str);
+        text.or(panic.downcast_ref::<&str>().copied()).unwrap_or("it is damaged").into()
+    })
+}
 
 /// A file's text in backticks, short and without control characters, which a terminal would obey.
 pub(crate) fn quoted(text: &str) -> String {

@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use orchestrator_config::options::data::{Missing, Normalize};
+use orchestrator_config::options::data::{InputType, Missing};
+use orchestrator_config::options::images::Size;
 use orchestrator_vocabulary::{DType, DataDescription, FieldDescription, INPUT, TARGET, Task};
 use serde::{Deserialize, Serialize};
 
 use crate::error::{DataError, Result, quoted};
-use crate::limits;
+use crate::{limits, threads};
 use crate::reading::{Reading, Trained};
 use crate::settings::{self, Settings};
 use crate::source::{Decoding, Inputs, Labels, Rows, Source, Targets};
@@ -31,11 +32,15 @@ pub struct Fitted {
     pub(crate) columns: Vec<String>,
     /// Their one-hot values follow the number columns.
     pub(crate) categories: Vec<Category>,
+    pub(crate) texts: Vec<String>,
+    pub(crate) dtype: InputType,
     pub(crate) decoding: Decoding,
     pub(crate) statistics: Option<Statistics>,
     /// One for each of the statistics' parts, if a split fills with them.
     pub(crate) medians: Option<Vec<f64>>,
+    /// Whether inputs are scaled by `statistics`, or else by what the experiment gives.
     pub(crate) normalize: bool,
+    pub(crate) given_statistics: Option<Statistics>,
     /// Of one input, before it is cropped.
     pub(crate) shape: Vec<usize>,
     pub(crate) crop: Option<[usize; 2]>,
@@ -57,6 +62,25 @@ pub(crate) struct Category {
 }
 
 impl Fitted {
+    /// Stands for a run that has learnt nothing yet, and whose fingerprints are of decoded pixels.
+    pub fn hashing_pixels() -> Self {
+        Self { revision: 2, ..Self::default() }
+    }
+
+    /// The columns that batches have as text.
+    pub fn texts(&self) -> &[String] {
+        &self.texts
+    }
+
+    /// A table may have nothing but text.
+    pub(crate) fn has_input(&self) -> bool {
+        self.shape != [0]
+    }
+
+    /// What `normalize` scales inputs by.
+    pub(crate) fn scale(&self) -> Option<&Statistics> {
+        self.given_statistics.as_ref().or(self.statistics.as_ref().filter(|_| self.normalize))
+    }
     /// The mean and standard deviation of each target column under `normalize_target`.
     /// Batches then carry `(target - mean) / std`.
     pub fn target_scale(&self) -> Option<(&[f64], &[f64])> {
@@ -69,7 +93,11 @@ impl Fitted {
             let shape = self.cropped(shape).iter().map(|&size| size as i64).collect();
             FieldDescription::new(dtype, shape)
         };
-        let mut fields = BTreeMap::from([(INPUT.to_owned(), field(DType::F32, &self.shape))]);
+        let mut fields = BTreeMap::from_iter(self.texts.iter().map(|it| (it.clone(), field(DType::Text, &[]))));
+        if self.has_input() {
+            let dtype = if self.dtype == InputType::I64 { DType::I64 } else { DType::F32 };
+            fields.insert(INPUT.to_owned(), field(dtype, &self.shape));
+        }
         if let Some(task) = self.task {
             let dtype = if task == Task::Classification { DType::I64 } else { DType::F32 };
             fields.insert(TARGET.to_owned(), field(dtype, &self.target_shape));
@@ -79,7 +107,8 @@ impl Fitted {
 
     pub(crate) fn trained(&self) -> Trained<'_> {
         let categorical = self.categories.iter().map(|category| &category.column[..]).collect();
-        Trained { numbers: &self.columns, categorical, targets: &self.target_names }
+        let (texts, dtype) = (&self.texts, self.dtype);
+        Trained { numbers: &self.columns, categorical, texts, targets: &self.target_names, dtype }
     }
 
     /// Whether `shape` ends in the input's height and width, and so is cut and flipped with it.
@@ -115,22 +144,46 @@ impl Fitted {
             columns: source.inputs.columns().to_vec(),
             categories: categories.collect::<Result<_>>()?,
             decoding: Decoding::learn(source, usable, reading)?,
-            normalize: options.normalize == Normalize::Standard,
-            crop: options.crop.map(|crop| crop.map(|side| side as usize)),
+            texts: reading.texts().to_vec(),
+            dtype: reading.dtype(),
+            normalize: options.standardizes(),
+            crop: options.crop.map(Size::sides).map(|crop| crop.map(|side| side as usize)),
             crop_padding: options.crop_padding as usize,
             target_names: reading.targets().to_vec(),
             classes,
             ..Self::default()
         };
         fitted.shape = fitted.shape_as(options.shape.as_deref())?;
+        fitted.given_statistics = fitted.given(reading)?;
         if policies.contains(&Missing::Median) {
             fitted.medians = Some(fitted.input_medians(source, train, reading));
         }
-        if fitted.normalize || policies.contains(&Missing::Mean) || !fitted.columns.is_empty() {
+        let has_columns = !fitted.columns.is_empty() && fitted.dtype == InputType::F32;
+        if fitted.normalize || policies.contains(&Missing::Mean) || has_columns {
             fitted.statistics = Some(fitted.input_statistics(source, train, reading)?);
         }
         fitted.learn_targets(source, train, reading)?;
-        Ok(fitted)
+        let taken = [(INPUT, fitted.has_input()), (TARGET, fitted.task.is_some())];
+        match taken.iter().find(|(name, is_taken)| *is_taken && fitted.texts.iter().any(|it| it == name)) {
+            Some((name, _)) => {
+                let message = format!("`{name}` is a field already; spell the column in capitals here");
+                Err(DataError::at_key("text", message))
+            }
+            None => Ok(fitted),
+        }
+    }
+
+    /// With one entry for each part of a sample.
+    fn given(&self, reading: &Reading) -> Result<Option<Statistics>> {
+        let Some(given) = reading.options.given_statistics() else { return Ok(None) };
+        let (count, parts) = (given.mean.len(), self.width_and_parts().1);
+        if count != 1 && count != parts {
+            let what = if self.decoding.shape.len() > 2 { "channel(s)" } else { "value(s)" };
+            let message = format!("`normalize` has {count} means, but a sample has {parts} {what}");
+            return Err(DataError::at_key("normalize", message));
+        }
+        let [mean, std] = [given.mean, given.std].map(|values| values.repeat(parts / count));
+        Ok((parts > 0).then_some(Statistics { mean, std }))
     }
 
     fn shape_as(&self, asked: Option<&[u32]>) -> Result<Vec<usize>> {
@@ -204,17 +257,23 @@ impl Fitted {
                 let block = start..train.len().min(start + ROWS_PER_BLOCK);
                 moments.add_table(table, block.map(|index| train.get(index)));
             }
-        } else {
-            let is_files = matches!(source.inputs, Inputs::Images(_));
-            let most = if is_files { IMAGES_FOR_STATISTICS } else { usize::MAX };
-            let mut values = Vec::new();
-            for (count, row) in train.evenly_spaced(most).enumerate() {
-                if is_files {
-                    (reading.progress)()
-                } else {
-                    reading.tick(count)
+        } else if let Some(images) = source.inputs.images() {
+            let rows = images.some_of(train, IMAGES_FOR_STATISTICS);
+            let read = |index: usize| {
+                (reading.progress)();
+                let mut values = Vec::new();
+                match self.decoding.read(&source.inputs, rows[index], &mut values) {
+                    Err(error) if error.is_bad_sample && reading.skips() => Ok(None),
+                    read => read.map(|()| Some(values)),
                 }
-                source.inputs.read(row, &self.decoding, &mut values)?;
+            };
+            let add = |values: Option<Vec<f32>>| Ok(values.iter().for_each(|it| moments.add(it)));
+            threads::in_order(rows.len(), read, add)?;
+        } else {
+            let mut values = Vec::new();
+            for (count, row) in train.iter().enumerate() {
+                reading.tick(count);
+                self.decoding.read(&source.inputs, row, &mut values)?;
                 moments.add(&values);
             }
         }
@@ -230,23 +289,46 @@ impl Fitted {
         })
     }
 
-    fn learn_targets(&mut self, source: &Source, train: &Rows, reading: &Reading) -> Result<()> {
-        (self.task, self.target_shape) = match &source.targets {
-            Targets::None => (None, Vec::new()),
-            Targets::Labels(labels) => (Some(Task::Classification), labels.shape.clone()),
-            Targets::Numbers(numbers) => {
-                (reading.task.or(Some(Task::Regression)), numbers.shape.clone())
+    /// What its targets come to. Those with the images' height and width are resized with them.
+    pub(crate) fn target_shape_in(&self, source: &Source) -> Result<Option<Vec<usize>>> {
+        let plane = self.decoding.shape.last_chunk::<2>().map_or(&[][..], |plane| plane);
+        let shape = match (&source.targets, &source.masks) {
+            (_, Some(_)) if self.shape != self.decoding.shape => {
+                return Err(DataError::at_key("shape", "images with masks keep their shape"));
             }
+            (Targets::None, None) => return Ok(None),
+            (Targets::Labels(_), Some(_)) => return Ok(Some(plane.to_vec())),
+            (_, Some(_)) => return Ok(Some([&[1], plane].concat())),
+            (Targets::Labels(labels), None) => &labels.shape,
+            (Targets::Numbers(numbers), None) => &numbers.shape,
         };
+        match (shape.split_last_chunk::<2>(), &source.inputs) {
+            (Some((outer, own)), Inputs::Numbers(images))
+                if self.decoding.resize.is_some()
+                    && Some(own) == images.shape.last_chunk()
+                    && self.shape == self.decoding.shape =>
+            {
+                Ok(Some([outer, plane].concat()))
+            }
+            (Some(_), _) if self.decoding.resize.is_some() => {
+                let message = format!("targets of {shape:?} can't be resized with the images");
+                Err(DataError::at_key("resize", message))
+            }
+            _ => Ok(Some(shape.clone())),
+        }
+    }
+
+    fn learn_targets(&mut self, source: &Source, train: &Rows, reading: &Reading) -> Result<()> {
+        self.task = match &source.targets {
+            Targets::None => reading.task.filter(|_| source.masks.is_some()),
+            Targets::Labels(_) => Some(Task::Classification),
+            Targets::Numbers(_) => reading.task.or(Some(Task::Regression)),
+        };
+        self.target_shape = self.target_shape_in(source)?.unwrap_or_default();
         if let (None, Some(task)) = (reading.task, self.task) {
             let task =
                 if task == Task::Classification { "classes" } else { "numbers to regress on" };
             reading.note(format!("took the targets for {task}; `task` says otherwise"));
-        }
-        if self.decoding.resize.is_some() && self.target_shape.len() > 1 {
-            let message =
-                "targets with a height and width, such as masks, can't be resized with the images";
-            return Err(DataError::at_key("resize", message));
         }
         if !reading.options.normalize_target {
             return Ok(());

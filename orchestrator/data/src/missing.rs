@@ -12,14 +12,14 @@ use crate::source::{Inputs, Label, Labels, Numbers, Rows, Source, Targets};
 use crate::vocabulary::NO_NUMBER;
 
 /// A larger array is checked as its samples are fetched, so that a run starts at once.
-const MOST_VALUES_SCANNED: usize = 1 << 28;
+pub(crate) const MOST_VALUES_SCANNED: usize = 1 << 28;
 
 /// The rows that may be used.
 pub(crate) fn usable_rows(source: &Source, reading: &Reading) -> Result<Rows> {
     let policy = reading.options.missing;
     let worth_scanning = |numbers: &&Numbers| {
-        numbers.kind.is_float()
-            && (policy == Missing::Drop || numbers.len * numbers.width() <= MOST_VALUES_SCANNED)
+        numbers.may_lack()
+            && (policy == Missing::Drop || numbers.is_table || numbers.len * numbers.width() <= MOST_VALUES_SCANNED)
     };
     let mut numbers = Vec::new();
     let mut labels: Vec<(&Labels, bool)> = source.categorical.iter().map(|l| (l, true)).collect();

@@ -12,7 +12,7 @@ use crate::hold_out::{self, Share, Unit};
 use crate::reading::{REVISION, Reading};
 use crate::source::{Rows, Source, Targets, plain_number};
 use crate::vocabulary::{CLASS_ADVICE, Vocabulary};
-use crate::{Fitted, Ignored, Split, TRAIN, classes, formats, missing, overlap, settings};
+use crate::{Cache, Fitted, Ignored, Split, TRAIN, classes, formats, missing, overlap, settings};
 
 pub struct Request<'a> {
     pub splits: &'a BTreeMap<String, SplitOptions>,
@@ -26,6 +26,9 @@ pub struct Request<'a> {
     pub resumed: Option<&'a Fitted>,
     /// Lets a split other than train lack some or all targets; its batches then have no `target`.
     pub targets_optional: bool,
+    /// What train declares, where it is a dataset and not among `splits`.
+    pub dataset: Option<&'a DataDescription>,
+    pub cache: &'a Cache,
     /// Called now and then during long reads, from any thread.
     pub progress: &'a (dyn Fn() + Sync),
 }
@@ -49,6 +52,9 @@ impl Data {
     pub fn open(request: &Request) -> Result<Data, DataError> {
         let mut opening = Opening { request, notes: Mutex::default(), warnings: Mutex::default() };
         opening.check_settings()?;
+        if let Some(dataset) = request.dataset {
+            return opening.beside_dataset(dataset);
+        }
         let is_from_train =
             |name: &&String| *name == TRAIN || request.splits[*name].fraction.is_some();
         let (from_train, others): (Vec<_>, Vec<_>) = request.wanted.iter().partition(is_from_train);
@@ -72,8 +78,8 @@ impl Data {
                         );
                     }
                     if from_train.iter().any(|wanted| *wanted == name) {
-                        let missing = request.splits[TRAIN].missing;
-                        let options = SplitOptions { missing, ..request.splits[name].clone() };
+                        let SplitOptions { missing, on_bad_sample, .. } = request.splits[TRAIN];
+                        let options = SplitOptions { missing, on_bad_sample, ..request.splits[name].clone() };
                         add(name, Arc::clone(&source), rows, options, &fitted)?;
                     }
                 }
@@ -89,19 +95,7 @@ impl Data {
                 opening.other(name, &fitted).map_err(|error| error.in_split(name))?;
             add(name, Arc::new(source), rows, request.splits[name].clone(), &fitted)?;
         }
-        let mut warnings = classes::doubts(request.ignored, &fitted.classes);
-        warnings.extend(splits.keys().filter_map(|name| opening.overlap(name, &splits)));
-        warnings.extend(opening.warnings.into_inner().unwrap_or_default());
-        let notes = opening.notes.into_inner().unwrap_or_default();
-        Ok(Data {
-            splits,
-            description: fitted.description(),
-            fitted: Fitted::clone(&fitted),
-            ignored_classes: classes::ignored_classes(&fitted.classes),
-            held_out,
-            notes,
-            warnings,
-        })
+        Ok(Data { held_out, ..opening.finish(splits, &fitted) })
     }
 }
 
@@ -119,6 +113,45 @@ impl<'a> Opening<'a> {
         self.request.splits.iter().filter(|(_, options)| options.fraction.is_some())
     }
 
+    fn finish(self, splits: BTreeMap<String, Arc<Split>>, fitted: &Fitted) -> Data {
+        let mut warnings = classes::doubts(self.request.ignored, &fitted.classes);
+        warnings.extend(splits.keys().filter_map(|name| self.overlap(name, &splits)));
+        warnings.extend(self.warnings.into_inner().unwrap_or_default());
+        Data {
+            splits,
+            description: fitted.description(),
+            fitted: fitted.clone(),
+            ignored_classes: classes::ignored_classes(&fitted.classes),
+            held_out: BTreeMap::new(),
+            notes: self.notes.into_inner().unwrap_or_default(),
+            warnings,
+        }
+    }
+
+    /// With no training files to follow, each split is read as its own keys say.
+    fn beside_dataset(self, dataset: &DataDescription) -> Result<Data> {
+        let (mut splits, mut last) = (BTreeMap::new(), Arc::default());
+        for name in self.request.wanted {
+            let options = &self.request.splits[name];
+            let open = || {
+                let mut reading = self.reading(options, None)?;
+                reading.task = options.task.or(dataset.task).or(reading.task);
+                reading.targets_optional = self.request.targets_optional;
+                let source = formats::read(&reading)?;
+                let rows = Rows::First(source.len).limited(options.limit);
+                let classes =
+                    classes::follow_dataset(&source, &dataset.classes, self.request.ignored, &reading)?;
+                let fitted = Arc::new(Fitted::learn(&source, &rows, &rows, classes, &[], &reading)?);
+                let (source, rows) = self.usable(source, &fitted, &reading)?;
+                Split::new(name, Arc::new(source), rows, options.clone(), fitted)
+            };
+            let split = open().map_err(|error| error.in_split(name))?;
+            last = Arc::clone(&split.fitted);
+            splits.insert(name.clone(), Arc::new(split));
+        }
+        Ok(self.finish(splits, &last))
+    }
+
     fn check_settings(&mut self) -> Result<()> {
         let Request { splits, wanted, fitted, .. } = self.request;
         if let Some(name) = wanted.iter().find(|name| !splits.contains_key(*name)) {
@@ -131,7 +164,7 @@ impl<'a> Opening<'a> {
         for (name, options) in *splits {
             options.validate().map_err(|invalid| {
                 let key = Some(invalid.key.clone()).filter(|key| !key.is_empty());
-                DataError { split: Some(name.clone()), key, message: invalid.to_string() }
+                DataError { key, ..DataError::new(invalid.to_string()).in_split(name) }
             })?;
         }
         let Some(train) = splits.get(TRAIN) else { return Ok(()) };
@@ -174,21 +207,20 @@ impl<'a> Opening<'a> {
             ));
         }
         Ok(Reading {
-            path: options
-                .path
-                .as_deref()
-                .ok_or_else(|| DataError::new("the split has no `path`"))?,
+            path: options.path.as_ref().ok_or(DataError::new("the split has no `path`"))?.first(),
             options,
             trained: fitted.map(Fitted::trained),
             task,
             revision: fitted.or(resumed).map_or(REVISION, |run| run.revision),
             group: None,
             targets_optional: false,
+            is_predicted: self.request.targets_optional,
+            cache: self.request.cache,
             first_rows: options.limit.filter(|_| options.missing != Missing::Drop),
             progress: self.request.progress,
             shared: settings::shared_with_other_formats(options, self.request.splits.values()),
             notes: &self.notes,
-            warnings: if self.request.targets_optional { &self.warnings } else { &self.notes },
+            warnings: &self.warnings,
         })
     }
 
@@ -230,22 +262,30 @@ impl<'a> Opening<'a> {
         let options = &self.request.splits[name];
         let targets_optional = self.request.targets_optional;
         let reading = Reading { targets_optional, ..self.reading(options, Some(fitted))? };
-        let mut source = formats::read(&reading)?;
+        let (source, rows) = self.usable(formats::read(&reading)?, fitted, &reading)?;
+        fitted.decoding.check(&source, &rows, &reading)?;
+        Ok((source, rows))
+    }
+
+    /// The rows of a split other than train.
+    fn usable(&self, mut source: Source, fitted: &Fitted, reading: &Reading) -> Result<(Source, Rows)> {
+        let Reading { options, targets_optional, .. } = *reading;
         // Set aside, optional targets cost no row its place.
         let optional = targets_optional.then(|| mem::replace(&mut source.targets, Targets::None));
         // An unknown category is filled in even where a missing value would be refused.
         let forgives = options.unknown_category == UnknownCategory::Missing;
         if forgives && options.missing != Missing::Error {
-            missing::forget_unknown_categories(&mut source, fitted, &reading);
+            missing::forget_unknown_categories(&mut source, fitted, reading);
         }
-        let rows = missing::usable_rows(&source, &reading)?.limited(options.limit);
+        let rows = missing::usable_rows(&source, reading)?.limited(options.limit);
         if forgives {
-            missing::forget_unknown_categories(&mut source, fitted, &reading);
+            missing::forget_unknown_categories(&mut source, fitted, reading);
         }
         if let Some(targets) = optional {
-            source.targets = missing::all_or_none(targets, &source, &rows, (fitted, &reading))?;
+            let had_labels = matches!(targets, Targets::Labels(_));
+            source.targets = missing::all_or_none(targets, &source, &rows, (fitted, reading))?;
+            source.masks.take_if(|_| had_labels && matches!(source.targets, Targets::None));
         }
-        fitted.decoding.check(&source, &rows, &reading)?;
         Ok((source, rows))
     }
 

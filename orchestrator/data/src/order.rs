@@ -61,6 +61,63 @@ impl Order {
     }
 }
 
+/// Runs of samples that are cheap to read together, and how many of them can be at hand at once.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Blocks {
+    /// Where each starts, and where the last one ends.
+    bounds: Vec<u64>,
+    in_a_window: usize,
+}
+
+impl Blocks {
+    /// `starts` must not decrease.
+    pub fn new(starts: impl Iterator<Item = u64>, len: u64, in_a_window: usize) -> Self {
+        let mut bounds = Vec::from_iter([0].into_iter().chain(starts).chain([len]));
+        bounds.dedup();
+        Self { bounds, in_a_window }
+    }
+
+    pub(crate) fn digest(&self) -> u64 {
+        derive(self.in_a_window as u64, "blocks", &self.bounds)
+    }
+
+    /// The blocks are shuffled and cut into windows, within which their samples are shuffled.
+    pub fn order(&self, seed: u64, epoch: u64) -> BlockOrder {
+        let (count, seed) = (self.bounds.len() - 1, derive(seed, "blocks", &[epoch]));
+        let (order, mut blocks, mut len) = (Order::shuffled(count as u64, seed), Vec::new(), 0);
+        for block in (0..order.len()).map(|place| order.get(place) as usize) {
+            blocks.push((len, self.bounds[block]));
+            len += self.bounds[block + 1] - self.bounds[block];
+        }
+        // Even windows, since a short last one would end the epoch on few blocks.
+        let windows = count.div_ceil(self.in_a_window);
+        let start = |window: usize| blocks.get(window * count / windows).map_or(len, |it| it.0);
+        let window = |number: usize| {
+            let (start, end) = (start(number), start(number + 1));
+            (start, Order::shuffled(end - start, derive(seed, "window", &[number as u64])))
+        };
+        BlockOrder { windows: (0..windows).map(window).collect(), blocks }
+    }
+}
+
+/// A permutation that reads few blocks at a time.
+#[derive(Clone, Debug)]
+pub struct BlockOrder {
+    /// Each one's first position, and its order.
+    windows: Vec<(u64, Order)>,
+    /// Each one's first position before the windows are shuffled, and its first sample.
+    blocks: Vec<(u64, u64)>,
+}
+
+impl BlockOrder {
+    pub fn get(&self, position: u64) -> u64 {
+        let (start, order) = &self.windows[self.windows.partition_point(|it| it.0 <= position) - 1];
+        let position = start + order.get(position - start);
+        let (start, first) = self.blocks[self.blocks.partition_point(|it| it.0 <= position) - 1];
+        first + position - start
+    }
+}
+
 /// SplitMix64's finaliser.
 fn mix(mut bits: u64) -> u64 {
     bits = (bits ^ (bits >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);

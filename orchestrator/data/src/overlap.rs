@@ -1,8 +1,8 @@
 //! Noticing that a split which is scored holds samples that were trained on.
 
-use std::fs;
+use std::path::PathBuf;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use orchestrator_config::options::data::SplitOptions;
 
 use crate::Split;
@@ -10,11 +10,12 @@ use crate::error::quoted;
 use crate::source::Inputs;
 
 pub(crate) fn is_same_file(one: &SplitOptions, other: &SplitOptions) -> bool {
-    let place = |options: &SplitOptions| {
-        let path = options.path.as_ref()?.canonicalize().ok()?;
-        Some((path, options.skip_rows, options.image.clone(), options.image_root.clone()))
+    let way = |it: &SplitOptions| (it.skip_rows, it.image.clone(), it.image_root.clone());
+    let files = |options: &SplitOptions| -> HashSet<PathBuf> {
+        let inputs = SplitOptions { labels: None, ..options.clone() };
+        inputs.files().filter_map(|file| file.canonicalize().ok()).collect()
     };
-    place(one).is_some_and(|one| Some(one) == place(other))
+    way(one) == way(other) && !files(one).is_disjoint(&files(other))
 }
 
 /// What `split` has in common with `train`, as the start of a sentence.
@@ -22,15 +23,17 @@ pub(crate) fn with_train(split: &Split, train: &Split, has_id_column: bool) -> O
     if split.len() == train.len() && split.fingerprint() == train.fingerprint() {
         return Some("has the same samples as train".into());
     }
+    // Comparing every id would make each start take as long as there are samples.
+    if train.source.packed().is_some() {
+        return None;
+    }
     let (ids, train_ids) = split.source.ids.as_ref().zip(train.source.ids.as_ref())?;
     let rows = |split: &Split| Vec::from_iter((0..split.len()).map(|index| split.row(index)));
     let own: HashMap<_, _> = rows(split).into_iter().map(|row| (ids.get(row), row)).collect();
     // Folders often number their files from 0 each, so there a name alone says nothing.
     let is_same_sample = |row, train_row| match (&split.source.inputs, &train.source.inputs) {
         (Inputs::Images(own), Inputs::Images(trained)) if !has_id_column => {
-            let paths = [own.path(row), trained.path(train_row)];
-            let [size, other] = paths.each_ref().map(|path| Some(fs::metadata(path).ok()?.len()));
-            size == other && fs::read(&paths[0]).ok() == fs::read(&paths[1]).ok()
+            own.size(row) == trained.size(train_row) && own.read(row).ok() == trained.read(train_row).ok()
         }
         _ => true,
     };

@@ -4,9 +4,10 @@ use std::fmt::Display;
 use std::path::Path;
 use std::sync::Mutex;
 
-use orchestrator_config::options::data::SplitOptions;
+use orchestrator_config::options::data::{InputType, OnBadSample, SplitOptions};
 use orchestrator_vocabulary::Task;
 
+use crate::Cache;
 use crate::error::{DataError, Result};
 
 /// Counts the corrections to the readers that change what a file gives. A run keeps the revision
@@ -15,9 +16,12 @@ use crate::error::{DataError, Result};
 /// 1: Pillow's grey for 16-bit colour, images without an extension, and Parquet's binary values
 /// and nested times.
 /// 2: images with any extension.
-pub(crate) const REVISION: u32 = 2;
+/// 3: another resizer, and fingerprints of images' bytes in place of their pixels.
+pub(crate) const REVISION: u32 = 3;
 
+#[derive(Clone)]
 pub(crate) struct Reading<'a> {
+    /// The split's, or that of the part being read.
     pub path: &'a Path,
     pub options: &'a SplitOptions,
     /// Absent only for train, while all is learnt from it.
@@ -28,9 +32,11 @@ pub(crate) struct Reading<'a> {
     pub revision: u32,
     pub group: Option<&'a str>,
     pub targets_optional: bool,
+    pub is_predicted: bool,
     /// If no input after that many will be asked for.
     pub first_rows: Option<u64>,
     pub progress: &'a (dyn Fn() + Sync),
+    pub cache: &'a Cache,
     /// The keys that may be meant for a split of another format.
     pub shared: Vec<String>,
     pub notes: &'a Mutex<Vec<String>>,
@@ -38,28 +44,68 @@ pub(crate) struct Reading<'a> {
 }
 
 /// The columns that the model is trained on, which other splits must have too.
+#[derive(Clone, Debug)]
 pub(crate) struct Trained<'a> {
     pub numbers: &'a [String],
     pub categorical: Vec<&'a str>,
+    pub texts: &'a [String],
     pub targets: &'a [String],
+    pub dtype: InputType,
 }
 
-impl Reading<'_> {
+fn add(notes: &Mutex<Vec<String>>, note: String) {
+    if let Ok(mut notes) = notes.lock()
+        && !notes.contains(&note)
+    {
+        notes.push(note);
+    }
+}
+
+impl<'a> Reading<'a> {
+    pub fn of_part(&self, path: &'a Path) -> Self {
+        Self { path, ..self.clone() }
+    }
+
+    pub fn dtype(&self) -> InputType {
+        self.trained.as_ref().map_or(self.options.dtype, |trained| trained.dtype)
+    }
+
+    pub fn texts(&self) -> &[String] {
+        self.trained.as_ref().map_or(self.options.texts(), |trained| trained.texts)
+    }
+
+    pub fn skips(&self) -> bool {
+        self.options.on_bad_sample == OnBadSample::Skip
+    }
+
+    /// What was read of some samples. Bad ones are left out if `on_bad_sample` allows it, unless all are.
+    pub fn without_bad_samples<T>(&self, mut read: Vec<Result<T>>) -> Result<Vec<T>> {
+        if self.skips() && read.iter().any(Result::is_ok) {
+            read.retain(|each| !each.as_ref().is_err_and(|error| error.is_bad_sample));
+        }
+        read.into_iter().collect()
+    }
     pub fn note(&self, note: impl Display) {
         self.add_to(self.notes, note);
     }
 
+    /// Only a note, unless rows will be missed among predictions.
     pub fn warn(&self, warning: impl Display) {
+        self.add_to(if self.is_predicted { self.warnings } else { self.notes }, warning);
+    }
+
+    pub fn always_warn(&self, warning: impl Display) {
         self.add_to(self.warnings, warning);
     }
 
+    /// Says what an earlier reading said.
+    pub fn repeat(&self, notes: &[String], warnings: &[String]) {
+        notes.iter().for_each(|note| add(self.notes, note.clone()));
+        warnings.iter().for_each(|warning| add(self.warnings, warning.clone()));
+    }
+
     fn add_to(&self, notes: &Mutex<Vec<String>>, note: impl Display) {
-        let note = format!("{}: {note}", self.path.display());
-        if let Ok(mut notes) = notes.lock()
-            && !notes.contains(&note)
-        {
-            notes.push(note);
-        }
+        add(notes, format!("{}: {note}", self.path.display()));
     }
 
     pub fn fault(&self, message: impl Display) -> DataError {
@@ -108,6 +154,8 @@ impl Reading<'_> {
             ("categorical", categorical.is_some()),
             ("group", self.group.is_some()),
             ("image", image.is_some()),
+            ("mask", self.options.mask.is_some()),
+            ("text", self.options.text.is_some()),
             ("decimal", self.options.decimal.is_some()),
             ("missing_values", self.options.missing_values.is_some()),
         ];

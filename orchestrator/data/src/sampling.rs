@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use orchestrator_config::seed::derive;
 
-use crate::order::{Order, epoch_order};
+use crate::order::{BlockOrder, Order, epoch_order};
 
 /// As many draws as there are samples, each sample drawn in proportion to its weight.
 ///
@@ -14,6 +14,8 @@ use crate::order::{Order, epoch_order};
 #[derive(Clone, Debug)]
 pub struct Draws {
     order: Order,
+    /// Takes the place of `order`.
+    in_blocks: Option<BlockOrder>,
     /// The running sum of the weights; empty where all samples count alike.
     sums: Vec<f64>,
     /// Where the first draw lies, as a share of the spacing.
@@ -31,11 +33,16 @@ impl Draws {
         let sums = if counts { weights.iter().scan(0.0, add).collect() } else { Vec::new() };
         // Never 0 or 1, which would put draws on the borders between equal weights.
         let offset = ((derive(seed, "offset", &[epoch]) >> 48) as f64 + 0.5) / 65536.0;
-        Self { order: epoch_order(len, seed, epoch, shuffle), sums, offset }
+        Self { order: epoch_order(len, seed, epoch, shuffle), in_blocks: None, sums, offset }
+    }
+
+    #[must_use]
+    pub fn in_blocks(self, in_blocks: Option<BlockOrder>) -> Self {
+        Self { in_blocks, ..self }
     }
 
     fn get(&self, position: u64) -> u64 {
-        let draw = self.order.get(position);
+        let draw = self.in_blocks.as_ref().map_or_else(|| self.order.get(position), |it| it.get(position));
         let Some(total) = self.sums.last() else { return draw };
         let point = (draw as f64 + self.offset) / self.order.len() as f64 * total;
         self.sums.partition_point(|sum| *sum < point) as u64

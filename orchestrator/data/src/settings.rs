@@ -12,6 +12,8 @@ const FIXED_BY_TRAIN: &[&str] = &[
     "classes",
     "features",
     "categorical",
+    "text",
+    "dtype",
     "normalize",
     "normalize_target",
     "shape",
@@ -21,7 +23,14 @@ const FIXED_BY_TRAIN: &[&str] = &[
 ];
 /// All that a fraction decides for itself: it is otherwise read as part of train.
 const OF_A_FRACTION: &[&str] =
-    &["fraction", "split_seed", "group", "limit", "flip", "crop_padding"];
+    &["fraction", "split_seed", "group", "limit", "flip", "crop_padding", "random_crop", "collate"];
+
+/// What is done to samples after they are read, so that a change needs no new entry in the cache.
+const AFTER_READING: &[&str] = &[
+    "path", "classes", "collate", "unknown_category", "missing", "normalize", "normalize_target",
+    "shape", "split_seed", "limit", "channels", "resize", "crop", "random_crop", "crop_padding", "flip",
+    "verify_images",
+];
 
 /// The keys that aren't at their defaults.
 fn given(options: &SplitOptions) -> Settings {
@@ -35,6 +44,10 @@ fn given(options: &SplitOptions) -> Settings {
 
 pub(crate) fn fixed_by_train(options: &SplitOptions) -> Settings {
     given(options).into_iter().filter(|(key, _)| FIXED_BY_TRAIN.contains(&key.as_str())).collect()
+}
+
+pub(crate) fn for_reading(options: &SplitOptions) -> Settings {
+    given(options).into_iter().filter(|(key, _)| !AFTER_READING.contains(&key.as_str())).collect()
 }
 
 /// Another split may leave such a key out, and follows train; train itself may change none.
@@ -69,9 +82,9 @@ pub(crate) fn shared_with_other_formats<'a>(
     splits: impl Iterator<Item = &'a SplitOptions>,
 ) -> Vec<String> {
     let format = |split: &SplitOptions| {
-        let path = split.path.as_ref()?;
+        let path = split.path.as_ref()?.first();
         let extension = path.extension().unwrap_or_default().to_ascii_lowercase();
-        Some(path.is_file().then_some((extension, split.image.is_some())))
+        Some((!path.is_dir()).then_some((extension, split.image.is_some())))
     };
     let others = splits.filter(|split| split.path.is_some() && format(split) != format(options));
     let own = given(options);

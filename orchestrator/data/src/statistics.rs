@@ -11,8 +11,11 @@ pub(crate) struct Statistics {
 }
 
 impl Statistics {
+    pub fn scaled(&self, part: usize, value: f32) -> f32 {
+        scaled(value, self.mean[part], self.std[part])
+    }
+
     pub fn standardize(&self, sample: &mut [f32]) {
-        let scaled = |value: f32, mean: f64, std: f64| ((f64::from(value) - mean) / std) as f32;
         let parts = self.mean.iter().zip(&self.std);
         if sample.len() == self.mean.len() {
             sample.iter_mut().zip(parts).for_each(|(x, (&mean, &std))| *x = scaled(*x, mean, std));
@@ -24,6 +27,10 @@ impl Statistics {
             }
         }
     }
+}
+
+fn scaled(value: f32, mean: f64, std: f64) -> f32 {
+    ((f64::from(value) - mean) / std) as f32
 }
 
 /// 0 of no values.

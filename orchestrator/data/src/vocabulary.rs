@@ -3,7 +3,6 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 
 use itertools::Itertools;
-use orchestrator_config::options::data::ClassName;
 
 use serde::{Deserialize, Serialize};
 
@@ -25,6 +24,9 @@ pub(crate) struct Vocabulary {
     /// The labels that an `ignore_index` names. One that is no class keeps its own value.
     #[serde(default)]
     pub ignored: BTreeSet<i64>,
+    /// Whether the label k, where no class has that name, stands for class k.
+    #[serde(default)]
+    pub are_counted: bool,
 }
 
 impl Vocabulary {
@@ -55,7 +57,7 @@ impl Vocabulary {
     }
 
     /// From `classes`, in its order.
-    pub fn given(names: &[ClassName]) -> Result<Self> {
+    pub fn given(names: &[impl ToString]) -> Result<Self> {
         let labels = names.iter().map(|name| {
             let text = name.to_string();
             Label::new(text.trim(), text.trim().parse().ok())
@@ -73,6 +75,21 @@ impl Vocabulary {
         }
     }
 
+    /// As [`given`](Self::given), for labels that may be the classes' numbers.
+    pub fn counted(names: &[impl ToString]) -> Result<Self> {
+        Self::given(names).map(|given| Self { are_counted: !given.numeric, ..given })
+    }
+
+    /// The class that the label `value` stands for.
+    pub fn place_of(&self, value: i64) -> Option<i64> {
+        let named = self.names.iter().position(|name| name.parse() == Ok(value as f64));
+        named.map(|place| place as i64).or(self.as_number(value))
+    }
+
+    fn as_number(&self, value: i64) -> Option<i64> {
+        (self.are_counted && self.has_number(value)).then_some(value)
+    }
+
     pub fn has_number(&self, number: i64) -> bool {
         (0..self.names.len() as i64).contains(&number)
     }
@@ -82,7 +99,9 @@ impl Vocabulary {
         let known: HashMap<_, _> = self.names.iter().map(String::as_str).zip(0..).collect();
         let number = |label: &Label| {
             let ignored = self.ignored.iter().copied().find(|value| label.is(*value));
-            labels.ignored(label).or(known.get(label.name(self.numeric)).copied()).or(ignored)
+            let named = known.get(label.name(self.numeric)).copied();
+            let counted = || self.as_number(label.name(true).parse().ok()?);
+            labels.ignored(label).or(named).or_else(counted).or(ignored)
         };
         labels.distinct.iter().map(|label| number(label).unwrap_or(NO_NUMBER)).collect()
     }

@@ -1,9 +1,10 @@
-"""Write fixtures/: files as pandas, PyArrow, NumPy, safetensors and Pillow save them, and in
-expected.json what scikit-learn, pandas and Pillow make of them."""
+"""Write fixtures/: files as pandas, PyArrow, NumPy, safetensors, datasets and Pillow save them,
+and in expected.json what scikit-learn, pandas and Pillow make of them."""
 
 import json
 from pathlib import Path
 
+import datasets
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -121,6 +122,13 @@ expected["turned"] = (
     planes(ImageOps.exif_transpose(Image.open(OUT / "turned.jpg"))).ravel().tolist()
 )
 Image.fromarray(np.array([[0, 257], [32768, 65535]], dtype="u2")).save(OUT / "deep.png")
+
+# Images inside Parquet, as the Hub has them, and a table whose labels are text.
+cells = [{"bytes": it.read_bytes(), "path": it.name} for it in sorted(OUT.glob("images/*/*.png"))]
+features = {"image": datasets.Image(), "label": datasets.ClassLabel(names=["dog", "cat", "eel"])}
+hub = datasets.Dataset.from_dict({"image": cells, "label": [1, 1, 0, 0]}, datasets.Features(features))
+hub.to_parquet(OUT / "hub.parquet")
+pq.write_table(pa.table({"a": [1.0], "y": ["ten"]}), OUT / "worded.parquet")
 
 lines = (f" {json.dumps(key)}: {json.dumps(value)}" for key, value in expected.items())
 (OUT / "expected.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")

@@ -136,9 +136,8 @@ pub enum Job {
         resume: Option<Resume>,
         spent: Duration,
     },
-    /// With `as_first_release`, files are read without the readers' later corrections.
     Check {
-        as_first_release: bool,
+        readers: Readers,
     },
     Evaluate {
         split: String,
@@ -164,6 +163,15 @@ pub enum Job {
         key: String,
         run_context: Box<RunContext>,
     },
+}
+
+/// How files are read and hashed. An old sweep's fingerprints were taken in an earlier way.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Readers {
+    Current,
+    /// With all corrections, but hashing images as they are decoded.
+    HashingPixels,
+    FirstRelease,
 }
 
 impl Job {

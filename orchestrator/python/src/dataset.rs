@@ -1,4 +1,4 @@
-//! Anything with a length and items.
+//! Anything with a length and items, and the `collate` of a split from files.
 
 use std::sync::atomic::Ordering::SeqCst;
 
@@ -10,7 +10,7 @@ use pyo3::prelude::*;
 
 use crate::failure::Object;
 use crate::host::Host;
-use crate::tensors::field_from_python;
+use crate::tensors::{field_from_python, field_to_python};
 
 pub struct Loaded {
     pub object: Object,
@@ -20,7 +20,27 @@ pub struct Loaded {
 }
 
 /// Its fields, its ids if it names them, and what else it holds.
-type Collated<'py> = (Vec<(String, Bound<'py, PyAny>)>, Option<Vec<String>>, Py<PyAny>);
+type Collated<'py> = (Members<'py>, Option<Vec<String>>, Py<PyAny>);
+type Members<'py> = Vec<(String, Bound<'py, PyAny>)>;
+
+fn with_collated(mut batch: Batch, fields: Members, whole: Py<PyAny>) -> PyResult<Batch> {
+    for (name, field) in fields {
+        let field = field_from_python(&field)?.of_samples(&name, batch.ids.len());
+        batch.fields.insert(name, field.map_err(PyValueError::new_err)?);
+    }
+    Ok(Batch { attachment: Some(Box::new(whole)), ..batch })
+}
+
+/// Texts stay among the fields, for handlers and predictions.
+pub fn collate(object: &Object, mut batch: Batch, seed: u64) -> Result<Batch> {
+    object.call("collate", |it| {
+        let fields = batch.fields.iter().map(|(name, field)| Ok((name, field_to_python(it.py(), field)?)));
+        let fields: Vec<_> = fields.collect::<PyResult<_>>()?;
+        let (fields, whole) = it.call_method1("collate", (fields, batch.id_texts(), seed))?.extract()?;
+        batch.fields.retain(|_, field| field.tensor().is_none());
+        with_collated(batch, fields, whole)
+    })
+}
 
 impl Dataset for Loaded {
     fn read(
@@ -32,18 +52,13 @@ impl Dataset for Loaded {
     ) -> Result<Batch> {
         let upcoming = (1..=self.depth).map(upcoming).filter(|samples| !samples.rows.is_empty());
         let requests = [samples].into_iter().chain(upcoming).map(|it| (it.rows, it.seeds));
-        let (requests, count) = (Vec::from_iter(requests), ids.len());
+        let requests = Vec::from_iter(requests);
         let batch = self.object.call("sample", |it| {
             let is_training = draw.phase == Phase::Train;
             let (fields, names, rest): Collated =
                 it.call_method1("read", (requests, is_training))?.extract()?;
             let ids = names.map_or(ids, |names| names.into_iter().map(SampleId::Name).collect());
-            let mut batch = Batch { ids, attachment: Some(Box::new(rest)), ..Batch::default() };
-            for (name, field) in fields {
-                let field = field_from_python(&field)?.of_samples(&name, count);
-                batch.fields.insert(name, field.map_err(PyValueError::new_err)?);
-            }
-            Ok(batch)
+            with_collated(Batch { ids, ..Batch::default() }, fields, rest)
         })?;
         // While it was read, the status named a single sample.
         let host = self.host.get();

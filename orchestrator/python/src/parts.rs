@@ -1,10 +1,11 @@
 //! Each table's part: from Python if it names Python, and otherwise a native one.
 
 use std::error::Error;
+use std::rc::Rc;
 
 use orchestrator_config::experiment::Experiment;
 use orchestrator_config::options::parts::OptimizerOptions;
-use orchestrator_engine::native::{Dataset, Native};
+use orchestrator_engine::native::{Collate, Dataset, Native};
 use orchestrator_engine::parts::{
     Data, Handler, Loss, Model, Named, Optimizer, OwnOptimizer, Parts, Reporter, Result, Stop,
     Weights,
@@ -17,7 +18,7 @@ use orchestrator_vocabulary::{Declaration, RunContext};
 use pyo3::prelude::*;
 use serde_json::json;
 
-use crate::dataset::Loaded;
+use crate::dataset::{Loaded, collate};
 use crate::failure::{CONSTRUCTOR, Object, cause};
 use crate::handler::{Part, declaration_of};
 use crate::host::Host;
@@ -112,7 +113,11 @@ impl Parts for Mixed<'_> {
         origin: Option<&Origin>,
         context: &RunContext,
     ) -> Result<Data> {
-        self.native.data_with(splits, origin, &|key| self.dataset(key, context))
+        let collate_of = |split: &str| {
+            let object = self.construct("collate", &format!("data.{split}"), context, &Named::new())?;
+            Ok(object.map(|it| Rc::new(move |batch, seed| collate(&it, batch, seed)) as Collate))
+        };
+        self.native.data_with(splits, origin, &|key| self.dataset(key, context), &collate_of)
     }
 
     fn model(&self, context: &RunContext) -> Result<(Box<dyn Model>, Weights)> {

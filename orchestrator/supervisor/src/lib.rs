@@ -12,5 +12,6 @@ mod failure;
 mod run;
 mod update;
 
+pub use orchestrator_protocol::message::Readers;
 pub use run::{Prediction, Supervisor, Which};
 pub use update::{Outcome, Position, Report, Start, Update};

@@ -33,7 +33,7 @@ fn walk(
                 walk(&path, before, after, moved)?;
             }
             (["base_dir"], ..) => {}
-            ([table, .., last], Value::String(_), Value::String(_)) if is_path(table, last) => {
+            ([table, .., last], ..) if old.is_some() == new.is_some() && is_path(table, last) => {
                 moved.push(path.join("."));
             }
             _ => {

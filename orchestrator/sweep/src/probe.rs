@@ -8,6 +8,7 @@ use std::cmp::Ordering;
 use orchestrator_config::experiment::{Experiment, Refusal};
 use orchestrator_install::StartError;
 use orchestrator_store::result::Status;
+use orchestrator_supervisor::Readers;
 use orchestrator_vocabulary::{Goal, Invalid, nearest};
 
 use crate::definition::Definition;
@@ -86,9 +87,15 @@ impl Sweeper<'_> {
     ) -> Result<Probe, StartError> {
         let mut probe = self.check(definition, &earlier.point)?;
         if probe.data.fingerprints != earlier.fingerprints && earlier.digests.is_none() {
-            let as_then =
-                self.checker.check_reading(&definition.source_at(&earlier.point)?, true)?;
-            if as_then.plan.is_some_and(|plan| plan.fingerprints == earlier.fingerprints) {
+            let source = definition.source_at(&earlier.point)?;
+            let mut is_same = |readers| {
+                let plan = self.checker.check_reading(&source, readers)?.plan;
+                Ok::<_, Refusal>(plan.is_some_and(|plan| plan.fingerprints == earlier.fingerprints))
+            };
+            if is_same(Readers::HashingPixels)? {
+                return Ok(probe);
+            }
+            if is_same(Readers::FirstRelease)? {
                 self.warn(
                     "the earlier trials misread these files, as the first release did, so new \
                      trials can't be compared with them",

@@ -159,7 +159,7 @@ impl Setup {
     }
 
     #[doc(hidden)]
-    pub fn declare_length(&mut self, length: u64) {
-        self.declaration.length = length;
+    pub fn declare_dataset(&mut self, length: u64, reads_ahead: bool) {
+        (self.declaration.length, self.declaration.reads_ahead) = (length, reads_ahead);
     }
 }

@@ -55,6 +55,10 @@ pub trait Dataset: Sized + Send + 'static {
     /// The keys of the split's table that aren't the orchestrator's.
     type Parameters: DeserializeOwned;
 
+    /// Lets batches be read ahead, on another thread than the model's. The model draws from
+    /// libtorch's generator meanwhile, so `sample` must not: it has [`SampleRequest::seed`].
+    const READ_AHEAD: bool = false;
+
     fn new(parameters: Self::Parameters, setup: &mut Setup) -> Result<Self>;
 
     fn length(&self) -> u64;
@@ -77,7 +81,7 @@ pub struct SampleRequest {
     /// Augment only in `Train`: a share of the training data may be serving as `Valid`.
     pub phase: Phase,
     /// Derived from the run's seed, the index and, in training, the epoch. libtorch's generator
-    /// has just been seeded with it.
+    /// has just been seeded with it, unless the dataset has [`Dataset::READ_AHEAD`].
     pub seed: u64,
 }
 
@@ -131,7 +135,7 @@ impl<D: Dataset> Hooks for DatasetHooks<D> {
     fn create(call: &Call) -> Result<Self> {
         construct(call, |parameters, setup| {
             let dataset = D::new(parameters, setup)?;
-            setup.declare_length(dataset.length());
+            setup.declare_dataset(dataset.length(), D::READ_AHEAD);
             Ok(Self(dataset))
         })
     }
@@ -142,7 +146,9 @@ impl<D: Dataset> Hooks for DatasetHooks<D> {
         let mut columns: BTreeMap<String, (Vec<Tensor>, Vec<String>)> = BTreeMap::new();
         let indices = integers(call, "index")?;
         for (&index, seed) in indices.iter().zip(integers(call, "seed")?) {
-            tch::manual_seed(seed as i64);
+            if !D::READ_AHEAD {
+                tch::manual_seed(seed as i64);
+            }
             let sample = self.0.sample(&SampleRequest { index, epoch, phase, seed });
             let sample = sample.with_context(|| format!("sample {index}"))?;
             ids.extend(sample.id);

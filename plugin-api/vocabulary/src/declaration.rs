@@ -80,6 +80,8 @@ pub struct Declaration {
     pub gather: BTreeMap<Phase, Vec<String>>,
     /// A dataset's number of samples.
     pub length: u64,
+    /// Whether a dataset may be called ahead of time, while the model runs on another thread.
+    pub reads_ahead: bool,
     /// A dataset's task and classes. The fields are read off its first sample.
     pub data: DataDescription,
 }

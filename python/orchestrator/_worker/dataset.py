@@ -1,4 +1,4 @@
-"""Anything with a length and items."""
+"""Anything with a length and items, and the `collate` of a split from files."""
 
 import json
 from collections.abc import Callable, Mapping
@@ -10,6 +10,8 @@ from . import batches, naming, seeding
 from .failures import Described, Refused, describe
 from .host import Table
 from .loaders import Loaders, Request
+
+Fields = list[tuple[str, Any]]
 
 
 class Dataset:
@@ -37,13 +39,11 @@ class Dataset:
 
     def read(
         self, requests: list[tuple[list[int], list[int]]], is_training: bool
-    ) -> tuple[list[tuple[str, Any]], list[str] | None, Any]:
+    ) -> tuple[Fields, list[str] | None, Any]:
         """Gives the first request's fields, its ids and its batch. The others will follow."""
         wanted = [Request(self.number, tuple(rows), tuple(seeds)) for rows, seeds in requests]
         batch, ids = self.loaders.read(wanted, is_training)
-        members = batches.named(batch).items()
-        fields = ((name, batches.as_field(it, len(wanted[0].rows))) for name, it in members)
-        return [(name, it) for name, it in fields if it is not None and name != "id"], ids, batch
+        return fields_of(batch, len(wanted[0].rows)), ids, batch
 
     def load(self, request: Request, reading: Callable[[int | None], None]) -> Any:
         """In a loader. `reading` is told each sample's number, and then `None`."""
@@ -60,6 +60,24 @@ class Dataset:
         has_ids = all(isinstance(item, Mapping) and "id" in item for item in items)
         ids = [text_of(item["id"]) for item in items] if has_ids else None
         return self.collate(items), ids
+
+
+class Collator:
+    def __init__(self, table: Table) -> None:
+        self.function = naming.find(table, "collate")
+
+    def collate(self, fields: Fields, ids: list[str], seed: int) -> tuple[Fields, Any]:
+        """Hands the function each sample as a mapping of its fields and its `id`."""
+        columns = {"id": ids, **dict(fields)}
+        items = [dict(zip(columns, it, strict=True)) for it in zip(*columns.values(), strict=True)]
+        seeding.seed_all(seed)
+        batch = self.function(items)
+        return fields_of(batch, len(ids)), batch
+
+
+def fields_of(batch: Any, samples: int) -> Fields:
+    fields = ((name, batches.as_field(it, samples)) for name, it in batches.named(batch).items())
+    return [(name, it) for name, it in fields if it is not None and name != "id"]
 
 
 def text_of(id: object) -> str:

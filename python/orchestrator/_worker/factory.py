@@ -9,7 +9,7 @@ import torch
 
 from .._events import progress_listeners
 from . import lightning, naming, patches, seeding
-from .dataset import Dataset
+from .dataset import Collator, Dataset
 from .failures import Refused
 from .handler import Handler
 from .host import Host, Table
@@ -44,6 +44,8 @@ class Factory:
             case "dataset":
                 self.loaders = self.loaders or Loaders(self.host, context["experiment"]["launch"])
                 part = Dataset(table, self.loaders)
+            case "collate":
+                part = Collator(table)
             case "model":
                 part = self.model(table, context)
             case "handler":

@@ -5,7 +5,6 @@ use orchestrator_vocabulary::{Invalid, LOSS, Phase, unknown_name};
 use toml::Value;
 
 use super::Experiment;
-use crate::options::parts::SplitSource;
 use crate::section::type_names;
 
 impl Experiment {
@@ -17,10 +16,7 @@ impl Experiment {
         let is_tuned = self.launch.cudnn_benchmark && self.training.shards.is_some();
         let message = "picks kernels by their speed, so `training.shards` couldn't keep the bits";
         Invalid::unless(!is_tuned, "launch.cudnn_benchmark", message)?;
-        let files =
-            self.data.values().filter(|split| matches!(split, SplitSource::Files(_))).count();
-        let message = "either every split comes from a plugin or from Python, or none does";
-        Invalid::unless(files == 0 || files == self.data.len(), "data", message)?;
+        self.check_mixed_splits()?;
         self.check_objective()?;
         self.check_names()?;
         self.check_stages()?;
@@ -33,6 +29,28 @@ impl Experiment {
         let message =
             format!("has no `train` split, only {}", orchestrator_vocabulary::listing(&splits));
         Invalid::unless(self.has_split(Phase::Train), "data", message)
+    }
+
+    /// Statistics are learnt from train's files, and reach only the splits that are files.
+    fn check_mixed_splits(&self) -> Result<(), Invalid> {
+        let train_is_dataset = self.data.get("train").is_some_and(|it| it.files().is_none());
+        let has_dataset = self.data.values().any(|split| split.files().is_none());
+        for (name, options) in self.data.iter().filter_map(|(name, it)| Some((name, it.files()?))) {
+            let message = "would scale the targets of files, but not those of a dataset";
+            let key = format!("data.{name}.normalize_target");
+            Invalid::unless(!(has_dataset && options.normalize_target), &key, message)?;
+            let learnt = [
+                ("normalize", options.standardizes()),
+                ("missing", options.missing.fills()),
+                ("categorical", options.categorical.is_some()),
+            ];
+            for (key, is_given) in learnt {
+                let message = "needs what is learnt from train's files, and train is a dataset";
+                let key = format!("data.{name}.{key}");
+                Invalid::unless(!(train_is_dataset && is_given), &key, message)?;
+            }
+        }
+        Ok(())
     }
 
     fn check_objective(&self) -> Result<(), Invalid> {

@@ -39,6 +39,8 @@ pub struct Experiment {
     pub base_dir: PathBuf,
     pub model: ModelOptions,
     pub data: BTreeMap<String, SplitSource>,
+    /// By the splits of files that have one.
+    pub collates: BTreeMap<String, PluginOptions>,
     pub training: Training,
     pub losses: BTreeMap<String, LossOptions>,
     pub metrics: BTreeMap<String, MetricOptions>,
@@ -92,6 +94,7 @@ impl Experiment {
                 plugins.insert(format!("data.{name}"), plugin);
             }
         }
+        plugins.extend(self.collates.iter().map(|(name, it)| (format!("data.{name}"), it)));
         for (name, loss) in &self.losses {
             plugins.extend(loss.python.as_ref().map(|python| (format!("losses.{name}"), python)));
         }

@@ -4,9 +4,10 @@ use std::path::{Path, PathBuf};
 
 use toml::{Table, Value};
 
-use super::python::visit_tables;
+use super::python::{visit_splits, visit_tables};
 use crate::options::data::SplitOptions;
 use crate::options::python::{NAME_KEYS, split_file};
+use crate::pattern::exists;
 
 pub(super) fn text_of(path: &Path) -> Value {
     Value::String(path.to_string_lossy().into_owned())
@@ -26,10 +27,10 @@ pub(super) fn anchor(tree: &mut Table, base: &Path) {
 pub(super) fn follow_move(tree: &mut Table, from: &Path, to: &Path) {
     // The run's folder may have been renamed as well, so any folder above it may be the one.
     let mut follow = |text: &str| {
-        let path = Some(Path::new(text)).filter(|path| !path.exists())?;
+        let path = Some(Path::new(text)).filter(|path| !exists(path))?;
         from.ancestors().zip(to.ancestors()).find_map(|(from, to)| {
             let moved: PathBuf = to.join(path.strip_prefix(from).ok()?).components().collect();
-            moved.exists().then_some(moved)
+            exists(&moved).then_some(moved)
         })
     };
     replace_each(tree, &mut follow);
@@ -58,6 +59,15 @@ fn replace_each(tree: &mut Table, change: Change) {
             table.get_mut(key).into_iter().for_each(|name| replace_file_of(name, change));
         }
     });
+    // To a plugin, a list may mean anything.
+    if let Some(data) = tree.get_mut("data").and_then(Value::as_table_mut) {
+        visit_splits(data, &mut |split| {
+            for key in SplitOptions::PATH_KEYS {
+                let list = split.get_mut(*key).and_then(Value::as_array_mut);
+                list.into_iter().flatten().for_each(|path| replace(path, change));
+            }
+        });
+    }
     // A bare name is looked for on the PATH.
     if let Some(python) = tree.get_mut("launch").and_then(|launch| launch.get_mut("python"))
         && python.as_str().is_some_and(|text| text.contains('/'))

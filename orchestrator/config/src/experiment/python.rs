@@ -2,10 +2,11 @@
 
 use toml::{Table, Value};
 
+use super::read::is_split;
 use crate::options::python::is_named_in;
 use crate::section::whole_floats_to_integers;
 
-/// `[data]` is among them if its defaults reach Python alone.
+/// A split of files is among them, for its `collate`. So is `[data]`, if its defaults reach no plugin.
 pub(super) fn visit_tables(tree: &mut Table, visit: &mut dyn FnMut(&mut Table)) {
     for (name, outer) in tree.iter_mut() {
         let Some(outer) = outer.as_table_mut() else { continue };
@@ -20,16 +21,20 @@ pub(super) fn visit_tables(tree: &mut Table, visit: &mut dyn FnMut(&mut Table)) 
     }
 }
 
-fn visit_splits(data: &mut Table, visit: &mut dyn FnMut(&mut Table)) {
-    let defaults: Table = data.clone().into_iter().filter(|(_, value)| !value.is_table()).collect();
-    let mut all_are_python = true;
-    for split in tables(data).filter(|split| !split.contains_key("fraction")) {
-        match is_named_in(&defaults.clone().into_iter().chain(split.clone()).collect()) {
-            true => visit(split),
-            false => all_are_python = false,
+/// Those that no dataset plugin gets.
+pub(super) fn visit_splits(data: &mut Table, visit: &mut dyn FnMut(&mut Table)) {
+    let defaults: Table =
+        data.clone().into_iter().filter(|(key, value)| !is_split(key, value)).collect();
+    let mut has_plugin = false;
+    let splits = data.iter_mut().filter(|(key, value)| is_split(key, value));
+    for split in splits.filter_map(|(_, value)| value.as_table_mut()) {
+        let is_plugin = split.contains_key("plugin") || defaults.contains_key("plugin");
+        match is_plugin && !split.contains_key("fraction") {
+            true => has_plugin = true,
+            false => visit(split),
         }
     }
-    if all_are_python {
+    if !has_plugin {
         visit(data);
     }
 }

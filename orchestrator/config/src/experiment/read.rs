@@ -77,6 +77,7 @@ impl Experiment {
             seed,
             base_dir,
             model,
+            collates: collates(&data),
             data,
             training,
             losses,
@@ -148,11 +149,18 @@ fn handler(name: &str, section: Section) -> Result<PluginOptions, Invalid> {
     Ok(plugin)
 }
 
+/// Whether an entry of `[data]` is a split, and not a default for all of them.
+pub(super) fn is_split(key: &str, value: &Value) -> bool {
+    let has_samples = ["path", "fraction", "plugin", "python"].map(|key| value.get(key).is_some());
+    value.is_table() && (!["normalize", "random_crop"].contains(&key) || has_samples.contains(&true))
+}
+
 fn data(section: Section) -> Result<BTreeMap<String, SplitSource>, Invalid> {
     let (mut splits, mut defaults) = (BTreeMap::new(), Table::new());
     for (key, value) in section.table {
+        let is_split = is_split(&key, &value);
         match value {
-            Value::Table(own) => drop(splits.insert(key, own)),
+            Value::Table(own) if is_split => drop(splits.insert(key, own)),
             _ if Phase::from_name(&key).is_some() => {
                 return Err(Invalid::new(
                     format!("data.{key}"),
@@ -167,7 +175,13 @@ fn data(section: Section) -> Result<BTreeMap<String, SplitSource>, Invalid> {
     }
     let train = splits.get("train");
     let train_is_plugin = train.is_some_and(|own| names_code(own) || names_code(&defaults));
+    let is_of_files = |own: &Table| !own.contains_key("fraction") && !names_code(own);
+    let has_files = !names_code(&defaults) && splits.values().any(is_of_files);
     let read = |(name, own): (&String, &Table)| {
+        let mut defaults = defaults.clone();
+        if has_files && python::is_named_in(own) {
+            defaults.retain(|key, _| ["collate", "limit"].contains(&key));
+        }
         let source = match own.contains_key("fraction") {
             true if name == "train" || train.is_none() => Err(Invalid::new(
                 "fraction",
@@ -182,6 +196,17 @@ fn data(section: Section) -> Result<BTreeMap<String, SplitSource>, Invalid> {
         })
     };
     splits.iter().map(read).collect()
+}
+
+/// Each split of files that has a `collate`, its own or train's, as a table that names only that.
+fn collates(data: &BTreeMap<String, SplitSource>) -> BTreeMap<String, PluginOptions> {
+    let of = |name: &String| {
+        let own = data[name].files()?.collate.as_ref();
+        let function = own.or_else(|| data.get("train")?.files()?.collate.as_ref())?;
+        let parameters = Table::from_iter([("collate".into(), function.0.clone().into())]);
+        Some((name.clone(), PluginOptions { parameters, is_python: true, ..Default::default() }))
+    };
+    data.keys().filter_map(of).collect()
 }
 
 fn names_code(table: &Table) -> bool {

@@ -1,23 +1,24 @@
 //! `[data]`: one split's settings, after the table's defaults are merged in.
 
 use std::fmt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use orchestrator_vocabulary::{Invalid, Task};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-/// The most pixels along one side of an image.
-pub const MAX_IMAGE_SIDE: u32 = 16_384;
+use super::images::{GivenStatistics, MAX_IMAGE_SIDE, Normalize, OrTable, RandomCrop, Size};
+use super::python::Name;
+use crate::pattern;
 
 /// A split that is read from files, or held out of `train`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct SplitOptions {
-    /// A table, an array, an archive of arrays or a folder of images.
-    pub path: Option<PathBuf>,
-    /// A second file with the targets of an IDX or NPY array.
-    pub labels: Option<PathBuf>,
+    /// A table, an array, an archive or a folder of images; or a glob, a list or a folder of parts.
+    pub path: Option<Paths>,
+    /// The file or files with the targets of an IDX or NPY array.
+    pub labels: Option<Paths>,
     /// The column, or columns, to predict.
     pub target: Option<Names>,
     /// Default: what the loss implies.
@@ -30,11 +31,17 @@ pub struct SplitOptions {
     pub features: Option<Names>,
     /// The columns to one-hot encode.
     pub categorical: Option<Names>,
+    /// The columns that reach the model as text.
+    pub text: Option<Names>,
+    /// Of `input`.
+    pub dtype: InputType,
+    /// A Python function that makes a batch of a list of samples. Default: train's.
+    pub collate: Option<Name>,
     pub unknown_category: UnknownCategory,
     pub missing: Missing,
     /// What stands for a missing value, beside an empty cell.
     pub missing_values: Option<Vec<String>>,
-    pub normalize: Normalize,
+    pub normalize: OrTable<Normalize, GivenStatistics>,
     pub normalize_target: bool,
     /// The shape to give one sample's features.
     pub shape: Option<Vec<u32>>,
@@ -57,24 +64,51 @@ pub struct SplitOptions {
     /// The lines above the header. Default: found from the file.
     pub skip_rows: Option<u64>,
 
-    /// The column that names each sample's image file.
+    /// The column that names each sample's image file, or holds it. In a tar file, its extension.
     pub image: Option<String>,
+    /// The same for each sample's mask, which is its target.
+    pub mask: Option<String>,
     /// Where those files are. Default: the table's folder.
     pub image_root: Option<PathBuf>,
     /// 1 or 3, for image files. Default: 1 if the training images are all grey.
     pub channels: Option<u8>,
     /// Where an array of images keeps its channels.
     pub layout: Option<Layout>,
-    /// `[height, width]`
-    pub resize: Option<[u32; 2]>,
-    /// `[height, width]`: at a random place in training, otherwise in the centre.
-    pub crop: Option<[u32; 2]>,
+    /// The shorter side, or `[height, width]`.
+    pub resize: Option<Size>,
+    /// A square's side, or `[height, width]`: at a random place in training, otherwise in the centre.
+    pub crop: Option<Size>,
+    /// In training, a random part of the image is scaled to `crop`, in place of `resize`.
+    pub random_crop: OrTable<bool, RandomCrop>,
     /// Black pixels added on every side before cropping.
     pub crop_padding: u32,
     /// Mirrors half of the training images left to right.
     pub flip: bool,
     /// Decodes every image before training, however many there are.
     pub verify_images: bool,
+    pub on_bad_sample: OnBadSample,
+}
+
+/// One path, or several. Each may be a glob.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(untagged, expecting = "expected a path in quotes, or a list of paths")]
+pub enum Paths {
+    One(PathBuf),
+    Many(Vec<PathBuf>),
+}
+
+impl Paths {
+    pub fn as_slice(&self) -> &[PathBuf] {
+        match self {
+            Self::One(path) => std::slice::from_ref(path),
+            Self::Many(paths) => paths,
+        }
+    }
+
+    /// Stands for all of them in messages.
+    pub fn first(&self) -> &Path {
+        self.as_slice().first().map_or(Path::new(""), PathBuf::as_path)
+    }
 }
 
 /// One column's name, or several.
@@ -141,11 +175,21 @@ impl Missing {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
-pub enum Normalize {
+pub enum InputType {
     #[default]
-    None,
-    /// Zero mean and unit variance in training, per column or per image channel.
-    Standard,
+    F32,
+    /// Whole numbers, such as token ids, stay whole.
+    I64,
+}
+
+/// What to do with a sample whose image or mask can't be read.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum OnBadSample {
+    #[default]
+    Fail,
+    /// Leaves it out, names it, and counts it in the metric `bad_samples`.
+    Skip,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -159,7 +203,39 @@ impl SplitOptions {
     /// The keys that hold paths, which are made absolute before this type is read.
     pub const PATH_KEYS: &[&str] = &["path", "labels", "image_root"];
 
+    /// The files and folders that `path` and `labels` stand for.
+    pub fn files(&self) -> impl Iterator<Item = PathBuf> {
+        let paths = self.path.iter().chain(&self.labels).flat_map(Paths::as_slice);
+        paths.flat_map(|path| pattern::expand(path).unwrap_or_default())
+    }
+
+    pub fn texts(&self) -> &[String] {
+        self.text.as_ref().map_or(&[], Names::as_slice)
+    }
+
+    pub fn standardizes(&self) -> bool {
+        self.normalize == OrTable::Plain(Normalize::Standard)
+    }
+
+    pub fn given_statistics(&self) -> Option<GivenStatistics> {
+        match &self.normalize {
+            OrTable::Plain(name) => (*name == Normalize::Imagenet).then(GivenStatistics::imagenet),
+            OrTable::Table(given) => Some(given.clone()),
+        }
+    }
+
+    pub fn random_crop(&self) -> Option<RandomCrop> {
+        match self.random_crop {
+            OrTable::Plain(is_on) => is_on.then(RandomCrop::default),
+            OrTable::Table(given) => Some(given),
+        }
+    }
+
     pub fn validate(&self) -> Result<(), Invalid> {
+        for (key, paths) in [("path", &self.path), ("labels", &self.labels)] {
+            let names_one = paths.as_ref().is_none_or(|paths| !paths.as_slice().is_empty());
+            Invalid::unless(names_one, key, "names no file")?;
+        }
         let has_samples = self.path.is_some() || self.fraction.is_some();
         Invalid::unless(has_samples, "", "a split needs a `path`, or a `fraction` of train")?;
         let is_share = self.fraction.is_none_or(|share| share > 0.0 && share < 1.0);
@@ -168,6 +244,7 @@ impl SplitOptions {
         let is_shape = self.shape.as_ref().is_none_or(|s| !s.is_empty() && !s.contains(&0));
         Invalid::unless(is_shape, "shape", "must list sizes of at least 1")?;
         self.validate_columns()?;
+        self.validate_scaling()?;
         self.validate_text()?;
         self.validate_images()
     }
@@ -178,10 +255,12 @@ impl SplitOptions {
             ("target", &self.target),
             ("features", &self.features),
             ("categorical", &self.categorical),
+            ("text", &self.text),
         ];
         for (key, names) in lists {
             let Some(names) = names.as_ref().map(Names::as_slice) else { continue };
-            Invalid::unless(!names.is_empty() || key == "categorical", key, "names no column")?;
+            let may_be_empty = key == "categorical" || (key == "features" && self.text.is_some());
+            Invalid::unless(!names.is_empty() || may_be_empty, key, "names no column")?;
             let mut seen = std::collections::HashSet::new();
             for name in names {
                 Invalid::unless(seen.insert(name), key, format!("names `{name}` twice"))?;
@@ -199,6 +278,21 @@ impl SplitOptions {
         Invalid::unless(!scales_classes, "normalize_target", "is for regression only")
     }
 
+    fn validate_scaling(&self) -> Result<(), Invalid> {
+        let given = self.given_statistics();
+        given.iter().try_for_each(|it| it.validate().map_err(|it| it.within("normalize")))?;
+        let makes_fractions = [
+            ("normalize", self.standardizes() || given.is_some()),
+            ("missing", self.missing.fills()),
+            ("categorical", self.categorical.as_ref().is_some_and(|it| !it.as_slice().is_empty())),
+        ];
+        for (key, is_given) in makes_fractions {
+            let message = r#"would make fractions of what dtype = "i64" keeps whole"#;
+            Invalid::unless(!is_given || self.dtype != InputType::I64, key, message)?;
+        }
+        Ok(())
+    }
+
     fn validate_text(&self) -> Result<(), Invalid> {
         let separates = |c: char| c.is_ascii() && !c.is_alphanumeric() && !"\"\r\n.-".contains(c);
         let message = r#"must be a character such as ",", ";", "|" or "\t""#;
@@ -210,11 +304,16 @@ impl SplitOptions {
     fn validate_images(&self) -> Result<(), Invalid> {
         Invalid::unless(matches!(self.channels, None | Some(1 | 3)), "channels", "must be 1 or 3")?;
         for (key, size) in [("resize", self.resize), ("crop", self.crop)] {
-            let fits = size.iter().flatten().all(|side| (1..=MAX_IMAGE_SIDE).contains(side));
+            let mut sides = size.into_iter().flat_map(Size::sides);
+            let fits = sides.all(|side| (1..=MAX_IMAGE_SIDE).contains(&side));
             Invalid::unless(fits, key, format!("each side must be from 1 to {MAX_IMAGE_SIDE}"))?;
         }
         let message = format!("must be at most {MAX_IMAGE_SIDE}");
         Invalid::unless(self.crop_padding <= MAX_IMAGE_SIDE, "crop_padding", message)?;
+        let random_crop = self.random_crop();
+        random_crop.iter().try_for_each(|it| it.validate().map_err(|it| it.within("random_crop")))?;
+        let has_two_targets = self.mask.is_some() && self.target.is_some();
+        Invalid::unless(!has_two_targets, "mask", "a mask is the target, so leave `target` out")?;
         let has_both =
             self.image.is_some() && (self.features.is_some() || self.categorical.is_some());
         let message = "a sample's input is its image or its feature columns, not both";

@@ -1,6 +1,7 @@
 //! One type per table of the experiment file, each able to check itself.
 
 pub mod data;
+pub mod images;
 pub mod optimizer;
 pub mod parts;
 pub mod python;

@@ -66,6 +66,12 @@ pub enum SplitSource {
     ShareOfPlugin(Share),
 }
 
+impl SplitSource {
+    pub fn files(&self) -> Option<&SplitOptions> {
+        if let Self::Files(options) = self { Some(options) } else { None }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Share {

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use orchestrator_vocabulary::Invalid;
 use schemars::JsonSchema;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 /// For a handler, a loss or an optimizer.
 #[derive(Deserialize, JsonSchema)]
@@ -61,7 +61,7 @@ pub enum Names {
     Table(BTreeMap<String, String>),
 }
 
-#[derive(Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
 pub struct Name(pub String);
 

@@ -2,6 +2,7 @@
 
 use std::io::Cursor;
 use std::ops::Range;
+use std::path::PathBuf;
 
 use bytes::Bytes;
 use flate2::CrcReader;
@@ -10,15 +11,17 @@ use safetensors::{Dtype, SafeTensors};
 use zip::{CompressionMethod, ZipArchive};
 
 use super::array::Array;
-use super::{content, npy, samples};
+use super::{Format, content, npy, samples};
+use crate::buffer::Spool;
 use crate::error::{Result, quoted, quoted_list};
 use crate::limits::{self, BYTES_IN_MEMORY, GIB};
 use crate::reading::Reading;
-use crate::source::{Interner, Kind, Numbers, Source, Stored};
-use crate::table::{Builder, Header, Plan};
+use crate::source::{Interner, Kind, Numbers, Origin, Source, Stored};
+use crate::table::{Builder, Header, Layout, Plan, Table, assemble};
 
-/// Opens the array with a number. Those that no key picks are never opened.
-type Opener<'a> = &'a dyn Fn(usize) -> Result<Array, String>;
+/// One file's arrays: their names, and what opens the one with a number. Those that no key picks are
+/// never opened.
+type Listed<'a> = (Vec<String>, Box<dyn Fn(usize) -> Result<Array, String> + 'a>);
 
 struct Entry {
     range: Range<usize>,
@@ -27,7 +30,7 @@ struct Entry {
     checksum: u32,
 }
 
-pub(super) fn read_npz(bytes: &Bytes, reading: &Reading) -> Result<Source> {
+fn list_npz<'a>(bytes: Bytes, reading: &'a Reading) -> Result<Listed<'a>> {
     let list = || -> zip::result::ZipResult<_> {
         let mut zip = ZipArchive::new(Cursor::new(&bytes[..]))?;
         let mut entries = Vec::new();
@@ -48,7 +51,8 @@ pub(super) fn read_npz(bytes: &Bytes, reading: &Reading) -> Result<Source> {
             reading.fault("is a zip file without NPY arrays; unpack it, or save a workbook as CSV")
         );
     }
-    let open = |number: usize| {
+    let names = entries.iter().map(|entry| entry.0.clone()).collect();
+    let open = move |number: usize| {
         let (name, entry) = &entries[number];
         let packed = bytes.get(entry.range.clone()).ok_or("is truncated")?;
         if entry.method == CompressionMethod::STORE {
@@ -68,16 +72,17 @@ pub(super) fn read_npz(bytes: &Bytes, reading: &Reading) -> Result<Source> {
         }
         npy::open(&unpacked, name)
     };
-    read(entries.iter().map(|entry| entry.0.clone()).collect(), &open, reading)
+    Ok((names, Box::new(open)))
 }
 
-pub(super) fn read_safetensors(bytes: &Bytes, reading: &Reading) -> Result<Source> {
-    let (header_len, metadata) = SafeTensors::read_metadata(bytes).map_err(|error| {
+fn list_safetensors<'a>(bytes: Bytes, reading: &Reading) -> Result<Listed<'a>> {
+    let (header_len, metadata) = SafeTensors::read_metadata(&bytes).map_err(|error| {
         reading.fault(format!("is truncated, damaged or not safetensors: {error}"))
     })?;
-    let mut tensors: Vec<_> = metadata.tensors().into_iter().collect();
+    let mut tensors: Vec<_> = metadata.tensors().into_iter().map(|(name, info)| (name, info.clone())).collect();
     tensors.sort_by(|a, b| a.0.cmp(&b.0));
-    let open = |number: usize| {
+    let names = tensors.iter().map(|tensor| tensor.0.clone()).collect();
+    let open = move |number: usize| {
         let (name, tensor) = &tensors[number];
         let kind = match tensor.dtype {
             Dtype::BOOL => Kind::Bool,
@@ -100,13 +105,15 @@ pub(super) fn read_safetensors(bytes: &Bytes, reading: &Reading) -> Result<Sourc
         let (base, (start, end)) = (size_of::<u64>() + header_len, tensor.data_offsets);
         Numbers::view(bytes.slice(base + start..base + end), &stored, name).map(Array::Numbers)
     };
-    read(tensors.iter().map(|tensor| tensor.0.clone()).collect(), &open, reading)
+    Ok((names, Box::new(open)))
 }
 
-fn read(names: Vec<String>, open: Opener, reading: &Reading) -> Result<Source> {
-    reading.without_text("an archive of arrays")?;
-    let header = Header::new(names, "array");
-    let plan = Plan::of_arrays(&header, reading)?;
+/// The arrays that the plan uses, by their numbers, and their length.
+fn open_used(
+    Layout { header, plan, .. }: &Layout,
+    open: &dyn Fn(usize) -> Result<Array, String>,
+    reading: &Reading,
+) -> Result<(Vec<Option<Array>>, usize)> {
     let mut arrays: Vec<Option<Array>> = header.names.iter().map(|_| None).collect();
     let mut first = None;
     for number in plan.used() {
@@ -122,16 +129,51 @@ fn read(names: Vec<String>, open: Opener, reading: &Reading) -> Result<Source> {
             return Err(reading.fault(message));
         }
         let is_single = array.shape().iter().product::<usize>() == 1;
-        if !is_single && (plan.id == Some(number) || plan.group == Some(number)) {
+        if !is_single && [plan.id, plan.group].contains(&Some(number)) {
             return Err(reading
                 .fault(format!("{name} must have one value a sample, not {:?}", array.shape())));
         }
         arrays[number] = Some(array);
     }
+    Ok((arrays, first.map_or(0, |(_, len)| len)))
+}
+
+/// The first file's layout, each of its arrays joined with those of the other files, and each file's length.
+fn join(files: &[PathBuf], reading: &Reading) -> Result<(Layout, Vec<Option<Array>>, Vec<usize>)> {
+    let (mut parts, mut lengths) = (Vec::<(Layout, _)>::new(), Vec::new());
+    for path in files {
+        let (part, bytes) = (&reading.of_part(path), content::whole(path, reading.progress)?);
+        let (names, open) = match Format::among(&[Format::Npz, Format::Safetensors], path, &files[0])? {
+            Format::Npz => list_npz(bytes, part)?,
+            _ => list_safetensors(bytes, part)?,
+        };
+        let header = Header::new(names, "array");
+        let layout = match parts.first() {
+            Some((first, _)) => first.of_part(path, header)?,
+            None => Layout { path: path.clone(), plan: Plan::of_arrays(&header, part)?, header },
+        };
+        let (arrays, len) = open_used(&layout, &open, part)?;
+        parts.push((layout, arrays));
+        lengths.push(len);
+    }
+    let mut joined = Vec::from_iter(parts[0].1.iter().map(|_| None));
+    for number in parts[0].0.plan.used() {
+        let name = parts[0].0.header.names[number].clone();
+        let each = parts.iter_mut().filter_map(|(layout, arrays)| {
+            Some((&*layout.path, arrays[layout.header.find(&name).ok()?[0]].take()?))
+        });
+        joined[number] = Some(Array::join(&name, each.collect())?);
+    }
+    Ok((parts.swap_remove(0).0, joined, lengths))
+}
+
+pub(super) fn read(files: &[PathBuf], reading: &Reading) -> Result<Source> {
+    reading.without_text("an archive of arrays")?;
+    let (Layout { header, plan, .. }, mut arrays, lengths) = join(files, reading)?;
     let had_columns = reading.trained_numbers().len() > 1;
-    let is_one_array = plan.categorical.is_empty() && plan.targets.len() <= 1 && !had_columns;
+    let is_one_array = plan.categorical.is_empty() && plan.texts.is_empty() && plan.targets.len() <= 1 && !had_columns;
     let (&[inputs], true) = (&plan.numbers[..], is_one_array) else {
-        return as_table(&header, &arrays, reading);
+        return as_table(&header, &arrays, (files, &lengths), reading);
     };
     let name = |number: usize| &header.names[number][..];
     let texts = |number: usize| arrays[number].iter().flat_map(Array::texts);
@@ -141,7 +183,8 @@ fn read(names: Vec<String>, open: Opener, reading: &Reading) -> Result<Source> {
         plan.targets.first().and_then(|&number| Some((name(number), arrays[number].take()?)));
     let inputs =
         arrays[inputs].take().ok_or_else(|| reading.fault("the target is also the input"))?;
-    let source = Source { ids, groups, ..samples::source(inputs, targets, reading)? };
+    let origin = Origin::new(reading.path, files, lengths.into_iter());
+    let source = Source { ids, groups, ..samples::source(origin, inputs, targets, reading)? };
     if let (Some(ids), Some(number)) = (&source.ids, plan.id) {
         source.origin.check_ids(ids, name(number))?;
     }
@@ -149,7 +192,7 @@ fn read(names: Vec<String>, open: Opener, reading: &Reading) -> Result<Source> {
 }
 
 /// Several arrays side by side are a table, and are copied into memory as one.
-fn as_table(header: &Header, arrays: &[Option<Array>], reading: &Reading) -> Result<Source> {
+fn as_table(header: &Header, arrays: &[Option<Array>], (files, lengths): (&[PathBuf], &[usize]), reading: &Reading) -> Result<Source> {
     let (mut names, mut columns) = (Vec::new(), Vec::new());
     for (name, array) in header.names.iter().zip(arrays) {
         let Some(array) = array else { continue };
@@ -170,11 +213,18 @@ fn as_table(header: &Header, arrays: &[Option<Array>], reading: &Reading) -> Res
         }
         columns.extend((0..array.shape().iter().product()).map(|index| (array, index)));
     }
-    let header = Header::new(names, "array");
-    let plan = Plan::new(&header, reading)?;
-    let mut builder = Builder::new(&header, &plan, None, reading);
-    for row in 0..columns.first().map_or(0, |column| column.0.len()) {
-        builder.push(None, |column| columns[column].0.cell(row, columns[column].1))?;
+    let mut spool = Spool::in_memory();
+    let (mut table, mut rows) = (Table::new(&mut spool, reading), 0..);
+    let (layout, _) = table.layout(Header::new(names, "array"), None, reading)?;
+    for (file, length) in files.iter().zip(lengths) {
+        let part = reading.of_part(file);
+        let mut builder = Builder::new((&layout, &layout), None, &part);
+        table.begin_part();
+        table.check_room(*length)?;
+        for row in rows.by_ref().take(*length) {
+            builder.push(None, |column| columns[column].0.cell(row, columns[column].1))?;
+        }
+        table.add(builder.take())?;
     }
-    builder.finish()
+    assemble(&table.finish(files)?, files, reading)
 }

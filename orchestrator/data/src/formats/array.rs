@@ -1,7 +1,11 @@
-//! One array of a file.
+//! One array of a file, or of several that are its parts.
+
+use std::path::Path;
+
+use crate::error::Result;
 
 use crate::source::{Kind, Numbers, Texts};
-use crate::table::Cell;
+use crate::table::{Cell, disagreement};
 
 pub(super) enum Array {
     Numbers(Numbers),
@@ -9,6 +13,27 @@ pub(super) enum Array {
 }
 
 impl Array {
+    /// The parts, each with its file, one after another. There must be at least one.
+    pub fn join(name: &str, parts: Vec<(&Path, Self)>) -> Result<Self> {
+        let kind = |array: &Self| match array {
+            Self::Numbers(numbers) => format!("has samples of {:?} {:?}", numbers.kind, numbers.shape),
+            Self::Texts(_) => "has text".into(),
+        };
+        let (first, its) = (parts[0].0, kind(&parts[0].1));
+        if let Some((path, array)) = parts.iter().find(|(_, array)| kind(array) != its) {
+            return Err(disagreement(name, (first, &its), (path, &kind(array))));
+        }
+        if matches!(parts[0].1, Self::Texts(_)) {
+            return Ok(Self::Texts(parts.iter().flat_map(|(_, array)| array.texts()).collect()));
+        }
+        let mut parts = parts.into_iter().filter_map(|(_, array)| match array {
+            Self::Numbers(numbers) => Some(numbers),
+            Self::Texts(_) => None,
+        });
+        let mut all = parts.next().unwrap_or_default();
+        parts.for_each(|part| all.append(part));
+        Ok(Self::Numbers(all))
+    }
     pub fn len(&self) -> usize {
         match self {
             Self::Numbers(numbers) => numbers.len,

@@ -1,12 +1,11 @@
 //! A file's content: mapped where it can be, so that all ranks share one copy.
 
-use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::Path;
 
 use bytes::Bytes;
 use flate2::bufread::MultiGzDecoder;
-use memmap2::Mmap;
+use crate::buffer::map;
 
 use crate::error::{DataError, Result};
 use crate::limits::{BYTES_IN_MEMORY, GIB};
@@ -15,26 +14,34 @@ pub(super) fn as_stored(path: &Path) -> Result<Bytes> {
     map(path).map_err(|error| DataError::in_file(path, format!("can't be read: {error}")))
 }
 
+pub(super) fn is_gzip(stored: &[u8]) -> bool {
+    stored.starts_with(&[0x1f, 0x8b])
+}
+
+/// Enough of the content to tell its format by. Reading all of it tells of any damage.
+pub(super) fn head(path: &Path) -> Result<Vec<u8>> {
+    let (stored, mut head) = (as_stored(path)?, Vec::new());
+    let content: &mut dyn Read =
+        if is_gzip(&stored) { &mut MultiGzDecoder::new(&stored[..]) } else { &mut &stored[..] };
+    match content.take(512).read_to_end(&mut head) {
+        Err(error) if head.is_empty() => Err(unpackable(path, error)),
+        _ => Ok(head),
+    }
+}
+
+fn unpackable(path: &Path, error: io::Error) -> DataError {
+    DataError::in_file(path, format!("can't be unpacked: {error}"))
+}
+
 /// A gzip file is unpacked, whatever its name.
-pub(super) fn unpacked(stored: Bytes, path: &Path, progress: &dyn Fn()) -> Result<Bytes> {
-    if !stored.starts_with(&[0x1f, 0x8b]) {
+pub(super) fn whole(path: &Path, progress: &dyn Fn()) -> Result<Bytes> {
+    let stored = as_stored(path)?;
+    if !is_gzip(&stored) {
         return Ok(stored);
     }
     unpack(|| MultiGzDecoder::new(&stored[..]), progress)
         .map(|(bytes, _)| bytes)
-        .map_err(|error| DataError::in_file(path, format!("can't be unpacked: {error}")))
-}
-
-#[allow(unsafe_code)]
-fn map(path: &Path) -> io::Result<Bytes> {
-    // Opening a pipe would wait for a writer, and each rank would get a part of what it sent.
-    if !fs::metadata(path)?.is_file() {
-        return Err(io::Error::other("it is not a regular file"));
-    }
-    let file = File::open(path)?;
-    // SAFETY: the map is read-only and any bytes are valid in it. The docs tell users not to
-    // rewrite a data file in place during a run, which is the one thing that can't be checked.
-    Ok(Bytes::from_owner(unsafe { Mmap::map(&file)? }))
+        .map_err(|error| unpackable(path, error))
 }
 
 /// Memory follows what the stream really holds, not what a header claims. A long one is measured

@@ -1,6 +1,7 @@
 //! CSV, TSV and their kin.
 
 use std::borrow::Cow;
+use std::ops::Range;
 
 use csv::StringRecord;
 use memchr::{memchr, memchr_iter};
@@ -10,55 +11,39 @@ use super::rows::read_rows;
 use super::text::{BYTES_PER_THREAD, any_piece, line_at};
 use crate::error::Result;
 use crate::reading::Reading;
-use crate::source::Source;
-use crate::table::{Builder, Header, Plan, is_number};
+use crate::table::{Builder, Header, Table, is_number};
 use crate::threads;
 
-pub(super) fn read(text: &str, reading: &Reading) -> Result<Source> {
+pub(super) fn read(table: &mut Table, text: &str, reading: &Reading) -> Result<()> {
     let Dialect { delimiter, start } = header::find(text, reading)?;
     let header_line = line_at(text, start);
-    let (text, has_multiline_cells) = tidy_quotes(&text[start..], delimiter, header_line, reading)?;
+    let (text, mut cuts) = tidy_quotes(&text[start..], delimiter, header_line, reading)?;
 
     let (mut records, mut first) = (reader(&text, delimiter), StringRecord::new());
     records.read_record(&mut first).map_err(|error| reading.fault(error))?;
     let has_header = reading.options.header != Some(false);
     let body_start = if has_header { records.position().byte() as usize } else { 0 };
     let header = Header::new(column_names(&first, reading)?, "column");
-    let plan = Plan::new(&header, reading)?;
+    let (layout, first_layout) = table.layout(header, Some(delimiter), reading)?;
 
-    // A line feed ends a row unless it is quoted, so most files can be cut anywhere and read at
-    // once.
-    let blocks = if has_multiline_cells {
-        1
-    } else {
-        (text.len() - body_start).div_ceil(BYTES_PER_THREAD).max(1)
-    };
-    let boundary = |block: usize| match body_start + block * BYTES_PER_THREAD {
-        _ if block == 0 => body_start,
-        at if block < blocks => {
-            memchr(b'\n', &text.as_bytes()[at..]).map_or(text.len(), |end| at + end + 1)
-        }
-        _ => text.len(),
-    };
-    let block = |block: usize| &text[boundary(block)..boundary(block + 1)];
+    cuts.retain(|cut| *cut > body_start);
+    let cuts = [&[body_start], &cuts[..], &[text.len()]].concat();
+    let (blocks, block) = (cuts.len() - 1, |block: usize| &text[cuts[block]..cuts[block + 1]]);
     let count_lines = |number| memchr_iter(b'\n', block(number).as_bytes()).count();
     let mut lines_above = vec![header_line + line_at(&text, body_start) - 2];
     for (number, lines) in threads::map(blocks - 1, count_lines).into_iter().enumerate() {
         lines_above.push(lines_above[number] + lines);
     }
 
-    let new_builder = || Builder::new(&header, &plan, Some(delimiter), reading);
     let read_block = |number: usize| {
-        let mut builder = new_builder();
-        read_rows(block(number), delimiter, lines_above[number], &header, &mut builder, reading)?;
-        Ok(builder)
+        let mut builder = Builder::new((&layout, &first_layout), Some(delimiter), reading);
+        read_rows(block(number), delimiter, lines_above[number], &layout.header, &mut builder, reading)?;
+        Ok(builder.take())
     };
-    let mut whole = new_builder();
     // Blank lines are no rows, and a row takes at least a byte for each cell.
     let rows = lines_above[blocks - 1] - lines_above[0];
-    whole.check_room(rows.min(text.len() / header.names.len().max(1)))?;
-    threads::in_order(blocks, read_block, |later| whole.append(later))?;
-    whole.finish()
+    table.check_room(rows.min(text.len() / layout.header.names.len().max(1)))?;
+    threads::in_order(blocks, read_block, |chunk| table.add(chunk))
 }
 
 fn column_names(first: &StringRecord, reading: &Reading) -> Result<Vec<String>> {
@@ -83,21 +68,28 @@ fn column_names(first: &StringRecord, reading: &Reading) -> Result<Vec<String>> 
 }
 
 /// Drops spaces before opening quotes, which the parser would take for text, and refuses a quote
-/// that would swallow rows. Also says whether any cell spans lines.
+/// that would swallow rows. Also gives the starts of some rows, at which threads can share the work.
 fn tidy_quotes<'a>(
     text: &'a str,
     delimiter: u8,
     first_line: usize,
     reading: &Reading,
-) -> Result<(Cow<'a, str>, bool)> {
-    if !any_piece(text, |_, piece| memchr(b'"', piece).is_some()) {
-        return Ok((text.into(), false));
-    }
+) -> Result<(Cow<'a, str>, Vec<usize>)> {
     let bytes = text.as_bytes();
+    let line_end = |from: usize| Some(from + memchr(b'\n', bytes.get(from..)?)?);
+    let (mut cuts, mut due) = (Vec::new(), line_end(BYTES_PER_THREAD));
+    // A line feed ends a row unless it is quoted.
+    let mut cut_before = |quoted: Range<usize>, dropped: usize| {
+        while let Some(end) = due.filter(|end| *end < quoted.end) {
+            cuts.extend((end < quoted.start).then(|| end + 1 - dropped));
+            due = line_end(if end < quoted.start { end + BYTES_PER_THREAD } else { quoted.end });
+        }
+    };
+    let has_quotes = any_piece(text, |_, piece| memchr(b'"', piece).is_some());
     let is_edge =
         |byte: Option<&u8>| byte.is_none_or(|byte| [delimiter, b'\r', b'\n'].contains(byte));
-    let (mut tidied, mut copied, mut has_multiline_cells) = (String::new(), 0, false);
-    let mut quotes = memchr_iter(b'"', bytes).peekable();
+    let (mut tidied, mut copied) = (String::new(), 0);
+    let mut quotes = memchr_iter(b'"', if has_quotes { bytes } else { &[] }).peekable();
     while let Some(open) = quotes.next() {
         let is_padding = |byte: &&u8| matches!(byte, b' ' | b'\t') && **byte != delimiter;
         let cell_start = open - bytes[..open].iter().rev().take_while(is_padding).count();
@@ -117,12 +109,13 @@ fn tidy_quotes<'a>(
                 "row {line} opens a quote that doesn't close at the end of a cell"
             )));
         }
-        has_multiline_cells |= spans_lines;
+        cut_before(open..close.unwrap_or(open), copied - tidied.len());
         if cell_start < open {
             tidied.push_str(&text[copied..cell_start]);
             copied = open;
         }
     }
+    cut_before(bytes.len()..bytes.len(), copied - tidied.len());
     let text = if copied == 0 { text.into() } else { (tidied + &text[copied..]).into() };
-    Ok((text, has_multiline_cells))
+    Ok((text, cuts))
 }

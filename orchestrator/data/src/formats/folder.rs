@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use crate::error::{DataError, Result, quoted, quoted_list};
 use crate::reading::Reading;
-use crate::source::{ImageFiles, Inputs, Interner, Source, Targets, Texts, images};
+use crate::source::{Images, Inputs, Interner, Origin, Source, Store, Targets, Texts, images};
 
 const SYSTEM_FILES: &[&str] = &["thumbs.db", "desktop.ini", "__macosx", "@eadir"];
 
@@ -19,7 +19,14 @@ struct Listing {
     inside: Vec<PathBuf>,
 }
 
-pub(super) fn read(reading: &Reading) -> Result<Source> {
+/// Nothing if it holds no images, or is Spark's.
+pub(super) fn read(reading: &Reading) -> Result<Option<Source>> {
+    let mut listing = Listing::default();
+    listing.walk(reading.path, "", reading)?;
+    let Listing { images, bytes, others, .. } = listing;
+    if images.is_empty() || others.iter().any(|name| name == "_SUCCESS") && reading.options.target.is_some() {
+        return Ok(None);
+    }
     reading.without_columns("a folder of images")?;
     reading.without("a folder of images", &[("labels", reading.options.labels.is_some())])?;
     let names_target = reading.options.target.is_some() && !reading.targets_optional;
@@ -27,15 +34,14 @@ pub(super) fn read(reading: &Reading) -> Result<Source> {
         "a folder of images, whose folders are its classes",
         &[("target", names_target)],
     )?;
-    let mut listing = Listing::default();
-    listing.walk(reading.path, "", reading)?;
-    let Listing { images, bytes, others, .. } = listing;
-    if images.is_empty() {
-        return Err(reading.fault("is a folder without images"));
-    }
     if !others.is_empty() {
         reading.note(format!("passed over what holds no image: {}", quoted_list(&others)));
     }
+    source(reading.path, &images, bytes, reading).map(Some)
+}
+
+/// `images` are named from the `root`, in which each folder is a class.
+fn source(root: &Path, images: &[String], bytes: u64, reading: &Reading) -> Result<Source> {
     let class_of = |image: &'_ String| image.split_once('/').map(|(class, _)| class.to_owned());
     let targets = match images.iter().find(|image| !image.contains('/')) {
         None => Targets::Labels(Interner::plain("folder", images.iter().filter_map(class_of))),
@@ -53,17 +59,18 @@ pub(super) fn read(reading: &Reading) -> Result<Source> {
         ));
         ids = names.clone();
     }
-    let inputs = Inputs::Images(ImageFiles { root: reading.path.into(), names, bytes });
-    Ok(Source { ids: Some(ids), ..Source::new(reading.path, inputs, targets) })
+    let inputs = Inputs::Images(Images { store: Store::Files { root: root.into(), names }, bytes });
+    Ok(Source { ids: Some(ids), ..Source::new(Origin::of_one(reading.path), inputs, targets) })
 }
 
-/// One image file, without a target.
-pub(super) fn read_single(bytes: u64, reading: &Reading) -> Result<Source> {
+/// Image files, as if they were all that the nearest folder around them held.
+pub(super) fn read_files(files: &[PathBuf], reading: &Reading) -> Result<Source> {
     reading.without_columns("an image")?;
-    let name = reading.path.file_name().unwrap_or_default().to_string_lossy();
-    let (root, names) = (reading.path.with_file_name(""), Texts::from_iter([name]));
-    let inputs = Inputs::Images(ImageFiles { root, names: names.clone(), bytes });
-    Ok(Source { ids: Some(names), ..Source::new(reading.path, inputs, Targets::None) })
+    let holds_all = |folder: &&Path| files.iter().all(|file| file.starts_with(folder));
+    let root = files[0].ancestors().skip(1).find(holds_all).unwrap_or(Path::new(""));
+    let name = |file: &PathBuf| file.strip_prefix(root).unwrap_or(file).to_string_lossy().into();
+    let bytes = files.iter().filter_map(|file| Some(file.metadata().ok()?.len())).sum();
+    source(root, &Vec::from_iter(files.iter().map(name)), bytes, reading)
 }
 
 impl Listing {

@@ -11,6 +11,10 @@ use crate::source::{Kind, Numbers, Stored};
 
 const LONGEST_HEADER: u64 = 4 + 4 * u8::MAX as u64;
 
+pub(super) fn is_idx(head: &[u8]) -> bool {
+    header(head).is_some()
+}
+
 /// Nothing if `bytes` is not IDX.
 pub(super) fn open(bytes: &Bytes, name: &str) -> Option<Result<Numbers, String>> {
     Some(

@@ -7,8 +7,7 @@ use serde::de::{DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
 
 use crate::error::Result;
 use crate::reading::Reading;
-use crate::source::Source;
-use crate::table::{Cell, Record, read_records};
+use crate::table::{Cell, Record, Records, Table, read_records};
 
 pub(super) fn is_json(text: &str) -> bool {
     let text = text.trim_start();
@@ -16,8 +15,15 @@ pub(super) fn is_json(text: &str) -> bool {
     inside.strip_prefix('{').is_some_and(|keys| keys.trim_start().starts_with('"'))
 }
 
-pub(super) fn read(text: &str, reading: &Reading) -> Result<Source> {
-    read_records(reading, None, || Ok(records(text, reading)))
+pub(super) fn read(table: &mut Table, text: &str, reading: &Reading) -> Result<()> {
+    read_records(table, reading, Records::default(), || Ok(records(text, reading)))
+}
+
+/// Adds the leaves of one JSON value.
+pub(super) fn flatten(text: &str, record: &mut Record) -> serde_json::Result<()> {
+    let text = with_standard_numbers(text);
+    let mut parser = serde_json::Deserializer::from_str(&text);
+    Flatten(record).deserialize(&mut parser).and_then(|()| parser.end())
 }
 
 fn records(text: &str, reading: &Reading) -> impl FnMut(&mut Record) -> Result<bool> {
@@ -33,9 +39,7 @@ fn records(text: &str, reading: &Reading) -> impl FnMut(&mut Record) -> Result<b
         if !line.starts_with('{') {
             return Err(fault("is not a JSON object"));
         }
-        let line = with_standard_numbers(line);
-        let mut parser = serde_json::Deserializer::from_str(&line);
-        Flatten(record).deserialize(&mut parser).and_then(|()| parser.end()).map_err(|error| {
+        flatten(line, record).map_err(|error| {
             let cause = error.to_string();
             let cause = cause.split(" at line ").next().unwrap_or_default();
             fault(&format!("is not valid JSON at character {} ({cause})", error.column()))

@@ -1,46 +1,69 @@
 //! Making samples of arrays, whichever format held them.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use bytes::Bytes;
-use orchestrator_config::options::data::Layout;
+use orchestrator_config::options::data::{InputType, Layout};
 use orchestrator_vocabulary::Task;
 
 use super::array::Array;
-use super::{content, idx, npy};
+use super::{Format, content, idx, npy, parts};
 use crate::error::{DataError, Result, quoted};
 use crate::limits;
 use crate::reading::Reading;
-use crate::source::{Inputs, Interner, Kind, Labels, Numbers, Source, Targets};
+use crate::source::{Inputs, Interner, Kind, Labels, Numbers, Origin, Source, Targets};
 
-/// Nothing if `bytes` is neither NPY nor IDX.
-pub(super) fn open(bytes: &Bytes, name: &str) -> Option<Result<Array, String>> {
-    if bytes.starts_with(npy::MAGIC) {
-        return Some(npy::open(bytes, name));
-    }
-    idx::open(bytes, name).map(|numbers| numbers.map(Array::Numbers))
+fn open(path: &Path, name: &str, reading: &Reading) -> Result<Array> {
+    let bytes = content::whole(path, reading.progress)?;
+    let array = match bytes.starts_with(npy::MAGIC) {
+        true => Some(npy::open(&bytes, name)),
+        false => idx::open(&bytes, name).map(|numbers| numbers.map(Array::Numbers)),
+    };
+    array.unwrap_or(Err("is neither NPY nor IDX".into())).map_err(|why| DataError::in_file(path, why))
 }
 
-/// One array of inputs, whose targets are in the file that `labels` names.
-pub(super) fn read_single(inputs: Array, reading: &Reading) -> Result<Source> {
-    reading.without_columns("a single array")?;
-    let read_labels = |path: &Path| {
-        let fault = |message| DataError::in_file(path, message);
-        let bytes = content::unpacked(content::as_stored(path)?, path, reading.progress)?;
-        let labels = open(&bytes, "labels")
-            .unwrap_or(Err("is neither NPY nor IDX".into()))
-            .map_err(fault)?;
-        if labels.len() != inputs.len() {
-            let (labels, samples) = (labels.len(), inputs.len());
-            return Err(fault(format!(
-                "has {labels} labels, but {} has {samples} samples",
-                reading.path.display()
-            )));
+/// Their arrays as one, and each one's length.
+fn open_all(files: &[PathBuf], name: &str, reading: &Reading) -> Result<(Array, Vec<usize>)> {
+    let mut parts = Vec::new();
+    for file in files {
+        if *file != files[0] {
+            Format::among(&[Format::Array], file, &files[0])?;
         }
-        Ok(labels)
+        parts.push((&**file, open(file, name, reading)?));
+    }
+    let lengths = parts.iter().map(|(_, array)| array.len()).collect();
+    Ok((Array::join(name, parts)?, lengths))
+}
+
+/// Files of labels pair with those of the inputs if they are as many.
+fn read_labels(paths: &[PathBuf], inputs: (&[PathBuf], &[usize]), reading: &Reading) -> Result<Array> {
+    let files = parts::files(&parts::expand(paths)?, reading)?;
+    let (labels, lengths) = open_all(&files, "labels", reading)?;
+    let pairs = (0..files.len()).filter(|_| files.len() == inputs.0.len());
+    let pairs = pairs.map(|at| (&*files[at], lengths[at], &*inputs.0[at], inputs.1[at]));
+    let whole = (&*paths[0], labels.len(), reading.path, inputs.1.iter().sum());
+    match pairs.chain([whole]).find(|(_, labels, _, samples)| labels != samples) {
+        Some((path, labels, other, samples)) => Err(DataError::in_file(
+            path,
+            format!("has {labels} labels, but {} has {samples} samples", other.display()),
+        )),
+        None => Ok(labels),
+    }
+}
+
+/// One array of inputs, whose targets are in the files that `labels` names.
+pub(super) fn read(files: &[PathBuf], reading: &Reading) -> Result<Source> {
+    reading.without_columns("a single array")?;
+    let first = match (files, reading.first_rows) {
+        ([only], Some(rows)) => idx::open_first(&content::as_stored(only)?, rows, "data", reading.progress),
+        _ => None,
     };
-    let labels = reading.options.labels.as_deref().map(read_labels).transpose();
-    let labels = labels.map_err(|error: DataError| error.with_key("labels"))?;
+    let (inputs, lengths) = match first {
+        Some(numbers) => (Array::Numbers(numbers.clone()), vec![numbers.len]),
+        None => open_all(files, "data", reading)?,
+    };
+    let labels = reading.options.labels.as_ref();
+    let labels = labels.map(|paths| read_labels(paths.as_slice(), (files, &lengths), reading));
+    let labels = labels.transpose().map_err(|error| error.with_key("labels"))?;
     if labels.is_none() && !reading.targets_optional {
         let is_given = reading.options.target.is_some();
         reading.without(
@@ -48,11 +71,13 @@ pub(super) fn read_single(inputs: Array, reading: &Reading) -> Result<Source> {
             &[("target", is_given)],
         )?;
     }
-    source(inputs, labels.map(|labels| ("labels", labels)), reading)
+    let origin = Origin::new(reading.path, files, lengths.into_iter());
+    source(origin, inputs, labels.map(|labels| ("labels", labels)), reading)
 }
 
 /// The arrays must be equally long.
 pub(super) fn source(
+    origin: Origin,
     inputs: Array,
     targets: Option<(&str, Array)>,
     reading: &Reading,
@@ -62,12 +87,12 @@ pub(super) fn source(
     };
     let inputs = Inputs::Numbers(as_inputs(inputs, reading)?);
     let targets = targets.map(|(name, array)| as_targets(name, array, reading)).transpose()?;
-    Ok(Source::new(reading.path, inputs, targets.unwrap_or(Targets::None)))
+    Ok(Source::new(origin, inputs, targets.unwrap_or(Targets::None)))
 }
 
 /// Bytes with a height and a width are images, which models get as `[channels, height, width]`.
 fn as_inputs(mut numbers: Numbers, reading: &Reading) -> Result<Numbers> {
-    numbers.is_pixels = numbers.kind == Kind::U8 && matches!(numbers.shape.len(), 2 | 3);
+    numbers.is_pixels = reading.dtype() == InputType::F32 && numbers.kind == Kind::U8 && matches!(numbers.shape.len(), 2 | 3);
     let is_channels = |size| matches!(size, 1 | 3 | 4);
     match (&numbers.shape[..], reading.options.layout) {
         ([], _) => numbers.shape.push(1),

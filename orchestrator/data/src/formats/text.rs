@@ -14,10 +14,9 @@ use crate::threads;
 pub(super) const BYTES_PER_THREAD: usize = 1 << 20;
 
 pub(super) fn decode<'a>(bytes: &'a [u8], reading: &Reading) -> Result<Cow<'a, str>> {
-    if bytes.len() as u64 > BYTES_IN_MEMORY {
-        return Err(
-            reading.fault(format!("a text file may have {GIB} GiB; store larger data as NPY"))
-        );
+    let is_plain = || memchr(0, bytes).is_none() && str::from_utf8(bytes).is_ok();
+    if bytes.len() as u64 > BYTES_IN_MEMORY && !is_plain() {
+        return Err(reading.fault(format!("a text file of more than {GIB} GiB must be UTF-8")));
     }
     let asked = reading.options.encoding.as_ref().map(|name| {
         let plain = name.to_lowercase().replace("latin-1", "latin1").replace("utf-8-sig", "utf-8");
@@ -41,7 +40,7 @@ pub(super) fn decode<'a>(bytes: &'a [u8], reading: &Reading) -> Result<Cow<'a, s
             WINDOWS_1252.decode_without_bom_handling(bytes).0
         }
         None if encoding.is_none() && memchr(0, bytes).is_some() => {
-            return Err(reading.fault("is not text, nor Parquet, NPY, NPZ, safetensors or IDX"));
+            return Err(reading.fault("is not text, nor Parquet, tar, NPY, NPZ, safetensors or IDX"));
         }
         None => {
             let lossy = tried.decode_without_bom_handling(bytes).0;

@@ -1,65 +1,88 @@
 //! Bringing every sample's input to one shape.
 
-use image::imageops::FilterType;
 use image::{DynamicImage, GrayImage, ImageBuffer, Luma, Pixel, Primitive};
+use orchestrator_config::options::data::InputType;
+use orchestrator_config::options::images::Size;
 use serde::{Deserialize, Serialize};
 
-use super::images::{Seen, decode};
-use super::{ImageFiles, Inputs, Numbers, Rows, Source};
+use super::images::Seen;
+use super::{Images, Inputs, Numbers, Rows, Source, pixels};
 use crate::error::{DataError, Result};
+use crate::framing::{Augment, Framing, View};
 use crate::reading::Reading;
+use crate::statistics::Statistics;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct Decoding {
-    /// Of a decoded sample, without one-hot values.
+    /// Of a decoded sample, without one-hot values. Where sizes vary, of its central square.
     pub shape: Vec<usize>,
-    pub resize: Option<[u32; 2]>,
+    pub resize: Option<Size>,
+    /// Whether a crop follows a `resize` of the shorter side, so that the other may be any length.
+    pub sizes_vary: bool,
     /// Whether one channel was chosen because training looked grey. Colour is then refused.
     pub assumes_grey: bool,
     /// Whether 16-bit colour turns grey as 8-bit colour does. In the first release it didn't.
     pub has_one_grey: bool,
+    /// The first release had another, whose pixels differ by rounding.
+    pub has_fast_resizer: bool,
+}
+
+/// How one sample's pixels are to be cut and scaled.
+#[derive(Clone, Copy)]
+pub(crate) struct Treatment<'a> {
+    pub framing: Framing,
+    pub augment: Option<Augment>,
+    pub scale: Option<&'a Statistics>,
 }
 
 impl Decoding {
     pub fn learn(source: &Source, rows: &Rows, reading: &Reading) -> Result<Self> {
-        let (resize, channels) = (reading.options.resize, reading.options.channels);
-        let files = match &source.inputs {
-            Inputs::Images(files) => files,
-            Inputs::Numbers(_) if channels.is_some() => {
+        let options = reading.options;
+        // What isn't cropped at random must still be brought to the crop's scale.
+        let crop = options.crop.filter(|_| options.random_crop().is_some()).map(Size::sides);
+        let resize = options.resize.or(crop.map(|[height, width]| Size::Side(height.max(width))));
+        let mut decoding = Self { resize, has_fast_resizer: reading.revision > 2, ..Self::default() };
+        let images = match &source.inputs {
+            Inputs::Images(_) if reading.dtype() == InputType::I64 => {
+                return Err(DataError::at_key("dtype", "image files are always read as `f32`"));
+            }
+            Inputs::Images(images) => images,
+            Inputs::Numbers(_) if options.channels.is_some() => {
                 return Err(DataError::at_key("channels", "`channels` is for image files"));
             }
             Inputs::Numbers(numbers) => {
-                return Ok(Self {
-                    shape: resized_shape(numbers, resize)?,
-                    resize,
-                    ..Self::default()
-                });
+                let key = if options.resize.is_some() { "resize" } else { "random_crop" };
+                let message = format!("`{key}` is for image files and arrays of 8-bit images");
+                let shape = decoding.shape_of(numbers).ok_or(DataError::at_key(key, message))?;
+                return Ok(Self { shape, ..decoding });
             }
         };
-        let survey = files.survey(rows, reading)?;
+        let survey = images.survey(rows, reading)?;
         let is_grey = survey.iter().all(|image| !image.has_colour);
-        let size = resize.or(survey.first().map(|image| image.size)).unwrap_or_default();
-        let shape = [channels.unwrap_or(if is_grey { 1 } else { 3 }).into(), size[0], size[1]];
-        let shape = shape.map(|size| size as usize).to_vec();
-        let (assumes_grey, has_one_grey) = (channels.is_none() && is_grey, reading.revision > 0);
-        let decoding = Self { shape, resize, assumes_grey, has_one_grey };
-        survey.iter().try_for_each(|image| decoding.check_image(files, image))?;
+        let has_three_means = options.given_statistics().is_some_and(|it| it.mean.len() == 3);
+        let channels = options.channels.or(has_three_means.then_some(3));
+        decoding.sizes_vary = matches!(resize, Some(Size::Side(_))) && options.crop.is_some();
+        let first = survey.first().filter(|_| !decoding.sizes_vary);
+        let [height, width] = decoding.scaled(first.map_or([1, 1], |image| image.size));
+        decoding.shape = vec![channels.unwrap_or(if is_grey { 1 } else { 3 }).into(), height, width];
+        decoding.assumes_grey = channels.is_none() && is_grey;
+        decoding.has_one_grey = reading.revision > 0;
+        survey.iter().try_for_each(|image| decoding.check_image(images, image))?;
         Ok(decoding)
     }
 
     /// Refuses inputs that can't be brought to this shape.
     pub fn check(&self, source: &Source, rows: &Rows, reading: &Reading) -> Result<()> {
         let found = match &source.inputs {
-            Inputs::Images(files) if matches!(self.shape[..], [1 | 3, _, _]) => {
-                return files
-                    .survey(rows, reading)?
-                    .iter()
-                    .try_for_each(|image| self.check_image(files, image));
+            Inputs::Images(images) if matches!(self.shape[..], [1 | 3, _, _]) => {
+                let survey = images.survey(rows, reading)?;
+                return survey.iter().try_for_each(|image| self.check_image(images, image));
             }
             Inputs::Images(_) => "is an image".into(),
-            Inputs::Numbers(numbers) => match resized_shape(numbers, self.resize) {
-                Ok(shape) if shape == self.shape => return Ok(()),
+            Inputs::Numbers(numbers) => match self.shape_of(numbers) {
+                Some(shape) if shape == self.shape => return Ok(()),
+                Some(shape) if self.sizes_vary && shape[0] == self.shape[0] => return Ok(()),
                 _ => format!("has the shape {:?}", numbers.shape),
             },
         };
@@ -67,35 +90,88 @@ impl Decoding {
         Err(DataError::in_file(&source.origin.path, message))
     }
 
-    fn check_image(&self, files: &ImageFiles, image: &Seen) -> Result<()> {
-        let fault =
-            |key, message| Err(DataError::in_file(&files.path(image.row), message).with_key(key));
-        let size = image.size.map(|side| side as usize);
-        if self.resize.is_none() && size != self.shape[1..] {
-            let first = &self.shape[1..];
-            return fault(
-                "resize",
-                format!(
-                    "its height and width are {size:?}, but the first training image has \
-                     {first:?}; set `resize`"
-                ),
+    /// What `resize` makes of that size. The longer side is rounded down, as in torchvision.
+    fn scaled(&self, size: [usize; 2]) -> [usize; 2] {
+        match self.resize {
+            None => size,
+            Some(Size::Exact(sides)) => sides.map(|side| side as usize),
+            Some(Size::Side(shorter)) => size.map(|it| it * shorter as usize / size[0].min(size[1])),
+        }
+    }
+
+    /// Nothing if they would have to be resized, and are no images.
+    fn shape_of(&self, numbers: &Numbers) -> Option<Vec<usize>> {
+        match (self.resize, &numbers.shape[..]) {
+            (None, shape) => Some(shape.to_vec()),
+            (Some(_), &[channels, height, width]) if numbers.is_pixels => {
+                Some([&[channels][..], &self.scaled([height, width])].concat())
+            }
+            _ => None,
+        }
+    }
+
+    fn check_image(&self, images: &Images, image: &Seen) -> Result<()> {
+        let fault = |key, message: &str| Err(images.fault(image.row, message).with_key(key));
+        let (size, first) = (self.scaled(image.size), &self.shape[1..]);
+        if !self.sizes_vary && size != first {
+            let (state, key) = if self.resize.is_some() { ("resized ", "crop") } else { ("", "resize") };
+            let message = format!(
+                "its {state}height and width are {size:?}, but the first training image has \
+                 {first:?}; set `{key}`"
             );
+            return fault(key, &message);
         }
         if image.has_colour && self.assumes_grey {
-            return fault(
-                "channels",
-                "is in colour, but the training images looked grey; set `channels` to 1 or 3"
-                    .into(),
-            );
+            let message = "is in colour, but the training images looked grey; set `channels` to 1 or 3";
+            return fault("channels", message);
         }
         Ok(())
     }
 
-    fn read_image(&self, files: &ImageFiles, row: usize, out: &mut Vec<f32>) -> Result<()> {
-        let image = decode(&files.path(row))?;
-        self.check_image(files, &Seen::of(row, &image))?;
+    /// Whether these are read by [`read_pixels`](Self::read_pixels).
+    pub fn takes_pixels(&self, inputs: &Inputs) -> bool {
+        self.resize.is_some() || matches!(inputs, Inputs::Images(_))
+    }
+
+    /// Replaces `out` with a sample's values, in [`shape`](Self::shape).
+    pub fn read(&self, inputs: &Inputs, row: usize, out: &mut Vec<f32>) -> Result<()> {
+        if let (Inputs::Numbers(numbers), None) = (inputs, self.resize) {
+            numbers.read(row, out);
+            return Ok(());
+        }
+        let framing = Framing { crop: self.shape.last_chunk().copied(), ..Framing::default() };
+        let treatment = Treatment { framing, augment: None, scale: None };
+        self.read_pixels(inputs, row, treatment, out).map(drop)
+    }
+
+    /// Replaces `out` with what a view of the sample shows, and gives that view.
+    pub fn read_pixels(
+        &self,
+        inputs: &Inputs,
+        row: usize,
+        Treatment { framing, augment, scale }: Treatment,
+        out: &mut Vec<f32>,
+    ) -> Result<View> {
+        let layers = match inputs {
+            Inputs::Images(images) => vec![self.decode(images, row)?],
+            Inputs::Numbers(numbers) => planes(numbers, row),
+        };
+        let size = Seen::of(row, &layers[0]).size;
+        let view = framing.view((size, self.scaled(size)), row, augment);
+        let append = if self.has_fast_resizer { pixels::append } else { pixels::append_as_at_first };
+        out.clear();
+        for (first, image) in layers.iter().enumerate() {
+            let scale = |channel, value| scale.map_or(value, |it| it.scaled(first + channel, value));
+            append(image, view, &scale, out);
+        }
+        Ok(view)
+    }
+
+    fn decode(&self, images: &Images, row: usize) -> Result<DynamicImage> {
+        let image = images.decode(row)?;
+        self.check_image(images, &Seen::of(row, &image))?;
         let is_deep = image.color().bytes_per_pixel() > image.color().channel_count();
-        let mut image: DynamicImage = match (self.shape[0], is_deep) {
+        Ok(match (self.shape[0], is_deep) {
             (1, false) if image.color().has_color() => {
                 to_grey(&image.into_rgb8(), |v| v as u8).into()
             }
@@ -106,59 +182,19 @@ impl Decoding {
             (1, true) => image.into_luma16().into(),
             (_, false) => image.into_rgb8().into(),
             (_, true) => image.into_rgb16().into(),
-        };
-        if let Some(size) = self.resize {
-            image = resized(image, size);
-        }
-        out.clear();
-        append_planes(&image, out);
-        Ok(())
+        })
     }
 }
 
-fn resized_shape(numbers: &Numbers, resize: Option<[u32; 2]>) -> Result<Vec<usize>> {
-    match (resize, &numbers.shape[..]) {
-        (None, shape) => Ok(shape.to_vec()),
-        (Some([height, width]), &[channels, _, _]) if numbers.is_pixels => {
-            Ok(vec![channels, height as usize, width as usize])
-        }
-        _ => Err(DataError::at_key(
-            "resize",
-            "`resize` is for image files and arrays of 8-bit images",
-        )),
-    }
-}
-
-impl Inputs {
-    /// A table's number columns.
-    pub fn columns(&self) -> &[String] {
-        match self {
-            Self::Numbers(numbers) if numbers.is_table => &numbers.names,
-            _ => &[],
-        }
-    }
-
-    /// Replaces `out` with a sample's values.
-    pub fn read(&self, row: usize, decoding: &Decoding, out: &mut Vec<f32>) -> Result<()> {
-        let numbers = match self {
-            Self::Images(files) => return decoding.read_image(files, row, out),
-            Self::Numbers(numbers) => numbers,
-        };
-        if let (Some(size), &[channels, height, width]) = (decoding.resize, &numbers.shape[..]) {
-            out.clear();
-            for start in (0..channels).map(|channel| channel * height * width) {
-                let pixel = |x, y| {
-                    [numbers.bits(row, start + y as usize * width + x as usize) as u8].into()
-                };
-                let plane =
-                    DynamicImage::from(GrayImage::from_fn(width as u32, height as u32, pixel));
-                append_planes(&resized(plane, size), out);
-            }
-        } else {
-            numbers.read(row, out);
-        }
-        Ok(())
-    }
+/// Each channel of an array's sample as a grey image.
+fn planes(numbers: &Numbers, row: usize) -> Vec<DynamicImage> {
+    let (height, width) = (numbers.shape[1], numbers.shape[2]);
+    let plane = |channel: usize| {
+        let index = |x, y| (channel * height + y as usize) * width + x as usize;
+        let pixel = |x, y| [numbers.bits(row, index(x, y)) as u8].into();
+        GrayImage::from_fn(width as u32, height as u32, pixel).into()
+    };
+    (0..numbers.shape[0]).map(plane).collect()
 }
 
 /// With the ITU-R 601 weights that Pillow uses; the image crate's own are Rec. 709.
@@ -170,27 +206,4 @@ fn to_grey<T: Primitive + Into<u32>, P: Pixel<Subpixel = T>>(
         let [red, green, blue]: [u32; 3] = image.get_pixel(x, y).to_rgb().0.map(Into::into);
         Luma([narrow((red * 299 + green * 587 + blue * 114 + 500) / 1000)])
     })
-}
-
-/// Bilinear, with antialiasing.
-fn resized(image: DynamicImage, [height, width]: [u32; 2]) -> DynamicImage {
-    if (image.height(), image.width()) == (height, width) {
-        return image;
-    }
-    image.resize_exact(width, height, FilterType::Triangle)
-}
-
-/// Appends one channel after another, scaled to [0, 1].
-fn append_planes(image: &DynamicImage, out: &mut Vec<f32>) {
-    let channels = usize::from(image.color().channel_count());
-    for channel in 0..channels {
-        match image.as_flat_samples_u16() {
-            Some(deep) => out.extend(
-                deep.samples[channel..].iter().step_by(channels).map(|&v| f32::from(v) / 65_535.0),
-            ),
-            None => out.extend(
-                image.as_bytes()[channel..].iter().step_by(channels).map(|&v| f32::from(v) / 255.0),
-            ),
-        }
-    }
 }

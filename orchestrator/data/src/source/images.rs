@@ -1,14 +1,15 @@
-//! Image files, decoded on demand.
+//! Images, in files of their own or inside larger ones, decoded on demand.
 
 use std::fs::{self, File};
 use std::io::{BufReader, Cursor};
 use std::path::{Path, PathBuf};
 
+use bytes::Bytes;
 use image::{ColorType, DynamicImage, ImageDecoder, ImageFormat, ImageReader, Limits};
-use orchestrator_config::options::data::MAX_IMAGE_SIDE;
+use orchestrator_config::options::images::MAX_IMAGE_SIDE;
 
-use super::{Rows, Texts};
-use crate::error::{DataError, Result};
+use super::{Packed, Rows, Texts};
+use crate::error::{DataError, Result, without_panic};
 use crate::reading::Reading;
 use crate::{limits, threads};
 
@@ -58,38 +59,105 @@ pub(crate) fn is_image(path: &Path) -> bool {
     reader.is_ok_and(|reader| reader.into_dimensions().is_ok())
 }
 
-pub(crate) struct ImageFiles {
-    pub root: PathBuf,
-    pub names: Texts,
-    /// Of all the files together.
+pub(crate) struct Images {
+    pub store: Store,
+    /// Of all the images together.
     pub bytes: u64,
+}
+
+pub(crate) enum Store {
+    Files { root: PathBuf, names: Texts },
+    Packed(Box<Packed>),
 }
 
 pub(crate) struct Seen {
     pub row: usize,
     /// `[height, width]`
-    pub size: [u32; 2],
+    pub size: [usize; 2],
     pub has_colour: bool,
 }
 
 impl Seen {
     pub fn of(row: usize, image: &DynamicImage) -> Self {
-        Self { row, size: [image.height(), image.width()], has_colour: image.color().has_color() }
+        let size = [image.height(), image.width()].map(|side| side as usize);
+        Self { row, size, has_colour: image.color().has_color() }
     }
 }
 
-impl ImageFiles {
-    pub fn path(&self, row: usize) -> PathBuf {
-        self.root.join(self.names.get(row))
+impl Images {
+    pub fn len(&self) -> usize {
+        match &self.store {
+            Store::Files { names, .. } => names.len(),
+            Store::Packed(packed) => packed.len(),
+        }
     }
 
-    /// Decodes files ahead of the run, so that a bad one is refused before any training.
+    pub fn packed(&self) -> Option<&Packed> {
+        if let Store::Packed(packed) = &self.store { Some(packed) } else { None }
+    }
+
+    pub fn fault(&self, row: usize, message: impl std::fmt::Display) -> DataError {
+        match &self.store {
+            Store::Files { root, names } => DataError::in_file(&root.join(names.get(row)), message),
+            Store::Packed(packed) => packed.fault(row, message),
+        }
+    }
+
+    /// Of an image as it is stored.
+    pub fn size(&self, row: usize) -> Option<u64> {
+        match &self.store {
+            Store::Files { root, names } => Some(fs::metadata(root.join(names.get(row))).ok()?.len()),
+            Store::Packed(packed) => Some(packed.place(row).len().into()),
+        }
+    }
+
+    /// An image as it is stored.
+    pub fn read(&self, row: usize) -> Result<Bytes> {
+        let (root, path) = match &self.store {
+            Store::Files { root, names } => (root, root.join(names.get(row))),
+            Store::Packed(packed) => return packed.read(row),
+        };
+        let read = || match fs::metadata(&path)?.len() > limits::IMAGE_BYTES {
+            true => Err(std::io::Error::other(limits::past_image_bytes())),
+            false => fs::read(&path),
+        };
+        read().map(Bytes::from).map_err(|error| {
+            let fault = self.fault(row, format!("can't be read as an image: {error}"));
+            // A disk that has gone away is no fault of one sample.
+            if root.is_dir() { fault.of_bad_sample() } else { fault }
+        })
+    }
+
+    /// What `decode` makes of an image's bytes. Its failure is that of a bad sample.
+    pub fn decode_with<T>(&self, row: usize, what: &str, decode: Decoder<T>) -> Result<T> {
+        let bytes = self.read(row)?;
+        let decoded = without_panic(|| decode(&bytes).map_err(|error| error.to_string())).flatten();
+        decoded.map_err(|why| self.fault(row, format!("can't be read as {what}: {why}")).of_bad_sample())
+    }
+
+    pub fn decode(&self, row: usize) -> Result<DynamicImage> {
+        self.decode_with(row, "an image", decode)
+    }
+
+    /// `most` of `rows`, spread over them. Those in compressed pages are taken in a few runs.
+    pub fn some_of(&self, rows: &Rows, most: usize) -> Vec<usize> {
+        const RUNS: usize = 16;
+        match self.packed().is_some_and(|packed| packed.has_pages()) {
+            true => rows.in_runs(most, RUNS).collect(),
+            false => rows.evenly_spaced(most).collect(),
+        }
+    }
+
+    /// The rows to look at before training.
+    pub fn to_survey(&self, rows: &Rows, reading: &Reading) -> Vec<usize> {
+        let is_small = self.bytes / self.len() as u64 * rows.len() as u64 <= MOST_BYTES_SURVEYED;
+        let is_all = is_small || reading.options.verify_images;
+        self.some_of(rows, if is_all { usize::MAX } else { IMAGES_SURVEYED })
+    }
+
+    /// Decodes images ahead of the run, so that a bad one is refused before any training.
     pub fn survey(&self, rows: &Rows, reading: &Reading) -> Result<Vec<Seen>> {
-        let is_small =
-            self.bytes / self.names.len() as u64 * rows.len() as u64 <= MOST_BYTES_SURVEYED;
-        let most =
-            if is_small || reading.options.verify_images { usize::MAX } else { IMAGES_SURVEYED };
-        let chosen: Vec<_> = rows.evenly_spaced(most).collect();
+        let chosen = self.to_survey(rows, reading);
         if chosen.len() < rows.len() {
             let (count, all) = (chosen.len(), rows.len());
             reading.note(format!(
@@ -99,52 +167,49 @@ impl ImageFiles {
         }
         let look = |index: usize| {
             (reading.progress)();
-            let image = decode(&self.path(chosen[index]))?;
+            let image = self.decode(chosen[index])?;
             Ok((Seen::of(chosen[index], &image), image.color().has_alpha()))
         };
-        let looks = threads::map(chosen.len(), look).into_iter();
-        let (seen, has_alpha): (Vec<_>, Vec<_>) = looks.collect::<Result<_>>()?;
-        if has_alpha.contains(&true) {
+        let looks = reading.without_bad_samples(threads::map(chosen.len(), look))?;
+        if looks.iter().any(|(_, has_alpha)| *has_alpha) {
             reading.note("the images' transparency is not used");
         }
-        Ok(seen)
+        Ok(looks.into_iter().map(|(seen, _)| seen).collect())
+    }
+}
+
+type Decoder<T> = fn(&[u8]) -> Result<T, Box<dyn std::error::Error>>;
+
+pub(super) fn check_size(width: u32, height: u32, bytes: u64) -> Result<(), String> {
+    let most = limits::IMAGE_BYTES >> 20;
+    match width.max(height) > MAX_IMAGE_SIDE || bytes > limits::IMAGE_BYTES {
+        true => Err(format!(
+            "it claims {width}×{height} pixels; the limits are {MAX_IMAGE_SIDE} a side and {most} MiB"
+        )),
+        false if width.min(height) == 0 => Err("it has no pixels".into()),
+        false => Ok(()),
     }
 }
 
 /// The format is told from the content, and a photo is turned the way its camera says.
-pub(super) fn decode(path: &Path) -> Result<DynamicImage> {
-    let decode = || -> Result<_, Box<dyn std::error::Error>> {
-        if fs::metadata(path)?.len() > limits::IMAGE_BYTES {
-            return Err(format!("it is past the limit of {} MiB", limits::IMAGE_BYTES >> 20).into());
-        }
-        let bytes = fs::read(path)?;
-        let format = match image::guess_format(&bytes) {
-            Ok(ImageFormat::Jpeg) if !jpeg_is_whole(&bytes) => return Err("it is truncated".into()),
-            Ok(format) if format.reading_enabled() => format,
-            _ => return Err("it is none of PNG, JPEG, BMP, GIF, TIFF, WebP and PNM".into()),
-        };
-        let mut reader = ImageReader::with_format(Cursor::new(bytes), format);
-        reader.limits(Limits::default());
-        let mut decoder = reader.into_decoder()?;
-        let (width, height) = decoder.dimensions();
-        if width.max(height) > MAX_IMAGE_SIDE || decoder.total_bytes() > limits::IMAGE_BYTES {
-            let most = limits::IMAGE_BYTES >> 20;
-            return Err(format!(
-                "it claims {width}×{height} pixels; the limits are {MAX_IMAGE_SIDE} a side and \
-                 {most} MiB"
-            )
-            .into());
-        }
-        if matches!(decoder.color_type(), ColorType::Rgb32F | ColorType::Rgba32F) {
-            return Err("its pixels are floats, whose range is unknown; store them as NPY".into());
-        }
-        let orientation = decoder.orientation()?;
-        let mut image = DynamicImage::from_decoder(decoder)?;
-        image.apply_orientation(orientation);
-        Ok(image)
+fn decode(bytes: &[u8]) -> Result<DynamicImage, Box<dyn std::error::Error>> {
+    let format = match image::guess_format(bytes) {
+        Ok(ImageFormat::Jpeg) if !jpeg_is_whole(bytes) => return Err("it is truncated".into()),
+        Ok(format) if format.reading_enabled() => format,
+        _ => return Err("it is none of PNG, JPEG, BMP, GIF, TIFF, WebP and PNM".into()),
     };
-    decode()
-        .map_err(|error| DataError::in_file(path, format!("can't be read as an image: {error}")))
+    let mut reader = ImageReader::with_format(Cursor::new(bytes), format);
+    reader.limits(Limits::default());
+    let mut decoder = reader.into_decoder()?;
+    let (width, height) = decoder.dimensions();
+    check_size(width, height, decoder.total_bytes())?;
+    if matches!(decoder.color_type(), ColorType::Rgb32F | ColorType::Rgba32F) {
+        return Err("its pixels are floats, whose range is unknown; store them as NPY".into());
+    }
+    let orientation = decoder.orientation()?;
+    let mut image = DynamicImage::from_decoder(decoder)?;
+    image.apply_orientation(orientation);
+    Ok(image)
 }
 
 /// Whether an end marker follows the first scan. The decoder fills a cut-off picture with grey.

@@ -6,6 +6,7 @@ use foldhash::HashMap;
 use unicode_normalization::UnicodeNormalization;
 
 use super::{Kind, Numbers, Rows};
+use crate::buffer::Buffer;
 use crate::limits;
 
 pub(crate) struct Label {
@@ -66,16 +67,31 @@ pub(crate) struct Labels {
     pub distinct: Vec<Label>,
     /// Of one sample: empty, except for masks and the like.
     pub shape: Vec<usize>,
+    /// The classes, in their order, if the file states them.
+    pub declared: Option<Vec<String>>,
     codes: Codes,
 }
 
 enum Codes {
-    Listed(Vec<u32>),
+    Listed(Buffer<u32>),
+    /// Left in images, where a value is its own code. Known is the first row that has each.
+    InMasks(Vec<Option<usize>>),
     /// Left in the file, beside the sorted bits of the distinct values.
     InArray(Box<Numbers>, Vec<u64>),
 }
 
 impl Labels {
+    pub fn listed(column: &str, distinct: Vec<Label>, codes: Buffer<u32>) -> Self {
+        let (column, codes) = (column.to_owned(), Codes::Listed(codes));
+        Self { column, distinct, shape: Vec::new(), declared: None, codes }
+    }
+
+    /// Their size is their images', so no row has [`codes`](Self::codes).
+    pub fn of_masks(column: &str, first_rows: Vec<Option<usize>>) -> Self {
+        let label = |value: usize| Label::new(&value.to_string(), Some(value as f64));
+        let all = Self::listed(column, (0..first_rows.len()).map(label).collect(), Buffer::default());
+        Self { shape: vec![0, 0], codes: Codes::InMasks(first_rows), ..all }
+    }
     /// Nothing if there are too many different values for them to be labels.
     pub fn in_array(numbers: &Numbers, tick: &dyn Fn(usize)) -> Option<Self> {
         let (mut seen, mut previous) = (BTreeSet::new(), None);
@@ -101,6 +117,7 @@ impl Labels {
             column: numbers.names[0].clone(),
             distinct: seen.iter().map(label).collect(),
             shape: if numbers.width() == 1 { Vec::new() } else { numbers.shape.clone() },
+            declared: None,
             codes: Codes::InArray(Box::new(numbers.clone()), seen.into_iter().collect()),
         })
     }
@@ -116,6 +133,7 @@ impl Labels {
     fn code_at(&self, row: usize, index: usize) -> usize {
         match &self.codes {
             Codes::Listed(codes) => codes[row] as usize,
+            Codes::InMasks(_) => unreachable!("masks have no codes"),
             Codes::InArray(numbers, distinct) => distinct
                 .binary_search(&numbers.bits(row, index))
                 .expect("the file of labels was rewritten during the run"),
@@ -124,6 +142,9 @@ impl Labels {
 
     /// For each code, the first of `rows` that has it.
     pub fn first_rows(&self, rows: &Rows) -> Vec<Option<usize>> {
+        if let Codes::InMasks(firsts) = &self.codes {
+            return firsts.clone();
+        }
         let (mut firsts, mut unseen) = (vec![None; self.distinct.len()], self.distinct.len());
         for row in rows.iter() {
             for code in self.codes(row) {
@@ -175,31 +196,24 @@ impl Interner {
         self.codes.push(code);
     }
 
-    fn texts(&self) -> Vec<&str> {
+    /// By their codes.
+    pub fn texts(&self) -> Vec<&str> {
         let mut texts = vec![""; self.known.len()];
         self.known.iter().for_each(|(text, &code)| texts[code as usize] = text);
         texts
     }
 
-    pub fn append(&mut self, other: &Self) {
+    /// The codes that the labels of `other` have here.
+    pub fn recode(&mut self, other: &Self) -> Vec<u32> {
         let recoded: Vec<_> = other.texts().into_iter().map(|text| self.intern(text)).collect();
-        self.codes.extend(other.codes.iter().map(|&code| recoded[code as usize]));
-    }
-
-    pub fn finish(self, column: &str, label: impl Fn(&str) -> Label) -> Labels {
-        let distinct = self.texts().into_iter().map(label).collect();
-        Labels {
-            column: column.to_owned(),
-            distinct,
-            shape: Vec::new(),
-            codes: Codes::Listed(self.codes),
-        }
+        other.codes.iter().map(|&code| recoded[code as usize]).collect()
     }
 
     /// For texts in which only an empty one is missing, and numbers are written the plain way.
     pub fn plain<S: AsRef<str>>(column: &str, texts: impl Iterator<Item = S>) -> Labels {
         let mut interner = Self::default();
         texts.for_each(|text| interner.push(text.as_ref().trim()));
-        interner.finish(column, |text| Label::new(text, text.parse().ok()))
+        let distinct = interner.texts().into_iter().map(|text| Label::new(text, text.parse().ok()));
+        Labels::listed(column, distinct.collect(), interner.codes[..].into())
     }
 }

@@ -1,22 +1,30 @@
-//! A file's samples as they are, before anything is learnt from them.
+//! A split's samples as its files have them, before anything is learnt from them.
 
 mod decoding;
 pub(crate) mod images;
 mod labels;
+pub(crate) mod masks;
 mod numbers;
+mod packed;
+mod pixels;
 mod rows;
+pub(crate) mod snappy;
+mod texts;
 
 use std::fmt::Display;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use orchestrator_vocabulary::SampleId;
-use xxhash_rust::xxh3::xxh3_64;
 
-pub(crate) use self::decoding::Decoding;
-pub(crate) use self::images::ImageFiles;
+pub(crate) use self::decoding::{Decoding, Treatment};
+pub(crate) use self::images::{Images, Store};
 pub(crate) use self::labels::{Interner, Label, Labels, plain_number};
-pub(crate) use self::numbers::{Kind, Numbers, Stored};
+pub(crate) use self::numbers::{Kind, NO_WHOLE_NUMBER, Numbers, Stored};
+pub(crate) use self::packed::{Packed, Page, Place, Words};
 pub(crate) use self::rows::Rows;
+pub(crate) use self::texts::{TextList, Texts};
+use crate::buffer::Buffer;
 use crate::error::{DataError, Result, quoted};
 
 pub(crate) struct Source {
@@ -25,13 +33,17 @@ pub(crate) struct Source {
     pub ids: Option<Texts>,
     pub inputs: Inputs,
     pub categorical: Vec<Labels>,
+    /// By the names that `text` gives them.
+    pub texts: Vec<(String, Texts)>,
     pub targets: Targets,
+    /// With them, `targets` has only the labels that occur in them, if they are classes.
+    pub masks: Option<Images>,
     pub groups: Option<Labels>,
 }
 
 pub(crate) enum Inputs {
     Numbers(Numbers),
-    Images(ImageFiles),
+    Images(Images),
 }
 
 pub(crate) enum Targets {
@@ -40,15 +52,29 @@ pub(crate) enum Targets {
     Numbers(Numbers),
 }
 
+impl Inputs {
+    /// A table's number columns.
+    pub fn columns(&self) -> &[String] {
+        match self {
+            Self::Numbers(numbers) if numbers.is_table => &numbers.names,
+            _ => &[],
+        }
+    }
+
+    pub fn images(&self) -> Option<&Images> {
+        if let Self::Images(images) = self { Some(images) } else { None }
+    }
+}
+
 impl Source {
-    /// One that has no lines, ids, categories or groups.
-    pub fn new(path: &Path, inputs: Inputs, targets: Targets) -> Self {
+    /// One that has nothing but inputs and targets.
+    pub fn new(origin: Origin, inputs: Inputs, targets: Targets) -> Self {
         let len = match &inputs {
             Inputs::Numbers(numbers) => numbers.len,
-            Inputs::Images(files) => files.names.len(),
+            Inputs::Images(images) => images.len(),
         };
-        let origin = Origin { path: path.into(), lines: Vec::new() };
-        Self { origin, len, ids: None, inputs, categorical: Vec::new(), targets, groups: None }
+        let (categorical, texts) = (Vec::new(), Vec::new());
+        Self { origin, len, ids: None, inputs, categorical, texts, targets, masks: None, groups: None }
     }
 
     pub fn id(&self, row: usize) -> SampleId {
@@ -56,25 +82,69 @@ impl Source {
             .as_ref()
             .map_or(SampleId::Row(row as u64), |ids| SampleId::Name(ids.get(row).into()))
     }
+
+    pub fn has_targets(&self) -> bool {
+        self.masks.is_some() || !matches!(self.targets, Targets::None)
+    }
+
+    pub fn packed(&self) -> Option<&Packed> {
+        self.inputs.images()?.packed()
+    }
 }
 
-/// Where samples came from, for messages.
+/// Where samples came from.
+#[derive(Clone)]
 pub(crate) struct Origin {
+    /// As the experiment names it.
     pub path: PathBuf,
-    /// In a text file, the line that each sample starts on; empty otherwise.
-    pub lines: Vec<u32>,
+    /// Each file, after its first row.
+    pub parts: Arc<[(usize, PathBuf)]>,
+    /// In a text file, the line that each sample starts on; 0 or empty otherwise.
+    pub lines: Buffer<u32>,
+}
+
+/// What messages call a row of one file.
+pub(crate) fn row_name(line: Option<usize>, row: usize) -> String {
+    line.map_or_else(|| format!("row {row} (counting from 0)"), |line| format!("row {line}"))
+}
+
+pub(crate) fn cell_fault(path: &Path, row: &str, column: &str, message: impl Display) -> DataError {
+    let (path, column) = (path.display(), quoted(column));
+    DataError::at_key("path", format!("{path}, {row}, column {column}: {message}"))
 }
 
 impl Origin {
+    /// `files` have so many rows each.
+    pub fn new(path: &Path, files: &[PathBuf], lengths: impl Iterator<Item = usize>) -> Self {
+        let starts = lengths.scan(0, |sum, length| Some(std::mem::replace(sum, *sum + length)));
+        let parts = starts.zip(files.iter().cloned()).collect();
+        Self { path: path.into(), parts, lines: Buffer::default() }
+    }
+
+    pub fn of_one(path: &Path) -> Self {
+        Self::new(path, &[path.into()], [0].into_iter())
+    }
+
+    pub fn part_of(&self, row: usize) -> usize {
+        self.parts.partition_point(|(start, _)| *start <= row) - 1
+    }
+
+    fn locate(&self, row: usize) -> (&Path, String) {
+        let (start, path) = &self.parts[self.part_of(row)];
+        let line = self.lines.get(row).filter(|line| **line > 0).map(|line| *line as usize);
+        (path, row_name(line, row - start))
+    }
+
     pub fn row(&self, row: usize) -> String {
-        self.lines
-            .get(row)
-            .map_or_else(|| format!("row {row} (counting from 0)"), |line| format!("row {line}"))
+        match self.locate(row) {
+            (path, row) if self.parts.len() > 1 => format!("{row} of {}", path.display()),
+            (_, row) => row,
+        }
     }
 
     pub fn fault(&self, row: usize, column: &str, message: impl Display) -> DataError {
-        let (path, row, column) = (self.path.display(), self.row(row), quoted(column));
-        DataError::at_key("path", format!("{path}, {row}, column {column}: {message}"))
+        let (path, row) = self.locate(row);
+        cell_fault(path, &row, column, message)
     }
 
     /// Refuses an id that two samples share.
@@ -82,51 +152,5 @@ impl Origin {
         let Some((first, second)) = ids.repeated() else { return Ok(()) };
         let message = format!("the id {} is also in {}", quoted(ids.get(first)), self.row(first));
         Err(self.fault(second, column, message).with_key("id"))
-    }
-}
-
-/// Many short strings in one allocation.
-#[derive(Clone, Default)]
-pub(crate) struct Texts {
-    text: String,
-    ends: Vec<usize>,
-}
-
-impl Texts {
-    pub fn len(&self) -> usize {
-        self.ends.len()
-    }
-
-    pub fn push(&mut self, text: &str) {
-        self.text.push_str(text);
-        self.ends.push(self.text.len());
-    }
-
-    pub fn get(&self, index: usize) -> &str {
-        &self.text[index.checked_sub(1).map_or(0, |before| self.ends[before])..self.ends[index]]
-    }
-
-    pub fn append(&mut self, other: &Self) {
-        self.ends.extend(other.ends.iter().map(|end| end + self.text.len()));
-        self.text.push_str(&other.text);
-    }
-
-    /// The first entry that repeats an earlier one, after that one.
-    pub fn repeated(&self) -> Option<(usize, usize)> {
-        // Sorting hashes is several times faster than a map of the texts, and nearly always enough.
-        let mut hashes: Vec<_> =
-            (0..self.len()).map(|index| xxh3_64(self.get(index).as_bytes())).collect();
-        hashes.sort_unstable();
-        hashes.windows(2).find(|pair| pair[0] == pair[1])?;
-        let mut seen = std::collections::HashMap::new();
-        (0..self.len()).find_map(|index| Some((seen.insert(self.get(index), index)?, index)))
-    }
-}
-
-impl<S: AsRef<str>> FromIterator<S> for Texts {
-    fn from_iter<I: IntoIterator<Item = S>>(texts: I) -> Self {
-        let mut all = Self::default();
-        texts.into_iter().for_each(|text| all.push(text.as_ref()));
-        all
     }
 }

@@ -71,14 +71,8 @@ pub(crate) struct Stored {
     pub shape: Vec<u64>,
 }
 
-/// A table's values, as the owner of its bytes.
-struct Floats(Vec<f32>);
-
-impl AsRef<[u8]> for Floats {
-    fn as_ref(&self) -> &[u8] {
-        bytemuck::cast_slice(&self.0)
-    }
-}
+/// In a table of whole numbers, a missing value.
+pub(crate) const NO_WHOLE_NUMBER: i64 = i64::MIN;
 
 #[derive(Clone, Default)]
 pub(crate) struct Numbers {
@@ -99,6 +93,8 @@ pub(crate) struct Numbers {
     pub is_table: bool,
     /// The array's name, or each column's.
     pub names: Vec<String>,
+    /// The parts that follow `bytes`, each after its first row.
+    later: Vec<(usize, Numbers)>,
 }
 
 impl Numbers {
@@ -140,10 +136,22 @@ impl Numbers {
         Ok(Self { bytes, kind, big_endian, len, shape, width, stride, offsets, names, ..plain })
     }
 
-    pub fn table(values: Vec<f32>, len: usize, names: Vec<String>) -> Self {
-        let (bytes, width) = (Bytes::from_owner(Floats(values)), names.len());
-        let shape = vec![width];
-        Self { bytes, len, shape, width, stride: width, is_table: true, names, ..Self::default() }
+    /// `kind` is `F32` or `I64`.
+    pub fn table(bytes: Bytes, kind: Kind, len: usize, names: Vec<String>) -> Self {
+        let (width, shape, plain) = (names.len(), vec![names.len()], Self::default());
+        Self { bytes, kind, len, shape, width, stride: width, is_table: true, names, ..plain }
+    }
+
+    /// Adds the samples of a part of the same kind and shape.
+    pub fn append(&mut self, part: Self) {
+        self.len += part.len;
+        self.later.push((self.len - part.len, part));
+    }
+
+    /// The part that has that row, and the row in it.
+    fn locate(&self, row: usize) -> (&Self, usize) {
+        let later = &self.later[..self.later.partition_point(|(start, _)| *start <= row)];
+        later.last().map_or((self, row), |(start, part)| (part, row - start))
     }
 
     /// Makes samples of `[height, width, channels]` read as `[channels, height, width]`.
@@ -152,6 +160,7 @@ impl Numbers {
         let moved = (0..channels).flat_map(|channel| (channel..self.width).step_by(channels));
         self.offsets = Some(moved.map(|index| self.offset(index)).collect());
         self.shape.rotate_right(1);
+        self.later.iter_mut().for_each(|(_, part)| part.move_channels_first());
     }
 
     pub fn width(&self) -> usize {
@@ -160,7 +169,13 @@ impl Numbers {
 
     /// A table's values, row after row.
     pub fn as_table(&self) -> Option<&[f32]> {
-        self.is_table.then(|| bytemuck::cast_slice(&self.bytes))
+        let has_floats = self.is_table && self.kind == Kind::F32 && self.width > 0;
+        has_floats.then(|| bytemuck::cast_slice(&self.bytes))
+    }
+
+    /// Whether a value could be missing.
+    pub fn may_lack(&self) -> bool {
+        self.is_table || self.kind.is_float()
     }
 
     /// The name of a sample's value, for messages.
@@ -178,10 +193,10 @@ impl Numbers {
 
     /// One element as it is stored, whatever its kind.
     pub fn bits(&self, row: usize, index: usize) -> u64 {
-        let size = self.kind.size();
-        let element = &self.bytes[(row * self.stride + self.offset(index)) * size..][..size];
+        let ((part, row), size) = (self.locate(row), self.kind.size());
+        let element = &part.bytes[(row * part.stride + part.offset(index)) * size..][..size];
         let push = |bits: u64, byte: &u8| (bits << 8) | u64::from(*byte);
-        if self.big_endian {
+        if part.big_endian {
             element.iter().fold(0, push)
         } else {
             element.iter().rev().fold(0, push)
@@ -191,20 +206,22 @@ impl Numbers {
     /// Replaces `out` with a sample's values.
     pub fn read(&self, row: usize, out: &mut Vec<f32>) {
         out.resize(self.width, 0.0);
-        let bytes = &self.bytes[row * self.stride * self.kind.size()..];
+        let (part, within) = self.locate(row);
+        let bytes = &part.bytes[within * part.stride * self.kind.size()..];
         let scale = self.byte_scale();
-        match (self.kind, self.big_endian, &self.offsets) {
+        match (self.kind, part.big_endian, &part.offsets) {
             (Kind::F32, false, None) => {
                 bytemuck::cast_slice_mut(out).copy_from_slice(&bytes[..4 * self.width])
             }
-            (Kind::F32, false, _) => self.convert(bytes, out, f32::from_le_bytes),
+            (Kind::F32, false, _) => part.convert(bytes, out, f32::from_le_bytes),
             (Kind::F64, false, _) => {
-                self.convert(bytes, out, |bytes| f64::from_le_bytes(bytes) as f32)
+                part.convert(bytes, out, |bytes| f64::from_le_bytes(bytes) as f32)
             }
-            (Kind::I64, false, _) => {
-                self.convert(bytes, out, |bytes| i64::from_le_bytes(bytes) as f32)
-            }
-            (Kind::U8, ..) => self.convert(bytes, out, |[byte]| scale(byte)),
+            (Kind::I64, false, _) => part.convert(bytes, out, |it| match i64::from_le_bytes(it) {
+                NO_WHOLE_NUMBER if self.is_table => f32::NAN,
+                whole => whole as f32,
+            }),
+            (Kind::U8, ..) => part.convert(bytes, out, |[byte]| scale(byte)),
             (kind, ..) => out
                 .iter_mut()
                 .zip(0..)
@@ -212,13 +229,28 @@ impl Numbers {
         }
     }
 
+    /// Replaces `out` with a sample's values. Fails with the index of one that isn't an `i64`.
+    pub fn read_whole(&self, row: usize, out: &mut Vec<i64>) -> Result<(), usize> {
+        out.clear();
+        for index in 0..self.width {
+            let bits = self.bits(row, index);
+            let exact = || Some(self.kind.float(bits)).filter(|value| value.fract() == 0.0);
+            let whole = self.kind.integer(bits).or_else(|| exact().map(|value| value as i128));
+            let whole = whole.and_then(|whole| i64::try_from(whole).ok());
+            out.push(whole.filter(|whole| !self.is_table || *whole != NO_WHOLE_NUMBER).ok_or(index)?);
+        }
+        Ok(())
+    }
+
     /// The samples one after another as little-endian `f32`, if they are stored so plainly that this
     /// is a single pass. Nothing if any value is not finite.
     pub fn gather(&self, rows: impl ExactSizeIterator<Item = usize>) -> Option<Vec<u8>> {
-        let (bytes, length) = (&self.bytes[..], self.width * self.kind.size());
-        let values = rows.len() * self.width;
-        let samples = rows.map(|row| &bytes[row * length..][..length]);
+        let (length, values) = (self.width * self.kind.size(), rows.len() * self.width);
+        let samples = rows.map(|row| self.locate(row));
+        let samples = samples.map(|(part, row)| &part.bytes[row * length..][..length]);
+        let is_alike = |it: &Self| it.big_endian == self.big_endian && it.offsets.is_none();
         match (self.kind, self.big_endian, &self.offsets) {
+            _ if !self.later.iter().all(|(_, part)| is_alike(part)) => None,
             (Kind::U8, _, None) => {
                 let (mut out, scale) = (Vec::with_capacity(values), self.byte_scale());
                 for sample in samples {
@@ -243,7 +275,7 @@ impl Numbers {
 
     /// A quick look at a whole table, which spares most the search for missing values row by row.
     pub fn is_surely_finite(&self) -> bool {
-        self.is_table && all_finite(&self.bytes)
+        self.is_table && self.kind == Kind::F32 && all_finite(&self.bytes)
     }
 
     fn convert<const SIZE: usize>(

@@ -35,6 +35,20 @@ impl Rows {
         (0..count).map(move |step| self.get(if count == len { step } else { step * len / count }))
     }
 
+    /// All rows, or `most` of them in so many evenly spaced runs.
+    pub fn in_runs(&self, most: usize, runs: usize) -> impl Iterator<Item = usize> {
+        let (len, count) = (self.len(), self.len().min(most));
+        (0..count).map(move |step| self.get(step + (len - count) * (step * runs / count) / runs))
+    }
+
+    /// How many of them come before `row`.
+    pub fn before(&self, row: usize) -> usize {
+        match self {
+            Self::First(len) => row.min(*len),
+            Self::Listed(rows) => rows.partition_point(|each| (*each as usize) < row),
+        }
+    }
+
     pub fn limited(self, limit: Option<u64>) -> Self {
         let len = limit.map_or(self.len(), |limit| self.len().min(limit as usize));
         match self {

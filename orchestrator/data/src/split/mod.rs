@@ -5,14 +5,17 @@ mod fingerprint;
 
 use std::sync::{Arc, OnceLock};
 
-use orchestrator_config::options::data::{Missing, SplitOptions};
+use orchestrator_config::options::data::{InputType, Missing, OnBadSample, SplitOptions};
+use orchestrator_config::options::images::Size;
 use orchestrator_store::array::Column;
 use orchestrator_vocabulary::{SampleId, Task};
 
 use crate::error::{DataError, Result};
+use crate::framing::{Augment, Framing};
+use crate::missing::MOST_VALUES_SCANNED;
+use crate::order::Blocks;
 use crate::source::{Inputs, Rows, Source, Targets};
 use crate::vocabulary::{CATEGORY_ADVICE, CLASS_ADVICE};
-use crate::window::{Augment, Framing};
 use crate::{Fitted, limits};
 
 pub struct Split {
@@ -23,9 +26,18 @@ pub struct Split {
     /// By the code that the source gives each label.
     classes: Vec<i64>,
     categories: Vec<Vec<i64>>,
-    framing: Option<Framing>,
+    framing: Framing,
     missing: Missing,
+    skips: bool,
     fingerprint: OnceLock<u64>,
+}
+
+#[derive(Debug, PartialEq)]
+pub struct Fetched {
+    /// `input`, `target` and the text columns, as far as the split has them.
+    pub fields: Vec<(String, Column)>,
+    /// The samples that were left out: each one's place among those asked for, and what is wrong with it.
+    pub skipped: Vec<(usize, String)>,
 }
 
 impl Split {
@@ -37,14 +49,11 @@ impl Split {
         fitted: Arc<Fitted>,
     ) -> Result<Self> {
         let origin = &source.origin;
-        let (classes, target_shape) = match &source.targets {
-            Targets::None => (Vec::new(), &fitted.target_shape),
-            Targets::Labels(labels) => {
-                (fitted.classes.number(labels, &rows, origin, CLASS_ADVICE)?, &labels.shape)
-            }
-            Targets::Numbers(numbers) => (Vec::new(), &numbers.shape),
+        let classes = match &source.targets {
+            Targets::Labels(labels) => fitted.classes.number(labels, &rows, origin, CLASS_ADVICE)?,
+            _ => Vec::new(),
         };
-        if *target_shape != fitted.target_shape {
+        if let Some(target_shape) = fitted.target_shape_in(&source)?.filter(|it| *it != fitted.target_shape) {
             let message = format!(
                 "a target has the shape {target_shape:?}, but {:?} in training",
                 fitted.target_shape
@@ -71,13 +80,33 @@ impl Split {
             categories: categories.collect::<Result<_>>()?,
             framing: framing(&options, &fitted)?,
             missing: options.missing,
+            skips: options.on_bad_sample == OnBadSample::Skip,
             fingerprint: OnceLock::new(),
             source,
             rows,
             fitted,
         };
         split.check_multilabel()?;
+        split.check_whole_numbers()?;
+        split.check_masks()?;
         Ok(split)
+    }
+
+    /// A large array of floats is checked as its samples are fetched.
+    fn check_whole_numbers(&self) -> Result<()> {
+        let (Inputs::Numbers(numbers), InputType::I64) = (&self.source.inputs, self.fitted.dtype) else {
+            return Ok(());
+        };
+        let is_due = numbers.kind.is_float() && self.rows.len() * numbers.width() <= MOST_VALUES_SCANNED;
+        let (mut rows, mut values) = (self.rows.iter().take_while(|_| is_due), Vec::new());
+        rows.try_for_each(|row| self.whole_numbers(numbers, row, &mut values))
+    }
+
+    /// Some samples show whether masks have their images' size.
+    fn check_masks(&self) -> Result<()> {
+        const SAMPLES: u64 = 32;
+        let count = if self.source.masks.is_some() { SAMPLES.min(self.len()) } else { 0 };
+        (0..count).try_for_each(|index| batch::fetch(self, &[index], None).map(drop))
     }
 
     fn check_multilabel(&self) -> Result<()> {
@@ -115,8 +144,20 @@ impl Split {
         self.rows.get(index as usize)
     }
 
-    /// A hash of ids, inputs and targets as they are decoded, whatever the file's path or format.
-    /// Of a large array or of image files it covers the length and evenly spaced samples.
+    /// How samples should be shuffled, where reading them in just any order would be slow.
+    pub fn blocks(&self) -> Option<Blocks> {
+        let packed = self.source.packed().filter(|it| it.blocks.len() > it.pages_kept())?;
+        let starts = packed.blocks.iter().map(|row| self.rows.before(*row as usize) as u64);
+        Some(Blocks::new(starts, self.len(), packed.blocks_in_a_window))
+    }
+
+    /// Whether a batch may come without some of its samples.
+    pub fn may_skip(&self) -> bool {
+        self.skips
+    }
+
+    /// A hash of ids, inputs and targets, whatever the files' paths or format. Of a large array or of
+    /// images it covers the length and evenly spaced samples.
     pub fn fingerprint(&self) -> u64 {
         *self.fingerprint.get_or_init(|| fingerprint::of(self))
     }
@@ -148,36 +189,40 @@ impl Split {
 
     /// Whether batches have a `target` field.
     pub fn has_targets(&self) -> bool {
-        !matches!(self.source.targets, Targets::None)
+        self.source.has_targets()
     }
 
     /// Whether decoding takes long enough to be worth running ahead on other threads.
     pub fn is_costly(&self) -> bool {
         const LARGE_SAMPLE: usize = 3_000;
-        matches!(self.source.inputs, Inputs::Images(_))
-            || self.fitted.decoding.resize.is_some()
+        self.fitted.decoding.takes_pixels(&self.source.inputs)
             || self.fitted.shape.iter().product::<usize>() >= LARGE_SAMPLE
     }
 
-    /// The fields `input` and, where there are targets, `target`.
     pub fn fetch(
         &self,
         indices: &[u64],
         augment: Option<Augment>,
-    ) -> Result<Vec<(String, Column)>, DataError> {
-        self.fields(indices, augment).map_err(|error| error.in_split(&self.name))
+    ) -> Result<Fetched, DataError> {
+        batch::fetch(self, indices, augment).map_err(|error| error.in_split(&self.name))
     }
 }
 
-fn framing(options: &SplitOptions, fitted: &Fitted) -> Result<Option<Framing>> {
+fn framing(options: &SplitOptions, fitted: &Fitted) -> Result<Framing> {
     let (padding, flip) = (options.crop_padding as usize, options.flip);
+    let random_crop = options.random_crop();
+    let is_resized = fitted.decoding.resize.is_some() && fitted.shape == fitted.decoding.shape;
+    if random_crop.is_some() && !(is_resized && fitted.crop.is_some()) {
+        let message = "`random_crop` needs a `crop` to scale to, and images in their own shape";
+        return Err(DataError::at_key("random_crop", message));
+    }
     let key = match (fitted.crop, padding, flip) {
         (Some(_), ..) => "crop",
         (None, 1.., _) => {
             return Err(DataError::at_key("crop_padding", "`crop_padding` needs a `crop`"));
         }
         (None, 0, true) => "flip",
-        (None, 0, false) => return Ok(None),
+        (None, 0, false) => return Ok(Framing::default()),
     };
     let Some(&from) = fitted.shape.last_chunk::<2>() else {
         let message =
@@ -201,5 +246,6 @@ fn framing(options: &SplitOptions, fitted: &Fitted) -> Result<Option<Framing>> {
             format!("a crop of {to:?} doesn't fit images of {from:?} padded by {padding}");
         return Err(DataError::at_key("crop", message));
     }
-    Ok(Some(Framing { from, to, padding, flip }))
+    let rounds_to_even = matches!(fitted.decoding.resize, Some(Size::Side(_)));
+    Ok(Framing { crop: fitted.crop, padding, flip, random_crop, rounds_to_even })
 }

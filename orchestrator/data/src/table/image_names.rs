@@ -20,16 +20,19 @@ pub(super) struct ImageFinder {
 }
 
 impl ImageFinder {
-    /// Without `image_root`, the images are beside the table or in a folder named after it, as
-    /// `train/` is after `train.csv`. The `first` tells which.
-    pub fn new(first: &str, reading: &Reading) -> Self {
+    /// Without `image_root`, the images are beside the `table`, in a folder named after it, as
+    /// `train/` is after `train.csv`, or beside its folder of parts. The `first` tells which.
+    pub fn new(first: &str, table: &Path, reading: &Reading) -> Self {
         let at = |root: PathBuf| Self { root, revision: reading.revision, listed: HashMap::new() };
-        if let Some(root) = &reading.options.image_root {
-            return at(root.clone());
-        }
-        let mut beside = at(reading.path.parent().unwrap_or(Path::new("")).into());
-        let mut named = at(reading.path.with_extension(""));
-        if beside.find(first).is_err() && named.find(first).is_ok() { named } else { beside }
+        let beside = |path: &Path| path.parent().unwrap_or(Path::new("")).to_owned();
+        let roots = match &reading.options.image_root {
+            // Masks are seldom among the images.
+            Some(root) if reading.options.mask.is_some() => vec![root.clone(), beside(table)],
+            Some(root) => vec![root.clone()],
+            None => vec![beside(table), table.with_extension(""), beside(reading.path)],
+        };
+        let has_first = |root: &PathBuf| Some(at(root.clone())).and_then(|mut it| it.find(first).is_ok().then_some(it));
+        roots.iter().find_map(has_first).unwrap_or_else(|| at(roots[0].clone()))
     }
 
     /// The file's name from the root, and its size.

@@ -1,7 +1,12 @@
-//! What all tables share, whichever format held them: choosing columns and reading cells.
+//! What all tables share, whichever format held them.
+//!
+//! A [`Plan`] says what each column is for. A [`Builder`] reads cells by it, some rows at a time, and
+//! a [`Table`] joins those rows, from all of a split's files, in memory or in the cache.
 
+mod assemble;
 mod builder;
 mod image_names;
+mod joined;
 mod names;
 mod number;
 mod plan;
@@ -10,12 +15,15 @@ mod records;
 
 use std::borrow::Cow;
 
+pub(crate) use self::assemble::assemble;
 pub(crate) use self::builder::Builder;
-pub(crate) use self::names::{Header, fold};
+pub(crate) use self::joined::{Contents, Table};
+pub(crate) use self::names::{Header, KEY, fold};
 pub(crate) use self::number::is_number;
-pub(crate) use self::plan::Plan;
+pub(crate) use self::plan::{Layout, Plan, disagreement};
 pub(crate) use self::quick::{leading_number, short_numbers};
-pub(crate) use self::records::{Record, read_records};
+pub(crate) use self::records::{Record, Records, read_records};
+use crate::source::Place;
 
 #[derive(Clone, Copy)]
 pub(crate) enum Cell<'a> {
@@ -23,6 +31,8 @@ pub(crate) enum Cell<'a> {
     Text(&'a str),
     Integer(i128),
     Float(f64),
+    /// An image that lies in the table's own file.
+    Packed(&'a Place),
 }
 
 impl<'a> Cell<'a> {
@@ -37,7 +47,7 @@ impl<'a> Cell<'a> {
             Self::Text(text) => trimmed(text).into(),
             Self::Integer(value) => value.to_string().into(),
             Self::Float(value) if !value.is_nan() => value.to_string().into(),
-            Self::Float(_) | Self::Empty => "".into(),
+            Self::Float(_) | Self::Empty | Self::Packed(_) => "".into(),
         }
     }
 }

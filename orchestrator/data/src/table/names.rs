@@ -21,8 +21,13 @@ pub(super) fn list_of(name: &str) -> Option<&str> {
     indices.chars().all(|c| c.is_ascii_digit() || c == '[' || c == ']').then_some(list)
 }
 
+/// The column with the stem of a sample's files in a tar file. WebDataset calls it so.
+pub(crate) const KEY: &str = "__key__";
+
 pub(crate) struct Header {
     pub names: Vec<String>,
+    /// Whether they are the extensions of files in a tar file, which are no features unless named.
+    pub is_archive: bool,
     /// What messages call them, such as "column".
     noun: &'static str,
     folded: HashMap<String, Vec<usize>>,
@@ -35,7 +40,7 @@ impl Header {
         let folded = columns().map(|(name, at)| (fold(name), at)).into_group_map();
         let lists =
             columns().filter_map(|(name, at)| Some((fold(list_of(name)?), at))).into_group_map();
-        Self { names, noun, folded, lists }
+        Self { names, is_archive: false, noun, folded, lists }
     }
 
     pub fn has(&self, name: &str) -> bool {

@@ -54,7 +54,7 @@ fn is_grouped<'a>(mut groups: impl Iterator<Item = &'a str>) -> bool {
 #[derive(Clone)]
 pub(super) struct Sighting {
     pub row: usize,
-    pub column: usize,
+    pub column: String,
     pub text: String,
     pub is_sure: bool,
 }
@@ -66,17 +66,17 @@ pub(super) struct Marks {
 }
 
 impl Marks {
-    pub fn see(&mut self, Mark { mark, is_sure }: Mark, row: usize, column: usize, text: &str) {
+    pub fn see(&mut self, Mark { mark, is_sure }: Mark, row: usize, column: &str, text: &str) {
         let first = if mark == '.' { &mut self.point } else { &mut self.comma };
         first
-            .get_or_insert_with(|| Sighting { row, column, text: text.into(), is_sure })
+            .get_or_insert_with(|| Sighting { row, column: column.into(), text: text.into(), is_sure })
             .is_sure |= is_sure;
     }
 
     pub fn append(&mut self, later: Self, rows_before: usize) {
         for (mark, sighting) in [('.', later.point), (',', later.comma)] {
             if let Some(Sighting { row, column, text, is_sure }) = sighting {
-                self.see(Mark { mark, is_sure }, rows_before + row, column, &text);
+                self.see(Mark { mark, is_sure }, rows_before + row, &column, &text);
             }
         }
     }

@@ -2,17 +2,20 @@
 
 use std::collections::HashSet;
 
+use std::path::{Path, PathBuf};
+
 use itertools::{Itertools, chain};
 use orchestrator_vocabulary::Task;
+use serde::{Deserialize, Serialize};
 
 use super::names::list_of;
-use super::{Header, fold};
-use crate::error::{Result, quoted, quoted_list};
+use super::{Header, KEY, fold};
+use crate::error::{DataError, Result, quoted, quoted_list};
 use crate::limits;
 use crate::reading::Reading;
 
 /// Columns by their place in the header.
-#[derive(Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Plan {
     pub numbers: Vec<usize>,
     pub categorical: Vec<usize>,
@@ -20,10 +23,62 @@ pub(crate) struct Plan {
     pub id: Option<usize>,
     pub group: Option<usize>,
     pub image: Option<usize>,
+    pub mask: Option<usize>,
+    pub texts: Vec<usize>,
     /// Whether the features are all other columns, so that none may be overlooked.
     pub takes_all: bool,
     /// Columns without a name, which must then be empty.
     pub nameless: Vec<usize>,
+}
+
+/// One file's columns, and what they are for.
+pub(crate) struct Layout {
+    pub path: PathBuf,
+    pub header: Header,
+    pub plan: Plan,
+}
+
+impl Layout {
+    /// Of a later part, which may have the same columns in another order.
+    pub fn of_part(&self, path: &Path, header: Header) -> Result<Self> {
+        let find = |column: &usize| match &self.header.names[*column] {
+            name if header.has(name) => {
+                Ok(header.find(name).map_err(|why| DataError::in_file(path, why))?[0])
+            }
+            name => Err(disagreement(name, (&self.path, "has it"), (path, "doesn't"))),
+        };
+        let all = |columns: &[usize]| columns.iter().map(find).collect::<Result<Vec<_>>>();
+        let one = |column: Option<usize>| column.as_ref().map(find).transpose();
+        let first = &self.plan;
+        let mut plan = Plan {
+            numbers: all(&first.numbers)?,
+            categorical: all(&first.categorical)?,
+            targets: all(&first.targets)?,
+            texts: all(&first.texts)?,
+            id: one(first.id)?,
+            group: one(first.group)?,
+            image: one(first.image)?,
+            mask: one(first.mask)?,
+            takes_all: first.takes_all,
+            nameless: Vec::new(),
+        };
+        let others = (0..header.names.len()).filter(|at| first.takes_all && !header.is_index(*at));
+        for (column, name) in others.map(|column| (column, &header.names[column])) {
+            if name.is_empty() {
+                plan.nameless.push(column);
+            } else if !self.header.has(name) {
+                return Err(disagreement(name, (&self.path, "lacks it"), (path, "has it")));
+            }
+        }
+        Ok(Self { path: path.into(), header, plan })
+    }
+}
+
+/// Each part comes with what is so there.
+pub(crate) fn disagreement(column: &str, one: (&Path, &str), other: (&Path, &str)) -> DataError {
+    let [one, other] = [one, other].map(|(path, fact)| format!("{} {fact}", path.display()));
+    let column = quoted(column);
+    DataError::at_key("path", format!("the parts disagree on the column {column}: {one}, and {other}"))
 }
 
 struct Finder<'a> {
@@ -83,7 +138,7 @@ impl Plan {
         let (options, find) = (reading.options, Finder { header, reading });
         let is_expected = |name: &&str| !reading.targets_optional || header.has(name);
         let has_targets = reading.targets().iter().any(|name| is_expected(&&name[..]));
-        let id = options.id.as_deref().filter(is_expected);
+        let id = options.id.as_deref().filter(is_expected).or(header.is_archive.then_some(KEY));
         if id.is_none() && options.id.is_some() {
             reading.note("has no `id` column, so samples are known by their row number from 0");
         }
@@ -92,8 +147,15 @@ impl Plan {
             id: find.one("id", id)?,
             group: find.one("group", reading.group)?,
             image: find.one("image", options.image.as_deref())?,
+            mask: find.one("mask", options.mask.as_deref().filter(is_expected))?,
             ..Self::default()
         };
+        for name in reading.texts() {
+            plan.texts.extend(find.one("text", Some(name))?);
+        }
+        if plan.mask.is_some() && plan.image.is_none() {
+            return Err(reading.fault("`mask` needs an `image` to go with").with_key("mask"));
+        }
         if plan.image.is_none() {
             plan.choose_features(trained, &find)?;
         }
@@ -117,7 +179,8 @@ impl Plan {
         let Finder { header, reading } = *find;
         let options = reading.options;
         let categories = reading.trained.as_ref().map_or(&[][..], |trained| &trained.categorical);
-        if !trained.is_empty() || !categories.is_empty() {
+        let has_texts = !self.texts.is_empty();
+        if !trained.is_empty() || !categories.is_empty() || (has_texts && reading.trained.is_some()) {
             self.numbers = find.all("path", trained)?;
             self.categorical = find.all("path", categories)?;
             return Ok(());
@@ -129,7 +192,7 @@ impl Plan {
         if let Some(names) = &options.features {
             self.numbers = find.all("features", names.as_slice())?;
             self.numbers.retain(|column| !self.categorical.contains(column));
-        } else {
+        } else if !header.is_archive {
             let free = (0..header.names.len()).filter(|column| !taken.contains(column));
             let free = free.filter(|&at| !header.is_index(at) && !find.is_group(&header.names[at]));
             (self.nameless, self.numbers) =
@@ -143,17 +206,30 @@ impl Plan {
             let message = format!("{} is a target, so not a feature", quoted(&header.names[leak]));
             return Err(reading.fault(message).with_key("features"));
         }
-        if self.numbers.is_empty() && self.categorical.is_empty() {
-            return Err(
-                reading.fault(format!("has no features, only {}", quoted_list(&header.names)))
-            );
+        if self.numbers.is_empty() && self.categorical.is_empty() && !has_texts {
+            let names = quoted_list(&header.names);
+            return Err(reading.fault(match header.is_archive {
+                true => format!(r#"say which of {names} is the input, as in image = "jpg""#),
+                false => format!("has no features, only {names}"),
+            }));
         }
         Ok(())
     }
 
+    /// Whether the target may be a class, and so is kept as a label.
+    pub fn has_classes(&self, task: Option<Task>) -> bool {
+        self.targets.len() == 1 && matches!(task, None | Some(Task::Classification))
+    }
+
+    /// The columns of labels: the categorical ones, then the group, then the class.
+    pub fn labels(&self, task: Option<Task>) -> impl Iterator<Item = usize> {
+        let class = self.targets.first().filter(|_| self.has_classes(task));
+        chain!(&self.categorical, &self.group, class).copied()
+    }
+
     /// Each column that is read, once.
     pub fn used(&self) -> impl Iterator<Item = usize> + use<> {
-        let lists = chain!(&self.numbers, &self.categorical, &self.targets).copied();
-        chain!(lists, self.id, self.group, self.image).sorted().dedup()
+        let lists = chain!(&self.numbers, &self.categorical, &self.targets, &self.texts).copied();
+        chain!(lists, self.id, self.group, self.image, self.mask).sorted().dedup()
     }
 }

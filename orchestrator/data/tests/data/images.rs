@@ -194,7 +194,7 @@ fn a_samples_crop_does_not_depend_on_its_batch() {
     let data = Case::new().open("crop = [3, 4] & flip = true & train.path = 'images'");
     let (split, augment) = (&data.splits["train"], Some(Augment { seed: 1, epoch: 2 }));
     let alone =
-        (0..4).flat_map(|index| match split.fetch(&[index], augment).unwrap().remove(0).1 {
+        (0..4).flat_map(|index| match split.fetch(&[index], augment).unwrap().fields.remove(0).1 {
             Column::Array(array) => array.bytes,
             text => panic!("{text:?}"),
         });

@@ -53,7 +53,7 @@ fn a_file_to_predict_needs_neither_targets_nor_ids() {
         case.targets_optional = true;
         let data = case.open(settings);
         assert_eq!((inputs(&data, "new"), ids(&data, "new")), (vec![1.0, 2.0], vec!["0".into()]));
-        assert_eq!(data.splits["new"].fetch(&[0], None).unwrap().len(), 1);
+        assert_eq!(data.splits["new"].fetch(&[0], None).unwrap().fields.len(), 1);
     }
 }
 

@@ -2,7 +2,9 @@
 //! that come from Python's libraries, and the numbers expected of them.
 
 mod arrays;
+mod cache;
 mod classes;
+mod columns;
 mod formats;
 mod fractions;
 mod images;
@@ -10,5 +12,7 @@ mod keys;
 mod messy;
 mod numbers;
 mod order;
+mod packed;
+mod parts;
 mod published;
 mod support;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use orchestrator_data::order::{epoch_order, share};
+use orchestrator_data::order::{Blocks, epoch_order, share};
 use orchestrator_data::{Augment, ReadAhead};
 
 use crate::support::*;
@@ -24,6 +24,23 @@ fn every_sample_comes_once() {
     assert!(epoch_order(u64::MAX, 7, 1, true).get(0) > 0);
     assert_ne!(listed(50, 7, 1), listed(50, 7, 2));
     assert_ne!(listed(50, 7, 1), listed(50, 8, 1));
+}
+
+#[test]
+fn shuffling_by_blocks_takes_every_sample_once_and_few_blocks_at_a_time() {
+    // 100 blocks of 50 samples and one of 7, in 5 windows of 20 or 21.
+    let blocks = Blocks::new((0..=5000).step_by(50), 5007, 24);
+    let listed = |seed, epoch| Vec::from_iter((0..5007).map(|at| blocks.order(seed, epoch).get(at)).take(60));
+    assert_eq!(listed(1, 1), listed(1, 1));
+    assert!(listed(1, 1) != listed(1, 2) && listed(1, 1) != listed(2, 1));
+    let order = blocks.order(1, 1);
+    let mut all = Vec::from_iter((0..5007).map(|position| order.get(position)));
+    let among = |samples: &[u64]| std::collections::BTreeSet::from_iter(samples.iter().map(|it| it / 50)).len();
+    assert_eq!(among(&all[..900]), 20);
+    // 64 draws from 20 blocks miss 20 × 0.95^64 = 0.75 of them on average.
+    assert!(all.chunks_exact(64).all(|batch| (15..=42).contains(&among(batch))));
+    all.sort_unstable();
+    assert_eq!(all, Vec::from_iter(0..5007));
 }
 
 /// Old checkpoints resume wrongly if this changes. `order.py` computes it apart from this crate.
@@ -56,14 +73,17 @@ fn reading_ahead_changes_nothing() {
         (vec![number % 4, (number + 1) % 4], Some(Augment { seed: 1, epoch: number }))
     };
     for threads in [0, 1, 3] {
-        let mut ahead = ReadAhead::new(Arc::clone(split), threads);
-        (0..30).map(batch).for_each(|(indices, augment)| ahead.prepare(indices, augment));
-        // In order, then past a gap, then one that was passed over, and one never prepared.
-        for (indices, augment) in [0, 1, 2, 20, 21, 5, 99, 22].map(batch) {
-            assert_eq!(ahead.take(&indices, augment), split.fetch(&indices, augment));
+        let shared = Arc::clone(split);
+        let read = move |(indices, augment): &(Vec<u64>, _)| shared.fetch(indices, *augment);
+        let mut ahead = ReadAhead::new(threads, read);
+        // In order, then past a gap, then one that was passed over, and one never announced.
+        for number in [0, 1, 2, 4, 20, 21, 5, 99, 22] {
+            let taken = ahead.take(batch(number), |further| Some(batch(number + further)));
+            assert_eq!(taken, split.fetch(&batch(number).0, batch(number).1));
         }
-        ahead.prepare(vec![4], None);
-        assert!(ahead.take(&[4], None).unwrap_err().message.contains("no sample 4"));
+        // A failure waits until its batch is due.
+        assert!(ahead.take(batch(0), |further| (further == 1).then(|| (vec![4], None))).is_ok());
+        assert!(ahead.take((vec![4], None), |_| None).unwrap_err().message.contains("no sample 4"));
     }
 }
 
@@ -71,7 +91,7 @@ fn reading_ahead_changes_nothing() {
 fn a_rank_without_samples_gets_empty_fields() {
     let data = Case::new().open("train = { path = 'x.npy', labels = 'y.npy' }");
     let shapes =
-        data.splits["train"].fetch(&[], None).unwrap().into_iter().map(|field| match field.1 {
+        data.splits["train"].fetch(&[], None).unwrap().fields.into_iter().map(|field| match field.1 {
             orchestrator_store::array::Column::Array(array) => array.shape,
             text => panic!("{text:?}"),
         });

@@ -2,10 +2,11 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use orchestrator_config::options::data::SplitOptions;
-use orchestrator_data::{Augment, Data, DataError, Fitted, Ignored, Request, Split};
+use orchestrator_config::options::data::{Paths, SplitOptions};
+use orchestrator_config::pattern;
+use orchestrator_data::{Augment, Cache, Data, DataError, Fitted, Ignored, Request, Split};
 use orchestrator_store::array::{Array, Column};
-use orchestrator_vocabulary::{DType, Task};
+use orchestrator_vocabulary::{DType, DataDescription, Task};
 use tempfile::TempDir;
 
 pub fn fixture(name: &str) -> PathBuf {
@@ -31,12 +32,16 @@ pub struct Case {
     pub ignored: Ignored,
     pub wanted: Option<&'static str>,
     pub targets_optional: bool,
+    pub dataset: Option<DataDescription>,
+    pub cache: Cache,
 }
 
 impl Case {
     pub fn new() -> Self {
         let (folder, task) = (TempDir::new().unwrap(), Some(Task::Classification));
         Self {
+            cache: Cache { folder: folder.path().join("cache"), most_bytes: 1 << 30, least_bytes: 16 << 20 },
+            dataset: None,
             folder,
             task,
             fitted: None,
@@ -66,17 +71,20 @@ impl Case {
     pub fn try_open(&self, data: &str) -> Result<Data, DataError> {
         let table: toml::Table = data.replace(" & ", "\n").parse().unwrap();
         let (splits, defaults): (toml::Table, toml::Table) =
-            table.into_iter().partition(|entry| entry.1.is_table());
+            table.into_iter().partition(|(key, value)| value.is_table() && key != "normalize");
         let split = |(name, own): (String, toml::Value)| {
             let mut merged = defaults.clone();
             merged.extend(own.as_table().unwrap().clone());
             let mut options: SplitOptions = merged.try_into().unwrap();
-            for path in [&mut options.path, &mut options.labels, &mut options.image_root]
-                .into_iter()
-                .flatten()
-            {
+            let lists = [&mut options.path, &mut options.labels].into_iter().flatten();
+            let paths = lists.flat_map(|paths| match paths {
+                Paths::One(path) => std::slice::from_mut(path),
+                Paths::Many(paths) => paths,
+            });
+            for path in paths.chain(&mut options.image_root) {
                 let name = path.to_str().unwrap();
-                *path = if self.path(name).exists() { self.path(name) } else { fixture(name) };
+                let is_fixture = !pattern::exists(&self.path(name)) && pattern::exists(&fixture(name));
+                *path = if is_fixture { fixture(name) } else { self.path(name) };
             }
             (name, options)
         };
@@ -91,6 +99,8 @@ impl Case {
             resumed: self.resumed.as_ref(),
             ignored: &self.ignored,
             targets_optional: self.targets_optional,
+            dataset: self.dataset.as_ref(),
+            cache: &self.cache,
             progress: &|| {},
         })
     }
@@ -113,7 +123,7 @@ impl Case {
 
 pub fn field(split: &Split, name: &str, augment: Option<Augment>) -> Array {
     let all: Vec<_> = (0..split.len()).collect();
-    match split.fetch(&all, augment).unwrap().into_iter().find(|field| field.0 == name) {
+    match split.fetch(&all, augment).unwrap().fields.into_iter().find(|field| field.0 == name) {
         Some((_, Column::Array(array))) => array,
         other => panic!("no array `{name}`: {other:?}"),
     }
@@ -143,6 +153,15 @@ pub fn inputs(data: &Data, split: &str) -> Vec<f32> {
 
 pub fn targets(data: &Data, split: &str) -> Vec<f32> {
     values(&field(&data.splits[split], "target", None))
+}
+
+pub fn texts(data: &Data, split: &str, name: &str) -> Vec<String> {
+    let all = Vec::from_iter(0..data.splits[split].len());
+    let fields = data.splits[split].fetch(&all, None).unwrap().fields;
+    match fields.into_iter().find(|field| field.0 == name) {
+        Some((_, Column::Text(texts))) => texts,
+        other => panic!("no text `{name}`: {other:?}"),
+    }
 }
 
 pub fn ids(data: &Data, split: &str) -> Vec<String> {

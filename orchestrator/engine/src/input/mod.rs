@@ -3,6 +3,8 @@
 mod batches;
 mod sampler;
 
+use std::collections::HashSet;
+
 use orchestrator_protocol::status::Cell;
 use orchestrator_torch_ext::cuda;
 use orchestrator_vocabulary::{Phase, SampleId};
@@ -16,6 +18,8 @@ pub struct Input<'a> {
     pub sampler: Sampler,
     gpu: Option<u32>,
     ahead: Option<Ahead>,
+    /// What has been said of bad samples, which come again in every epoch.
+    told: HashSet<String>,
     reporter: &'a dyn Reporter,
 }
 
@@ -30,7 +34,7 @@ struct Ahead {
 
 impl<'a> Input<'a> {
     pub fn new(data: Data, gpu: Option<u32>, reporter: &'a dyn Reporter) -> Self {
-        Self { data, sampler: Sampler::default(), gpu, ahead: None, reporter }
+        Self { data, sampler: Sampler::default(), gpu, ahead: None, told: HashSet::new(), reporter }
     }
 
     /// Each piece is read by itself: it is padded alone, and its memory is aligned alike on any rank.
@@ -48,6 +52,9 @@ impl<'a> Input<'a> {
             }
             None => self.read(batches, piece),
         }?;
+        for why in batch.skipped.iter().flatten().filter(|why| self.told.insert((*why).clone())) {
+            self.reporter.warn(format!("skipped a sample of data.{}: {why}", batches.split));
+        }
         // Only now, so that the last update didn't wait for the copy.
         self.gpu.into_iter().try_for_each(cuda::follow_uploads)?;
         status.add(Cell::SamplesSeen, batch.ids.len() as u64);
@@ -65,17 +72,16 @@ impl<'a> Input<'a> {
         }
     }
 
-    /// A split's first samples, whole on every rank.
+    /// A split's first samples that can be read, whole on every rank.
     pub fn first(&mut self, split: &str, samples: u64, draw: Draw) -> Result<Batch> {
-        let indices = Vec::from_iter(0..samples.min(self.data.samples(split)));
-        let batch = load(
-            &mut self.data,
-            split,
-            (&indices, &|_| Vec::new()),
-            draw,
-            self.gpu,
-            self.reporter,
-        )?;
+        let (len, mut batch) = (self.data.samples(split), Batch::default());
+        for start in 0..=len.saturating_sub(samples) {
+            let indices = Vec::from_iter(start..len.min(start + samples));
+            batch = load(&mut self.data, split, (&indices, &|_| Vec::new()), draw, self.gpu, self.reporter)?;
+            if batch.ids.len() == indices.len() {
+                break;
+            }
+        }
         self.gpu.into_iter().try_for_each(cuda::follow_uploads)?;
         Ok(batch)
     }

@@ -1,7 +1,7 @@
 //! The order of an epoch's samples, and the weights by which handlers shape the next one's.
 
 use orchestrator_config::experiment::Experiment;
-use orchestrator_data::order::share;
+use orchestrator_data::order::{Blocks, share};
 use orchestrator_data::sampling::{Draws, Sampling};
 use orchestrator_store::rows::{Block, RowLog};
 use orchestrator_vocabulary::{Phase, TARGET};
@@ -13,6 +13,7 @@ use crate::parts::{BatchSource, Draw, GradientSync, Replies, Reporter, Result, S
 pub struct Sampler {
     /// The training samples.
     len: u64,
+    blocks: Option<Blocks>,
     /// Each training sample's class, where batches are balanced.
     classes: Vec<i64>,
     /// One for each training sample, where a plugin could set them; all zeros while none has.
@@ -29,7 +30,7 @@ impl Sampler {
         sync: &dyn GradientSync,
         reporter: &dyn Reporter,
     ) -> Result<Self> {
-        let mut sampler = Self { len: train.samples(), ..Self::default() };
+        let mut sampler = Self { len: train.samples(), blocks: train.blocks(), ..Self::default() };
         if is_weighted {
             let zeros = Tensor::f_zeros([sampler.len as i64], (Kind::Float, Device::Cpu))?;
             sampler.weights = Some(("weights".into(), zeros));
@@ -67,20 +68,27 @@ impl Sampler {
         }
         let (weights, size) = (self.weights()?, training.batch_size);
         let order = match training.samples_per_class {
-            None => Sampling::Drawn(Draws::new(self.len, &weights, *seed, epoch, training.shuffle)),
+            None => {
+                let blocks = self.blocks.as_ref().filter(|_| training.shuffle);
+                let draws = Draws::new(self.len, &weights, *seed, epoch, training.shuffle);
+                Sampling::Drawn(draws.in_blocks(blocks.map(|blocks| blocks.order(*seed, epoch))))
+            }
             Some(each) => Sampling::balanced(&self.classes, &weights, size, each, *seed, epoch),
         };
         self.order = Some((epoch, order));
         Ok(())
     }
 
-    /// The index in its split of each sample that plugins see among `rows`. A skipped step leaves a
-    /// gap, so their number alone doesn't tell.
-    pub fn indices_of(&self, phase: Phase, rows: &RowLog) -> Result<Vec<u64>> {
+    /// The index in its split of each sample that plugins see among `rows`. A skipped step or
+    /// sample leaves a gap, so their number alone doesn't tell.
+    pub fn indices_of(&self, phase: Phase, rows: &RowLog, source: &dyn BatchSource) -> Result<Vec<u64>> {
         let mut indices = Vec::new();
         for block in rows.blocks()? {
             let Block { position, ids, .. } = block?;
-            indices.extend((position..).take(ids.len()).map(|at| self.index(phase, at)));
+            let mut asked = (position..source.samples()).map(|at| self.index(phase, at));
+            for id in ids {
+                indices.extend(asked.find(|it| !source.may_skip() || source.id(*it).to_string() == id));
+            }
         }
         Ok(indices)
     }
@@ -90,7 +98,7 @@ impl Sampler {
     pub fn weigh_samples(
         &self,
         phase: Phase,
-        rows: &RowLog,
+        (rows, source): (&RowLog, &dyn BatchSource),
         replies: &mut Replies,
     ) -> Result<Option<Vec<f32>>> {
         let given = replies.0.iter_mut();
@@ -99,7 +107,7 @@ impl Sampler {
         if given.is_empty() {
             return Ok(None);
         }
-        let indices = self.indices_of(phase, rows)?;
+        let indices = self.indices_of(phase, rows, source)?;
         let mut product = vec![1.0; indices.len()];
         for (key, weights) in given {
             product.iter_mut().zip(&weights).for_each(|(product, weight)| *product *= weight);

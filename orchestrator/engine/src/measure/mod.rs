@@ -23,6 +23,9 @@ use crate::parts::{Batch, Data, Field, Fields, Forward, Gpus, Loss, Result, Stop
 /// Starts the name of a field in which a metric keeps its rows.
 pub const METRIC_ROWS: &str = "metric/";
 
+/// The metric that counts the samples which couldn't be read.
+const BAD_SAMPLES: &str = "bad_samples";
+
 pub struct Measurer {
     pub metrics: BTreeMap<String, MetricOptions>,
     /// The experiment's or, where neither it nor the model has any, the usual one for the task.
@@ -33,6 +36,8 @@ pub struct Measurer {
     pub gather: BTreeMap<Phase, BTreeSet<String>>,
     /// Whether every output is wanted too, the main one as `output`.
     keeps_outputs: bool,
+    /// The columns of text that go with them.
+    texts: BTreeSet<String>,
     /// Where a model has one output in one mode and more in the other, that one is the main output.
     pub sole_output: Option<String>,
     pub gpus: Gpus,
@@ -78,6 +83,7 @@ impl Measurer {
             user_losses: BTreeMap::new(),
             gather: BTreeMap::new(),
             keeps_outputs: false,
+            texts: data.texts.clone(),
             sole_output: None,
             gpus,
             ignored_labels: data.ignored_labels.clone(),
@@ -89,7 +95,7 @@ impl Measurer {
         measurer.renumber_ignored(&data.ignored_classes);
         let mut ignored =
             measurer.losses.values().filter_map(|it| it.kind.as_ref()?.ignore_index());
-        measurer.counts_every_label = data.fitted.is_some()
+        measurer.counts_every_label = data.knows_targets
             && data.description.task == Some(Task::Classification)
             && data.ignored_labels.is_empty()
             && ignored.all(|index| index < 0);
@@ -121,6 +127,9 @@ impl Measurer {
             wanted.filter(|it| it.contains(LOSS)).and_then(|_| self.per_sample(&losses));
         let mut pending = self.download_losses(losses, forward);
         self.apply_metrics(phase, batch, &outputs.fields, rows, &mut pending)?;
+        if let Some(skipped) = batch.skipped.as_ref().filter(|_| rows.counted.insert(BAD_SAMPLES.into())) {
+            pending.measured.sums.add_sums(BAD_SAMPLES, [skipped.len() as f64].into_iter())?;
+        }
         if let Some(wanted) = wanted {
             self.fill_block(wanted, forward, sample_losses, &mut rows.block)?;
         }

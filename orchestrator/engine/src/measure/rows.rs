@@ -50,6 +50,7 @@ impl Measurer {
                 keep(name, source)?;
                 keep(&format!("{name}{LENGTH_SUFFIX}"), &format!("{source}{LENGTH_SUFFIX}"))?;
             }
+            self.texts.iter().try_for_each(|name| keep(name, name))?;
             if !outputs.contains_key(PREDICTION) {
                 keep(&format!("{PREDICTION}{LENGTH_SUFFIX}"), &format!("{TARGET}{LENGTH_SUFFIX}"))?;
             }

@@ -8,7 +8,7 @@ use orchestrator_toolbox::metric::{self, Score, Tally};
 use orchestrator_vocabulary::{LOSS, Phase};
 use tch::Tensor;
 
-use super::{METRIC_ROWS, Measurer, is_in_phase};
+use super::{BAD_SAMPLES, METRIC_ROWS, Measurer, is_in_phase};
 use crate::parts::{Field, Gathered, Result, readings};
 
 impl Measurer {
@@ -22,6 +22,7 @@ impl Measurer {
         let mut metrics = readings(&sums.scalars);
         metrics.extend(sums.mean_losses().map(|(name, mean)| (name.clone(), mean.into())));
         metrics.extend(self.total_loss(sums).map(|total| (LOSS.to_owned(), total.into())));
+        metrics.extend(sums.sums.get(BAD_SAMPLES).map(|count| (BAD_SAMPLES.into(), count[0].0.into())));
         let sums = sums
             .sums
             .iter()

@@ -1,43 +1,38 @@
 //! Splits that the built-in readers take from files.
 
+use std::rc::Rc;
 use std::sync::Arc;
 
-use orchestrator_config::experiment::Experiment;
-use orchestrator_config::options::parts::SplitSource;
-use orchestrator_data::{Augment, Fitted, ReadAhead, Request, Split};
-use orchestrator_protocol::message::{Assignment, Job};
+use orchestrator_config::seed;
+use orchestrator_data::order::Blocks;
+use orchestrator_data::{Augment, Cache, Fitted, ReadAhead, Request, Split};
+use orchestrator_protocol::message::{Job, Readers};
 use orchestrator_protocol::status::Activity;
-use orchestrator_store::array::Column;
 use orchestrator_store::checkpoint::Origin;
-use orchestrator_vocabulary::{Phase, SampleId};
+use orchestrator_vocabulary::{DataDescription, Phase, SampleId};
 
-use super::targets;
-use crate::parts::{Batch, BatchSource, Data, Draw, Field, Reporter, Result, Upcoming};
+use super::{Native, targets};
+use crate::parts::{Batch, BatchSource, Data, Draw, Field, Fields, Result, Upcoming};
 
-/// The threads that decode batches ahead, one each. A GPU leaves the rank's cores free for that.
-fn loaders(experiment: &Experiment, Assignment { placement, threads, .. }: &Assignment) -> u64 {
-    let usual = if placement.gpus.is_empty() { 2 } else { (*threads).clamp(2, 16) };
-    experiment.launch.loaders.0.map_or(usual.into(), u64::from)
-}
+/// Makes another batch of one from files. The number seeds whatever it draws.
+pub type Collate = Rc<dyn Fn(Batch, u64) -> Result<Batch>>;
 
 /// A resumed run learns from its data afresh, which shows whether it is the same data; other jobs
-/// take what `origin` has learnt.
+/// take what `origin` has learnt. `dataset` describes train, if that isn't files.
 pub fn open(
-    experiment: &Experiment,
-    assignment: &Assignment,
+    native: &Native,
     wanted: &[String],
-    origin: Option<&Origin>,
-    reporter: &dyn Reporter,
+    (origin, dataset): (Option<&Origin>, Option<&DataDescription>),
+    collate_of: &dyn Fn(&str) -> Result<Option<Collate>>,
 ) -> Result<Data> {
-    let (job, depth) = (&assignment.job, loaders(experiment, assignment));
+    let Native { experiment, assignment, reporter } = native;
+    let job = &assignment.job;
     let is_evaluation = matches!(job, Job::Evaluate { .. } | Job::Predict { .. });
-    let files = experiment.data.iter().filter_map(|(name, source)| match source {
-        SplitSource::Files(options) => Some((name.clone(), (**options).clone())),
-        _ => None,
-    });
+    let files = experiment.data.iter().filter_map(|(name, it)| Some((name.clone(), it.files()?.clone())));
     let stored: Option<Fitted> = match (origin, job) {
         (Some(origin), _) => serde_json::from_value(origin.fitted.clone())?,
-        (None, Job::Check { as_first_release: true }) => Some(Fitted::default()),
+        (None, Job::Check { readers: Readers::FirstRelease }) => Some(Fitted::default()),
+        (None, Job::Check { readers: Readers::HashingPixels }) => Some(Fitted::hashing_pixels()),
         (None, _) => None,
     };
     let request = Request {
@@ -48,33 +43,66 @@ pub fn open(
         fitted: stored.as_ref().filter(|_| is_evaluation),
         resumed: stored.as_ref().filter(|_| !is_evaluation),
         targets_optional: matches!(job, Job::Predict { .. }),
+        dataset,
+        cache: &Cache::from_environment()?,
         progress: &|| reporter.status().heartbeat(),
     };
-    let opened =
-        reporter.status().during(Activity::Loading, || orchestrator_data::Data::open(&request))?;
+    let opened = reporter.status().during(Activity::Loading, || {
+        let opened = orchestrator_data::Data::open(&request)?;
+        // Hashing a large table takes long too.
+        opened.splits.values().for_each(|split| _ = split.fingerprint());
+        Result::<_>::Ok(opened)
+    })?;
     opened.warnings.into_iter().for_each(|text| reporter.warn_for_all(text));
-    let source = |(name, split): (String, Arc<Split>)| {
-        let is_read_ahead = split.is_costly() && depth > 0;
-        let ahead = is_read_ahead.then(|| ReadAhead::new(split.clone(), depth as usize));
-        (name, Box::new(FileSplit { split, ahead, depth }) as Box<dyn BatchSource>)
-    };
-    Ok(Data {
+    let mut data = Data {
         ignored_labels: opened.splits.values().flat_map(|split| split.ignored_labels()).collect(),
         ignored_classes: opened.ignored_classes,
-        splits: opened.splits.into_iter().map(source).collect(),
         description: opened.description,
-        fitted: Some(opened.fitted),
+        knows_targets: experiment.collates.is_empty(),
+        texts: opened.fitted.texts().iter().cloned().collect(),
+        fitted: dataset.is_none().then_some(opened.fitted),
         held_out: opened.held_out,
         notes: opened.notes,
-    })
+        ..Data::default()
+    };
+    for (name, split) in opened.splits {
+        let (threads, shared) = (if split.is_costly() { native.loaders() } else { 0 }, split.clone());
+        let ahead = ReadAhead::new(threads, move |request| fetch(&shared, request));
+        let source = FileSplit { split, ahead, collate: collate_of(&name)? };
+        data.splits.insert(name, Box::new(source));
+    }
+    Ok(data)
+}
+
+type Wanted = (Vec<u64>, Option<Augment>);
+/// The fields, and each sample that was left out: its place, and why.
+type Fetched = Result<(Fields, Vec<(usize, String)>)>;
+
+fn fetch(split: &Split, (indices, augment): &Wanted) -> Fetched {
+    let fetched = split.fetch(indices, *augment)?;
+    let fields = fetched.fields.into_iter().map(|(name, it)| Ok((name, Field::from_column(it)?)));
+    Ok((fields.collect::<Result<_>>()?, fetched.skipped))
 }
 
 struct FileSplit {
     split: Arc<Split>,
-    /// For samples that are costly to decode.
-    ahead: Option<ReadAhead>,
-    /// In batches.
-    depth: u64,
+    ahead: ReadAhead<Wanted, Fetched>,
+    collate: Option<Collate>,
+}
+
+impl FileSplit {
+    fn batch(&self, fetched: Fetched, indices: &[u64], mut ids: Vec<SampleId>, draw: Draw) -> Result<Batch> {
+        let (mut fields, skipped) = fetched?;
+        skipped.iter().rev().for_each(|(place, _)| drop(ids.remove(*place)));
+        fields.retain(|_, _| !ids.is_empty());
+        let skipped = self.split.may_skip().then(|| skipped.into_iter().map(|it| it.1).collect());
+        let batch = Batch { ids, fields, skipped, ..Batch::default() };
+        let Some(collate) = self.collate.as_ref().filter(|_| !batch.ids.is_empty()) else {
+            return Ok(batch);
+        };
+        let epoch = augment(draw).map_or(0, |it| it.epoch);
+        collate(batch, seed::derive(draw.seed, "collate", &[epoch, indices[0]]))
+    }
 }
 
 impl BatchSource for FileSplit {
@@ -91,7 +119,7 @@ impl BatchSource for FileSplit {
     }
 
     fn read(&self, indices: &[u64], ids: Vec<SampleId>, draw: Draw) -> Result<Batch> {
-        batch_of(ids, self.split.fetch(indices, augment(draw))?)
+        self.batch(fetch(&self.split, &(indices.to_vec(), augment(draw))), indices, ids, draw)
     }
 
     fn read_in_turn(
@@ -101,12 +129,17 @@ impl BatchSource for FileSplit {
         draw: Draw,
         upcoming: Upcoming,
     ) -> Result<Batch> {
-        let Some(ahead) = &mut self.ahead else { return self.read(indices, ids, draw) };
-        let first = if ahead.is_prepared(indices, augment(draw)) { self.depth } else { 1 };
-        for indices in (first..=self.depth).map(upcoming).filter(|it| !it.is_empty()) {
-            ahead.prepare(indices, augment(draw));
-        }
-        batch_of(ids, ahead.take(indices, augment(draw))?)
+        let wanted = |indices: Vec<u64>| (!indices.is_empty()).then_some((indices, augment(draw)));
+        let fetched = self.ahead.take((indices.to_vec(), augment(draw)), |at| wanted(upcoming(at)));
+        self.batch(fetched, indices, ids, draw)
+    }
+
+    fn blocks(&self) -> Option<Blocks> {
+        self.split.blocks()
+    }
+
+    fn may_skip(&self) -> bool {
+        self.split.may_skip()
     }
 
     fn class_of(&self, index: u64, _: Draw) -> Result<Option<i64>> {
@@ -114,7 +147,7 @@ impl BatchSource for FileSplit {
     }
 
     fn highest_class(&self, ignored: Option<i64>) -> Option<i64> {
-        self.split.highest_class(ignored)
+        self.split.highest_class(ignored).filter(|_| self.collate.is_none())
     }
 }
 
@@ -122,7 +155,3 @@ fn augment(Draw { phase, epoch, seed }: Draw) -> Option<Augment> {
     (phase == Phase::Train).then_some(Augment { seed, epoch })
 }
 
-fn batch_of(ids: Vec<SampleId>, columns: Vec<(String, Column)>) -> Result<Batch> {
-    let fields = columns.into_iter().map(|(name, column)| Ok((name, Field::from_column(column)?)));
-    Ok(Batch { ids, fields: fields.collect::<Result<_>>()?, ..Batch::default() })
-}

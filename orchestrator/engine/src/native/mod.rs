@@ -2,6 +2,7 @@
 //! the built-in optimizers.
 
 mod collector;
+mod data;
 mod dataset;
 mod files;
 mod optimizer;
@@ -14,15 +15,16 @@ mod views;
 use std::sync::Arc;
 
 use orchestrator_config::experiment::Experiment;
-use orchestrator_config::options::parts::{OptimizerOptions, SplitSource, UpdateRule};
+use orchestrator_config::options::parts::{OptimizerOptions, UpdateRule};
 use orchestrator_loader::{Kind, NoCallbacks, PluginSpec};
 use orchestrator_plugin::boundary::LIBTORCH;
-use orchestrator_protocol::message::{Assignment, Job};
+use orchestrator_protocol::message::Assignment;
 use orchestrator_store::checkpoint::Origin;
 use orchestrator_vocabulary::{Declaration, RunContext};
 
 use crate::parts::{Data, Handler, Model, Named, Optimizer, Parts, Reporter, Result, Weights};
 pub use collector::Collector;
+pub use files::Collate;
 use plugin::Plugin;
 pub use splits::{Construct, Dataset, Samples};
 pub use views::EventView;
@@ -50,20 +52,6 @@ impl<'a> Native<'a> {
         Self { experiment, assignment, reporter }
     }
 
-    /// As [`Parts::data`], for a host that has datasets of its own beside the plugins.
-    pub fn data_with(
-        &self,
-        wanted: &[String],
-        origin: Option<&Origin>,
-        construct: Construct,
-    ) -> Result<Data> {
-        let (experiment, job) = (self.experiment, &self.assignment.job);
-        if experiment.data.values().any(|source| matches!(source, SplitSource::Files(_))) {
-            return files::open(experiment, self.assignment, wanted, origin, &*self.reporter);
-        }
-        let learnt = origin.filter(|_| matches!(job, Job::Evaluate { .. } | Job::Predict { .. }));
-        splits::open(experiment, wanted, learnt, construct)
-    }
 
     pub fn dataset(
         &self,
@@ -73,7 +61,8 @@ impl<'a> Native<'a> {
         let spec = self.spec(key, Kind::Dataset, context);
         let (instance, declaration) =
             spec.construct(spec.load(Some(LIBTORCH))?, &mut NoCallbacks)?;
-        Ok((Box::new(instance), declaration))
+        let threads = usize::from(declaration.reads_ahead && self.loaders() > 0);
+        Ok((Box::new(dataset::PluginDataset::new(instance, threads)), declaration))
     }
 
     fn spec(&self, key: &str, kind: Kind, context: &RunContext) -> PluginSpec {
@@ -88,7 +77,7 @@ impl Parts for Native<'_> {
         origin: Option<&Origin>,
         context: &RunContext,
     ) -> Result<Data> {
-        self.data_with(splits, origin, &|key| self.dataset(key, context))
+        self.data_with(splits, origin, &|key| self.dataset(key, context), &|_| Ok(None))
     }
 
     fn model(&self, context: &RunContext) -> Result<(Box<dyn Model>, Weights)> {

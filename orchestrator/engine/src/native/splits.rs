@@ -7,13 +7,9 @@ use std::rc::Rc;
 use orchestrator_config::experiment::Experiment;
 use orchestrator_config::options::parts::{Share, SplitSource};
 use orchestrator_config::seed;
-use orchestrator_plugin::boundary::dtype_of;
-use orchestrator_store::checkpoint::Origin;
-use orchestrator_vocabulary::{
-    DType, DataDescription, Declaration, FieldDescription, Phase, SampleId,
-};
+use orchestrator_vocabulary::{DataDescription, Declaration, Phase, SampleId};
 
-use crate::parts::{Batch, BatchSource, Data, Draw, Field, Result, Stop, Upcoming};
+use crate::parts::{Batch, BatchSource, Data, Draw, Result, Stop, Upcoming};
 
 pub trait Dataset {
     /// `upcoming` gives the batch that is so many further on, as far as that is known.
@@ -29,6 +25,7 @@ pub trait Dataset {
 }
 
 /// By the dataset's own index, each with the seed of its augmentation.
+#[derive(PartialEq)]
 pub struct Samples {
     pub rows: Vec<u64>,
     pub seeds: Vec<u64>,
@@ -47,13 +44,12 @@ struct PluginSplit {
     declared: DataDescription,
 }
 
-/// With `learnt`, the fields aren't read off a sample again.
+/// Also gives what each split declares of its task and classes.
 pub fn open(
     experiment: &Experiment,
     wanted: &[String],
-    learnt: Option<&Origin>,
     construct: Construct,
-) -> Result<Data> {
+) -> Result<(Data, BTreeMap<String, DataDescription>)> {
     let shares = experiment.data.iter().filter_map(|(name, source)| match source {
         SplitSource::ShareOfPlugin(share) => Some((name.clone(), share)),
         _ => None,
@@ -92,12 +88,9 @@ pub fn open(
             data.held_out.insert(name.clone(), (0..split.len).map(|at| split.id(at)).collect());
         }
     }
-    data.description = match (learnt, splits.get("train").or(splits.values().next())) {
-        (None, Some(first)) => first.describe(experiment.seed)?,
-        _ => learnt.map(|origin| origin.data.clone()).unwrap_or_default(),
-    };
+    let declared = splits.iter().map(|(name, it)| (name.clone(), it.declared.clone())).collect();
     data.splits.extend(splits.into_iter().map(|(name, split)| (name, Box::new(split) as _)));
-    Ok(data)
+    Ok((data, declared))
 }
 
 impl PluginSplit {
@@ -114,21 +107,6 @@ impl PluginSplit {
         Samples { seeds: seeds.collect(), rows }
     }
 
-    fn describe(&self, seed: u64) -> Result<DataDescription> {
-        let describe = |(name, field): (String, Field)| {
-            let description = match field {
-                Field::Tensor(tensor) => {
-                    FieldDescription::new(dtype_of(tensor.kind())?, tensor.size()[1..].to_vec())
-                }
-                Field::Texts(_) => FieldDescription::new(DType::Text, Vec::new()),
-            };
-            Some((name, description))
-        };
-        let first = self.read_one(0, Draw::plain(seed))?;
-        let mut description = self.declared.clone();
-        description.fields = first.fields.into_iter().filter_map(describe).collect();
-        Ok(description)
-    }
 }
 
 impl BatchSource for PluginSplit {

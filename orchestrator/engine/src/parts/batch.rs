@@ -76,6 +76,8 @@ pub struct Batch {
     /// On a GPU, its integer fields as they were before the copy. Losses and metrics check class
     /// numbers on the host, and would otherwise have to wait for the GPU to give them back.
     pub labels_on_host: Fields,
+    /// Why each of the samples that it lacks couldn't be read. `None` unless its source may skip some.
+    pub skipped: Option<Vec<String>>,
     /// What else its source has for a model of the same language.
     pub attachment: Option<Box<dyn Any>>,
 }

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use orchestrator_data::Fitted;
+use orchestrator_data::order::Blocks;
 use orchestrator_vocabulary::{DataDescription, Phase, SampleId, TARGET};
 use tch::Kind;
 
@@ -68,6 +69,16 @@ pub trait BatchSource {
         None
     }
 
+    /// How to shuffle them, where reading them in just any order would be slow.
+    fn blocks(&self) -> Option<Blocks> {
+        None
+    }
+
+    /// Whether a batch may lack some of the samples that were asked for.
+    fn may_skip(&self) -> bool {
+        false
+    }
+
     /// At the end of a run that succeeded.
     fn destroy(self: Box<Self>) -> Result<()> {
         Ok(())
@@ -81,6 +92,10 @@ pub struct Data {
     pub description: DataDescription,
     /// What was learnt from training's files.
     pub fitted: Option<Fitted>,
+    /// Whether every target comes from files, as they have it.
+    pub knows_targets: bool,
+    /// The columns that `text` names, which predictions keep.
+    pub texts: BTreeSet<String>,
     /// The samples of each split that is a fraction of train.
     pub held_out: BTreeMap<String, Vec<SampleId>>,
     /// The labels among the targets that are no class.

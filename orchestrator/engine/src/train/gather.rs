@@ -50,14 +50,15 @@ impl Trainer<'_> {
         let (mut replies, mut own) = (Replies::default(), None);
         if self.sync.rank() == 0 {
             let (state, sampler) = (&self.state, &self.input.sampler);
-            let indices = LazyCell::new(|| sampler.indices_of(phase, rows).unwrap_or_default());
+            let source = &*self.input.data.splits[split];
+            let indices = LazyCell::new(|| sampler.indices_of(phase, rows, source).unwrap_or_default());
             let reread = |number: u64| self.reread(split, *indices.get(number as usize)?).ok();
             let gathered = Gathered { rows, index: rows.index()?, reread: &reread };
             metrics.extend(self.measurer.row_scores(&gathered)?);
             let data = EventData { gathered: Some(&gathered), ..EventData::default() };
             let moment = state.moment(EventKind::OutputsGathered, Some(phase));
             self.plugins.deliver_locally(state, &moment, data, || metrics.clone(), &mut replies)?;
-            let weights = sampler.weigh_samples(phase, rows, &mut replies)?;
+            let weights = sampler.weigh_samples(phase, (rows, source), &mut replies)?;
             own = Some((serde_json::to_string(&metrics)?, weights));
         }
         let (derived, replies) = self.sync.all_gather((own, replies))?.swap_remove(0);

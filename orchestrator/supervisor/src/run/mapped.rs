@@ -4,6 +4,7 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
+use orchestrator_config::options::data::SplitOptions;
 use orchestrator_config::options::parts::SplitSource;
 
 use super::launch::LaunchSpec;
@@ -13,12 +14,9 @@ pub struct Mapped(Vec<(PathBuf, fs::Metadata)>);
 
 impl Mapped {
     pub fn of(spec: &LaunchSpec) -> Self {
-        let data = spec.experiment.data.values().flat_map(|split| match split {
-            SplitSource::Files(options) => [options.path.clone(), options.labels.clone()],
-            _ => [None, None],
-        });
-        let mut paths =
-            Vec::from_iter(data.flatten().chain(spec.resources.libraries.values().cloned()));
+        let data = spec.experiment.data.values().filter_map(SplitSource::files);
+        let libraries = spec.resources.libraries.values().cloned();
+        let mut paths = Vec::from_iter(data.flat_map(SplitOptions::files).chain(libraries));
         paths.sort();
         paths.dedup();
         let look = |path: PathBuf| {

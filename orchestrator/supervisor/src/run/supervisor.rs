@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use orchestrator_config::experiment::{Experiment, Refusal, Source};
 use orchestrator_install::Host;
+use orchestrator_protocol::message::Readers;
 use orchestrator_protocol::message::Job;
 use orchestrator_protocol::replay::Replayed;
 use orchestrator_store::checkpoint::{Checkpoint, STATE_FILE};
@@ -205,14 +206,13 @@ impl<'a> Supervisor<'a> {
 
     /// Loads everything and tries a few samples, leaving nothing behind.
     pub fn check(&mut self, source: &Source) -> Result<Outcome, Refusal> {
-        self.check_reading(source, false)
+        self.check_reading(source, Readers::Current)
     }
 
-    /// With `as_first_release`, files are read without the readers' later corrections.
     pub fn check_reading(
         &mut self,
         source: &Source,
-        as_first_release: bool,
+        readers: Readers,
     ) -> Result<Outcome, Refusal> {
         if let Some(follower) = &mut self.follower {
             return Ok(follow(&mut self.context, follower, source, None));
@@ -221,7 +221,7 @@ impl<'a> Supervisor<'a> {
         experiment.check_trainable().map_err(|invalid| source.explain(&invalid))?;
         let scratch = tempfile::tempdir().map_err(Refusal::because)?;
         let run_dir = RunDir::at(scratch.path()).map_err(Refusal::because)?;
-        let work = Work::Once { job: Job::Check { as_first_release }, origin: None };
+        let work = Work::Once { job: Job::Check { readers }, origin: None };
         let session = Session { source, experiment, run_dir, lock: None, work };
         let mut outcome = supervise(&mut self.context, self.head.as_mut(), &session)?;
         outcome.result.run_dir = None;

@@ -155,9 +155,10 @@ class LightningModel(Model):
     def forward(self, place: Place, samples: int, fields: dict[str, Any], collated: Any) -> Given:
         phase, epoch, step, number = place
         self.trainer.move_to(phase, epoch, step - (phase == "train"), is_dry_run=number == 0)
-        if collated is None:
+        batch: Any = fields
+        if collated is None and fields.keys() <= {"input", "target"}:
             batch = [fields[name] for name in ["input", "target"] if name in fields]
-        else:
+        elif collated is not None:
             batch = batches.on_device(collated, fields, self.device)
         if self.stage == "predict" and not hooks.overrides(self.module, "predict_step"):
             return self.outputs(self.module(fields.get("input", batch)), samples), [], []

@@ -1,6 +1,7 @@
 //! Plugins that report what the orchestrator shows them, or act on cue.
 
 mod actor;
+mod ahead;
 mod allocator;
 mod guide;
 mod models;
@@ -25,6 +26,7 @@ export!(
     model "autoencoder" => Autoencoder,
     handler "halver" => Halver,
     dataset "noise" => Noise,
+    dataset "ahead" => ahead::Ahead,
     optimizer "signum" => Signum,
     dataset "sentences" => guide::sentences::Sentences,
     model "counter" => guide::sentences::Counter,

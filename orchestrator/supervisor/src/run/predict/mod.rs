@@ -73,7 +73,7 @@ pub fn predict(
         supervise(context, head, &Session { source, experiment, run_dir, lock: None, work })?;
     (outcome.result.run_dir, outcome.result.objective) = (path::absolute(run).ok(), None);
 
-    let Some(plan) = outcome.plan.as_ref().filter(|_| outcome.result.status == Status::Completed)
+    let Some(plan) = outcome.plan.as_mut().filter(|_| outcome.result.status == Status::Completed)
     else {
         return Ok(outcome);
     };
@@ -83,10 +83,13 @@ pub fn predict(
         signal.set(inbox.borrow_mut().take_signal());
         signal.get().is_some()
     };
-    let save = || {
+    let mut save = || {
         let (log, draft) = (RowLog::open(&rows)?, scratch.path().join("output"));
         let file = File::create(&draft)?;
-        write(&Table::survey(&log, &plan.run_context.data.classes, &is_interrupted)?, &file)?;
+        let table = Table::survey(&log, &plan.run_context.data.classes, &is_interrupted)?;
+        write(&table, &file)?;
+        // Bad samples may have been left out.
+        plan.splits.insert(split.to_owned(), table.samples as u64);
         file.sync_data()?;
         fs::rename(&draft, &output)
     };
@@ -138,16 +141,22 @@ fn is_needed(
     needed.extend(checkpoint.map(Path::to_owned));
     needed.extend(experiment.model.weights.iter().map(|weights| weights.path.clone()));
     for split in experiment.data.values() {
-        let files = match split {
-            SplitSource::Files(options) => [options.path.clone(), options.labels.clone()],
-            SplitSource::Plugin { plugin, .. } => ["path", "labels"].map(|key| {
-                plugin.parameters.get(key).and_then(|path| path.as_str()).map(Into::into)
-            }),
+        let files: Vec<PathBuf> = match split {
+            SplitSource::Files(options) => options.files().collect(),
+            SplitSource::Plugin { plugin, .. } => {
+                let paths = ["path", "labels"].map(|key| plugin.parameters.get(key)?.as_str());
+                paths.into_iter().flatten().map(Into::into).collect()
+            }
             SplitSource::ShareOfPlugin(_) => continue,
         };
-        needed.extend(files.into_iter().flatten().filter(|path| path.is_file()));
+        // In a folder of parts, only one that is there: predictions may well go beside images.
+        needed.extend(files.into_iter().filter(|path| path.is_file() || output.is_file() && is_part(output)));
     }
     needed.iter().any(|path| resolved(path).is_ok_and(|path| output.starts_with(path)))
+}
+
+fn is_part(path: &Path) -> bool {
+    path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"part"))
 }
 
 /// There the output can be renamed into place, and the rows fill no memory, as they might in /tmp.
