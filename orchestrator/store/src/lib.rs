@@ -8,6 +8,7 @@ pub mod metrics_log;
 pub mod number;
 pub mod packed;
 pub mod progress;
+pub mod provenance;
 pub mod result;
 pub mod rows;
 pub mod run_dir;

@@ -10,6 +10,7 @@ pub mod loss;
 pub mod media;
 pub mod metric;
 pub mod plot;
+pub mod secrets;
 mod setup;
 mod wording;
 

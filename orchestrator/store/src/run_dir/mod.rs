@@ -71,6 +71,10 @@ impl RunDir {
         self.0.join("metrics.jsonl")
     }
 
+    pub fn provenance(&self) -> PathBuf {
+        self.0.join("provenance.json")
+    }
+
     pub fn splits(&self) -> PathBuf {
         self.0.join("splits.json")
     }
