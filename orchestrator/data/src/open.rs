@@ -56,7 +56,7 @@ impl Data {
             return opening.beside_dataset(dataset);
         }
         let is_from_train =
-            |name: &&String| *name == TRAIN || request.splits[*name].fraction.is_some();
+            |name: &&String| *name == TRAIN || request.splits[*name].portion().is_some();
         let (from_train, others): (Vec<_>, Vec<_>) = request.wanted.iter().partition(is_from_train);
         let (mut splits, mut held_out) = (BTreeMap::new(), BTreeMap::new());
         let mut add = |name: &str, source, rows, options, fitted: &Arc<Fitted>| {
@@ -110,7 +110,7 @@ type Parts<'a> = Vec<(&'a str, Rows)>;
 
 impl<'a> Opening<'a> {
     fn fractions(&self) -> impl Iterator<Item = (&'a String, &'a SplitOptions)> + use<'a> {
-        self.request.splits.iter().filter(|(_, options)| options.fraction.is_some())
+        self.request.splits.iter().filter(|(_, options)| options.portion().is_some())
     }
 
     fn finish(self, splits: BTreeMap<String, Arc<Split>>, fitted: &Fitted) -> Data {
@@ -168,7 +168,7 @@ impl<'a> Opening<'a> {
             })?;
         }
         let Some(train) = splits.get(TRAIN) else { return Ok(()) };
-        if train.fraction.is_some() {
+        if train.portion().is_some() {
             let message = "train can't be a fraction of itself; `limit` keeps its first samples";
             return Err(DataError::at_key("fraction", message).in_split(TRAIN));
         }
@@ -232,7 +232,8 @@ impl<'a> Opening<'a> {
         reading.first_rows.take_if(|_| self.fractions().next().is_some());
         let source = formats::read(&reading)?;
         let usable = missing::usable_rows(&source, &reading)?;
-        let settled = resumed.map(|run| &run.classes.ignored);
+        let has_learnt = |run: &&Fitted| **run != Fitted::hashing_pixels();
+        let settled = resumed.filter(has_learnt).map(|run| &run.classes.ignored);
         let classes = match fitted {
             Some(fitted) => fitted.classes.clone(),
             None => classes::learn(&source, &usable, (ignored, settled), &reading)?,
@@ -291,7 +292,7 @@ impl<'a> Opening<'a> {
 
     fn overlap(&self, name: &str, opened: &BTreeMap<String, Arc<Split>>) -> Option<String> {
         let (options, train) = (&self.request.splits[name], self.request.splits.get(TRAIN)?);
-        if name == TRAIN || options.fraction.is_some() || self.request.targets_optional {
+        if name == TRAIN || options.portion().is_some() || self.request.targets_optional {
             return None;
         }
         let shared = match overlap::is_same_file(options, train) {
@@ -319,7 +320,7 @@ impl<'a> Opening<'a> {
     fn divide(&self, source: &Source, usable: &Rows, classes: &Vocabulary) -> Result<Parts<'a>> {
         let limit_of = |name: &str| self.request.splits[name].limit;
         let shares = self.fractions().filter_map(|(name, options)| {
-            Some(Share { name, fraction: options.fraction?, seed: options.split_seed })
+            Some(Share { name, portion: options.portion()?, seed: options.split_seed })
         });
         let shares: Vec<_> = shares.collect();
         if shares.is_empty() {

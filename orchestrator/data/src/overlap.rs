@@ -15,7 +15,13 @@ pub(crate) fn is_same_file(one: &SplitOptions, other: &SplitOptions) -> bool {
         let inputs = SplitOptions { labels: None, ..options.clone() };
         inputs.files().filter_map(|file| file.canonicalize().ok()).collect()
     };
-    way(one) == way(other) && !files(one).is_disjoint(&files(other))
+    // A folder of parts stands for the files in it.
+    let is_among = |own: &HashSet<PathBuf>, all: &HashSet<PathBuf>| {
+        let is_part = |file: &PathBuf| file.is_file() && file.parent().is_some_and(|it| all.contains(it));
+        own.iter().any(|file| all.contains(file) || is_part(file))
+    };
+    let (ones, others) = (files(one), files(other));
+    way(one) == way(other) && (is_among(&ones, &others) || is_among(&others, &ones))
 }
 
 /// What `split` has in common with `train`, as the start of a sentence.

@@ -23,7 +23,7 @@ const FIXED_BY_TRAIN: &[&str] = &[
 ];
 /// All that a fraction decides for itself: it is otherwise read as part of train.
 const OF_A_FRACTION: &[&str] =
-    &["fraction", "split_seed", "group", "limit", "flip", "crop_padding", "random_crop", "collate"];
+    &["fraction", "folds", "fold", "split_seed", "group", "limit", "flip", "crop_padding", "random_crop", "collate"];
 
 /// What is done to samples after they are read, so that a change needs no new entry in the cache.
 const AFTER_READING: &[&str] = &[

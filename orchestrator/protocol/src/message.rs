@@ -135,6 +135,8 @@ pub enum Job {
     Train {
         resume: Option<Resume>,
         spent: Duration,
+        /// Whether a few steps are to be traced.
+        profile: bool,
     },
     Check {
         readers: Readers,

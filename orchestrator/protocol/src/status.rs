@@ -5,6 +5,7 @@ use std::fs::File;
 use std::io;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::time::Instant;
 
 use orchestrator_os::SharedWords;
 use orchestrator_vocabulary::SampleId;
@@ -34,6 +35,10 @@ pub enum Cell {
     /// The last step's, as an `f64`'s bits.
     Loss,
     TrainNanos,
+    /// How long the loop has waited for batches, for other ranks, and for checkpoints.
+    DataNanos,
+    SyncNanos,
+    SaveNanos,
     SnapshotNanos,
     Snapshots,
     /// Once halted: 1 if it has nothing to save, else its commit + 2.
@@ -106,6 +111,11 @@ impl Slot<'_> {
 
     pub fn add(self, cell: Cell, more: u64) {
         self.0[cell as usize].fetch_add(more, Relaxed);
+    }
+
+    /// Adds the nanoseconds since `start`.
+    pub fn add_time(self, cell: Cell, start: Instant) {
+        self.add(cell, start.elapsed().as_nanos() as u64);
     }
 
     pub fn copy(self) -> SlotCopy {

@@ -80,6 +80,15 @@ pub struct Timing {
     /// The part of `total_s` spent taking snapshots.
     pub snapshot_s: f64,
     pub snapshots: u64,
+    /// How long the loop waited for batches, averaged over the ranks.
+    #[serde(default)]
+    pub data_s: f64,
+    /// How long it waited for other ranks, likewise.
+    #[serde(default)]
+    pub sync_s: f64,
+    /// How long it waited for checkpoints.
+    #[serde(default)]
+    pub save_s: f64,
 }
 
 impl ObjectiveResult {

@@ -36,6 +36,17 @@ fn the_training_table_with_a_schedule_in_epochs() {
 }
 
 #[test]
+fn a_backbone_that_is_thawed_after_two_epochs() {
+    let late = block("docs/optimizers.md", "[optimizers.backbone]");
+    let lab = tiny();
+    let run = train(&lab, &[&late], &["training.epochs=3", "model.hidden=[3]"]);
+    let state = read_tensors(run.checkpoint("last").join("optimizer.safetensors"));
+    let updates = ["head.layers.1", "backbone.layers.0"].map(|it| state[&format!("{it}.bias.step")].values()[0]);
+    let steps = run.json["steps"].as_f64().unwrap();
+    assert_eq!(updates, [steps, steps / 3.0]);
+}
+
+#[test]
 fn checkpoints_by_steps() {
     let lab = tiny();
     lab.write("many.csv", format!("a,label\n{}", "0,0\n1,1\n".repeat(251)));

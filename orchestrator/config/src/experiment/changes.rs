@@ -194,6 +194,7 @@ fn effect(key: &[&str], saved: &Experiment, wanted: &Experiment) -> Result<Strin
             Some(_) => "its schedule continues from this step, on the new rate",
             None => FROM_NOW,
         },
+        ["optimizers", _, "start"] => "it trains, and its schedule counts, from the new start",
         ["optimizers", _, "scheduler", ..] => "the new schedule continues from this step",
         ["metrics", _] | ["losses", _] => {
             "this epoch's training value covers only the steps that had it"
@@ -230,7 +231,7 @@ fn reads_lr_once(rule: &UpdateRule) -> bool {
 type Flat = BTreeMap<Vec<String>, Value>;
 
 /// Every value by its path. A named table stands there too, emptied.
-fn flatten(experiment: &Experiment) -> Flat {
+pub(super) fn flatten(experiment: &Experiment) -> Flat {
     fn walk(path: &[String], table: Table, flat: &mut Flat) {
         for (key, value) in table {
             let path = [path, &[key]].concat();

@@ -20,6 +20,11 @@ impl Experiment {
         self.check_objective()?;
         self.check_names()?;
         self.check_stages()?;
+        let mut late = self.optimizers.iter().filter(|(_, it)| it.start.is_some());
+        if let Some((name, _)) = late.next().filter(|_| late.count() + 1 == self.optimizers.len()) {
+            let message = "nothing would train until then; one optimizer must have no `start`";
+            return Err(Invalid::new(format!("optimizers.{name}.start"), message));
+        }
         self.check_plugin_parameters()
     }
 

@@ -2,6 +2,10 @@
 
 mod changes;
 mod checks;
+mod differences;
+mod extends;
+mod file;
+mod keys;
 mod paths;
 mod python;
 mod read;
@@ -10,6 +14,7 @@ mod schema;
 mod source;
 #[cfg(test)]
 mod tests;
+mod splits;
 mod write;
 
 use std::collections::BTreeMap;
@@ -21,7 +26,9 @@ use orchestrator_vocabulary::plot::PlotOptions;
 
 pub use schema::json_schema;
 
-pub use source::{Refusal, Source};
+pub use differences::differences;
+pub use file::Refusal;
+pub use source::Source;
 
 use crate::options::parts::{
     LossOptions, MetricOptions, ModelOptions, OptimizerOptions, PluginOptions, SplitSource,

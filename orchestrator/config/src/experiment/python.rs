@@ -2,7 +2,7 @@
 
 use toml::{Table, Value};
 
-use super::read::is_split;
+use super::splits::{held_out_by, is_split};
 use crate::options::python::is_named_in;
 use crate::section::whole_floats_to_integers;
 
@@ -29,7 +29,7 @@ pub(super) fn visit_splits(data: &mut Table, visit: &mut dyn FnMut(&mut Table)) 
     let splits = data.iter_mut().filter(|(key, value)| is_split(key, value));
     for split in splits.filter_map(|(_, value)| value.as_table_mut()) {
         let is_plugin = split.contains_key("plugin") || defaults.contains_key("plugin");
-        match is_plugin && !split.contains_key("fraction") {
+        match is_plugin && held_out_by(split, &defaults).is_none() {
             true => has_plugin = true,
             false => visit(split),
         }

@@ -12,6 +12,10 @@ use toml::{Table, Value};
 use super::Experiment;
 use super::python::normalize_numbers;
 use crate::options::data::SplitOptions;
+use super::splits::{held_out_by, is_split};
+use crate::options::class_weights::ClassWeights;
+use crate::options::portion::Portion;
+use crate::options::units::Period;
 use crate::options::parts::{
     FIRST_PARTY_HANDLERS, FIRST_PARTY_MODELS, LossOptions, MetricOptions, ModelOptions,
     OptimizerOptions, PluginOptions, Share, SplitSource, UpdateRule, Weights, glob,
@@ -41,6 +45,8 @@ impl Experiment {
         if let Some(name) = file.table.get_mut("name").filter(|name| name.is_integer()) {
             *name = name.to_string().into();
         }
+        // It is resolved by now, and is asked for only so that a misspelling of it gets a hint.
+        file.take::<Value>(super::extends::EXTENDS)?;
         let name = file.take("name")?.unwrap_or_default();
         let seed = file.take("seed")?.unwrap_or_default();
         let base_dir = file.take("base_dir")?.unwrap_or_default();
@@ -149,12 +155,6 @@ fn handler(name: &str, section: Section) -> Result<PluginOptions, Invalid> {
     Ok(plugin)
 }
 
-/// Whether an entry of `[data]` is a split, and not a default for all of them.
-pub(super) fn is_split(key: &str, value: &Value) -> bool {
-    let has_samples = ["path", "fraction", "plugin", "python"].map(|key| value.get(key).is_some());
-    value.is_table() && (!["normalize", "random_crop"].contains(&key) || has_samples.contains(&true))
-}
-
 fn data(section: Section) -> Result<BTreeMap<String, SplitSource>, Invalid> {
     let (mut splits, mut defaults) = (BTreeMap::new(), Table::new());
     for (key, value) in section.table {
@@ -175,19 +175,22 @@ fn data(section: Section) -> Result<BTreeMap<String, SplitSource>, Invalid> {
     }
     let train = splits.get("train");
     let train_is_plugin = train.is_some_and(|own| names_code(own) || names_code(&defaults));
-    let is_of_files = |own: &Table| !own.contains_key("fraction") && !names_code(own);
+    let is_of_files = |own: &Table| held_out_by(own, &defaults).is_none() && !names_code(own);
     let has_files = !names_code(&defaults) && splits.values().any(is_of_files);
     let read = |(name, own): (&String, &Table)| {
         let mut defaults = defaults.clone();
         if has_files && python::is_named_in(own) {
             defaults.retain(|key, _| ["collate", "limit"].contains(&key));
         }
-        let source = match own.contains_key("fraction") {
-            true if name == "train" || train.is_none() => Err(Invalid::new(
-                "fraction",
-                "holds a share out of a train split with data of its own",
-            )),
-            is_share => split(own, &defaults, is_share, train_is_plugin),
+        let source = match held_out_by(own, &defaults) {
+            Some(key) if name == "train" || train.is_none() => {
+                Err(Invalid::new(key, "holds a share out of a train split with data of its own"))
+            }
+            Some(key) if own.contains_key("path") => {
+                let portion = if key == "fraction" { "a `fraction`" } else { "`folds`" };
+                Err(Invalid::new(key, format!("a split has a `path` or {portion}, not both")))
+            }
+            key => split(own, &defaults, key.is_some(), train_is_plugin),
         };
         source.map(|source| (name.clone(), source)).map_err(|invalid| {
             let key = invalid.key.split(['.', '[']).next().unwrap_or_default();
@@ -226,24 +229,13 @@ fn split(
     };
     let mut merged: Table = defaults.clone().into_iter().filter(|(key, _)| inherits(key)).collect();
     merged.extend(own.clone());
-    Invalid::unless(
-        is_share || !merged.contains_key("fraction"),
-        "fraction",
-        "belongs in the split that it makes",
-    )?;
-    Invalid::unless(
-        !is_share || !own.contains_key("path"),
-        "fraction",
-        "a split has a `path` or a `fraction`, not both",
-    )?;
+    if let Some(key) = held_out_by(&merged, defaults).filter(|_| !is_share) {
+        return Err(Invalid::new(key, "belongs in the split that it makes"));
+    }
     let mut section = Section::new("", merged);
     let source = if is_share && train_is_plugin {
         let share: Share = section.rest()?;
-        Invalid::unless(
-            share.fraction > 0.0 && share.fraction < 1.0,
-            "fraction",
-            "must be above 0 and below 1",
-        )?;
+        Portion::validate(share.fraction, share.folds, share.fold)?;
         Invalid::unless(share.limit != Some(0), "limit", "must be at least 1")?;
         SplitSource::ShareOfPlugin(share)
     } else if names_code(&section.table) {
@@ -281,12 +273,20 @@ fn loss(name: &str, mut section: Section) -> Result<LossOptions, Invalid> {
     let (stage, binding) = (section.take("stage")?, section.take_group(BINDING_KEYS)?);
     if python::is_named_in(&section.table) {
         let python = Some(plugin::<python::Callable>(section)?);
-        return Ok(LossOptions { kind: None, python, binding, scale, stage });
+        return Ok(LossOptions { python, binding, stage, ..LossOptions::new(None, scale) });
     }
     let kind: String = section.take("type")?.unwrap_or_else(|| name.to_owned());
+    let goes_by_classes = section.table.get("weight").is_some_and(|it| it.is_str() || it.is_table());
+    let class_weights: Option<ClassWeights> = match ClassWeights::LOSSES.contains(&&*kind) && goes_by_classes {
+        true => section.take("weight")?,
+        false => None,
+    };
     let kind: LossKind = section.rest_as("loss", &kind)?;
-    kind.validate().map_err(|invalid| section.locate(invalid))?;
-    Ok(LossOptions { kind: Some(kind), python: None, binding, scale, stage })
+    let options = LossOptions { class_weights, binding, stage, ..LossOptions::new(Some(kind), scale) };
+    (options.kind.iter().try_for_each(LossKind::validate))
+        .and_then(|()| options.class_weights.iter().try_for_each(|it| it.validate(&options.binding.target)))
+        .map_err(|invalid| section.locate(invalid))?;
+    Ok(options)
 }
 
 fn metric(name: &str, mut section: Section) -> Result<MetricOptions, Invalid> {
@@ -317,6 +317,11 @@ fn optimizer(name: &str, mut section: Section) -> Result<OptimizerOptions, Inval
     }
     section.table.get_mut("scheduler").into_iter().for_each(|scheduler| expand(scheduler, "type"));
     let (stage, scheduler_table) = (section.take("stage")?, section.take_section("scheduler")?);
+    // A plugin may have a key of that name, from before the loop had one.
+    let start = if section.table.contains_key("plugin") { None } else { section.take("start")? };
+    if !matches!(start, None | Some(Period::Epochs(_) | Period::Steps(_))) {
+        return Err(section.refuse("start", r#"must count epochs or steps, as "2 epochs" or "500 steps" do"#));
+    }
     let rule = if names_code(&section.table) {
         let lr = section.take("lr")?.filter(|lr: &f64| lr.is_finite() && *lr >= 0.0);
         let what = if section.table.contains_key("plugin") { "plugin" } else { "in Python" };
@@ -331,7 +336,7 @@ fn optimizer(name: &str, mut section: Section) -> Result<OptimizerOptions, Inval
     };
     let has_momentum = matches!(&rule, UpdateRule::BuiltIn(kind) if kind.has_momentum());
     let scheduler = scheduler_table.map(|table| scheduler(table, has_momentum)).transpose()?;
-    Ok(OptimizerOptions { rule, patterns, stage, scheduler })
+    Ok(OptimizerOptions { rule, patterns, stage, scheduler, start })
 }
 
 fn scheduler(mut section: Section, has_momentum: bool) -> Result<SchedulerOptions, Invalid> {

@@ -9,6 +9,7 @@ use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
 use serde_json::{Map, Value, json};
 
+use crate::options::class_weights::ClassWeights;
 use crate::options::data::SplitOptions;
 use crate::options::optimizer::OptimizerKind;
 use crate::options::parts::{Binding, FIRST_PARTY_HANDLERS, FIRST_PARTY_MODELS, Weights};
@@ -24,29 +25,41 @@ pub fn json_schema() -> Value {
     let (scheduler, optimizers) = (definitions.scheduler(), definitions.optimizers());
     definitions.0.insert("scheduler".into(), scheduler);
     definitions.0.insert("space".into(), space());
-    let tables = json!({
-        "name": { "type": "string", "description": "Default: the file's stem." },
-        "seed": of::<u64>(),
-        "base_dir": { "type": "string", "description": "Where relative paths start." },
+    definitions.0.insert("repeat".into(), repeat());
+    // What these may hold depends on a `type` or a `plugin`, which an extended file may give.
+    let typed = json!({
         "model": model(),
         "data": data(),
-        "training": training(),
         "losses": definitions.losses(),
         "metrics": definitions.metrics(),
         "optimizers": optimizers,
         "handlers": handlers(),
+    });
+    let mut tables = json!({
+        "extends": {
+            "anyOf": [of::<String>(), of::<Vec<String>>()],
+            "description": "The files that this one builds on; later ones override earlier ones.",
+        },
+        "name": { "type": "string", "description": "Default: the file's stem." },
+        "seed": of::<u64>(),
+        "base_dir": { "type": "string", "description": "Where relative paths start." },
+        "training": training(),
         "objective": of::<Objective>(),
         "checkpoint": of::<Checkpointing>(),
         "launch": of::<Launch>(),
         "variables": { "type": "object", "description": "Free-form; every plugin can read them." },
         "plots": { "type": "object", "additionalProperties": of::<PlotOptions>() },
-        "sweep": with(of::<Search>(), &json!({ "space": link("space") })),
+        "sweep": with(of::<Search>(), &json!({ "space": link("space"), "repeat": link("repeat") })),
     });
+    for name in typed.as_object().into_iter().flat_map(Map::keys) {
+        tables[name] = json!({ "type": "object" });
+    }
     json!({
         "$schema": "http://json-schema.org/draft-07/schema#",
         "title": "An orchestrator experiment",
         "type": "object",
-        "required": ["model", "data"],
+        "if": { "required": ["extends"] },
+        "else": { "required": ["model", "data"], "properties": typed },
         "properties": tables,
         "additionalProperties": false,
         "definitions": definitions.0,
@@ -134,6 +147,11 @@ fn space() -> Value {
     json!({ "type": "object", "additionalProperties": entry })
 }
 
+fn repeat() -> Value {
+    let entry = json!({ "anyOf": [{ "type": "array", "minItems": 1 }, link("repeat")] });
+    json!({ "type": "object", "additionalProperties": entry })
+}
+
 #[derive(Default)]
 struct Definitions(Map<String, Value>);
 
@@ -171,6 +189,10 @@ impl Definitions {
         let own = json!({ "scale": of::<f64>(), "stage": of::<String>() });
         let shared = &with(of::<Binding>(), &own)["properties"];
         let kinds = self.kinds::<LossKind>("loss", shared);
+        for name in ClassWeights::LOSSES {
+            let weight = &mut self.0[&format!("loss.{name}")]["properties"]["weight"];
+            *weight = json!({ "anyOf": [weight, of::<ClassWeights>()] });
+        }
         self.0.insert("python-loss".into(), with(of::<python::Callable>(), shared));
         // Any other name is that of a loss which the model returns.
         kinds.named_tables(&closed(&json!({ "scale": of::<f64>() })), |table| {
@@ -190,9 +212,12 @@ impl Definitions {
             "stage": of::<String>(),
             "scheduler": link("scheduler"),
         });
-        let kinds = self.kinds::<OptimizerKind>("optimizer", &shared);
+        // A plugin's `start` is its own.
+        let mut with_start = shared.clone();
+        with_start["start"] = of::<String>();
+        let kinds = self.kinds::<OptimizerKind>("optimizer", &with_start);
         let python = with(of::<python::Callable>(), &json!({ "lr": of::<f64>() }));
-        self.0.insert("python-optimizer".into(), with(python, &shared));
+        self.0.insert("python-optimizer".into(), with(python, &with_start));
         let or_python = |table| or_python(link("python-optimizer"), &json!({}), &table);
         kinds.named_tables(&kinds.by_type, |table| with(plugin(&or_python(table)), &shared))
     }

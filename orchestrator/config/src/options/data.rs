@@ -8,6 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::images::{GivenStatistics, MAX_IMAGE_SIDE, Normalize, OrTable, RandomCrop, Size};
+use super::portion::Portion;
 use super::python::Name;
 use crate::pattern;
 
@@ -47,7 +48,11 @@ pub struct SplitOptions {
     pub shape: Option<Vec<u32>>,
     /// The share of `train` to hold out as this split.
     pub fraction: Option<f64>,
-    /// A column whose values never straddle `train` and a `fraction` of it.
+    /// For cross-validation: `train` is cut into this many parts, and this split is one of them.
+    pub folds: Option<u32>,
+    /// Which of those parts, from 0. Default: 0.
+    pub fold: Option<u32>,
+    /// A column whose values never straddle `train` and a split that is held out of it.
     pub group: Option<String>,
     pub split_seed: u64,
     /// Keeps the split's first samples only.
@@ -209,6 +214,11 @@ impl SplitOptions {
         paths.flat_map(|path| pattern::expand(path).unwrap_or_default())
     }
 
+    /// Unless the split has files of its own.
+    pub fn portion(&self) -> Option<Portion> {
+        Portion::of(self.fraction, self.folds, self.fold)
+    }
+
     pub fn texts(&self) -> &[String] {
         self.text.as_ref().map_or(&[], Names::as_slice)
     }
@@ -236,10 +246,10 @@ impl SplitOptions {
             let names_one = paths.as_ref().is_none_or(|paths| !paths.as_slice().is_empty());
             Invalid::unless(names_one, key, "names no file")?;
         }
-        let has_samples = self.path.is_some() || self.fraction.is_some();
-        Invalid::unless(has_samples, "", "a split needs a `path`, or a `fraction` of train")?;
-        let is_share = self.fraction.is_none_or(|share| share > 0.0 && share < 1.0);
-        Invalid::unless(is_share, "fraction", "must be above 0 and below 1")?;
+        Portion::validate(self.fraction, self.folds, self.fold)?;
+        let has_samples = self.path.is_some() || self.portion().is_some();
+        let message = "a split needs a `path`, or a `fraction` or `folds` of train";
+        Invalid::unless(has_samples, "", message)?;
         Invalid::unless(self.limit != Some(0), "limit", "must be at least 1")?;
         let is_shape = self.shape.as_ref().is_none_or(|s| !s.is_empty() && !s.contains(&0));
         Invalid::unless(is_shape, "shape", "must list sizes of at least 1")?;

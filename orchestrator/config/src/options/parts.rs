@@ -75,10 +75,18 @@ impl SplitSource {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Share {
-    pub fraction: f64,
+    pub fraction: Option<f64>,
+    pub folds: Option<u32>,
+    pub fold: Option<u32>,
     #[serde(default)]
     pub split_seed: u64,
     pub limit: Option<u64>,
+}
+
+impl Share {
+    pub fn portion(&self) -> Option<super::portion::Portion> {
+        super::portion::Portion::of(self.fraction, self.folds, self.fold)
+    }
 }
 
 /// What a loss or metric reads.
@@ -103,6 +111,8 @@ pub struct LossOptions {
     /// With neither of these two, the table only scales a loss that the model returns.
     pub kind: Option<LossKind>,
     pub python: Option<PluginOptions>,
+    /// In place of the `weight` of `kind`, until the data is known.
+    pub class_weights: Option<super::class_weights::ClassWeights>,
     pub binding: Binding,
     pub scale: f64,
     pub stage: Option<String>,
@@ -110,7 +120,7 @@ pub struct LossOptions {
 
 impl LossOptions {
     pub fn new(kind: Option<LossKind>, scale: f64) -> Self {
-        Self { kind, python: None, binding: Binding::default(), scale, stage: None }
+        Self { kind, python: None, class_weights: None, binding: Binding::default(), scale, stage: None }
     }
 
     pub fn only_scales(&self) -> bool {
@@ -133,6 +143,8 @@ pub struct OptimizerOptions {
     pub patterns: Vec<String>,
     pub stage: Option<String>,
     pub scheduler: Option<SchedulerOptions>,
+    /// In epochs or steps. Its parameters are frozen until then.
+    pub start: Option<super::units::Period>,
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -64,7 +64,7 @@ fn the_cache_keeps_to_its_bound_and_forgets_files_that_are_gone() {
     let open = |name| case.open(&format!("train = {{ path = '{name}', target = 'y' }}"));
     let source = |entry: &PathBuf| fs::read_to_string(entry.with_file_name("sources.json")).unwrap();
     let has = |name| entries(&case).iter().any(|it| source(it).ends_with(&format!("/{name}\"]")));
-    ["a", "b", "a", "c"].map(open);
+    ["a", "b", "a", "c"].into_iter().for_each(|name| drop(open(name)));
     assert_eq!(["a", "b", "c"].map(has), [true, false, true]);
     fs::remove_file(case.path("c")).unwrap();
     open("b");

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use orchestrator_config::options::portion::Portion;
 use orchestrator_data::{Data, hold_out};
 
 use crate::support::*;
@@ -111,8 +112,60 @@ fn impossible_fractions_are_refused() {
 }
 
 #[test]
+fn folds_partition_what_fractions_leave_by_class() {
+    let case = case(200, |row| [0, 0, 0, 0, 0, 0, 0, 1, 1, 2][row % 10]);
+    let (mut validated, mut tests) = (Vec::new(), BTreeSet::new());
+    for fold in 0..5 {
+        let data = case.open(&format!("{DATA} & valid = {{ folds = 5, fold = {fold} }} & test.fraction = 0.25"));
+        let classes = targets(&data, "valid");
+        let counts = [0.0, 1.0, 2.0].map(|class| classes.iter().filter(|&&c| c == class).count());
+        assert_eq!(counts, [21, 6, 3]);
+        let all = BTreeSet::from_iter(["train", "valid", "test"].iter().flat_map(|it| rows(&data, it)));
+        assert_eq!((all.len(), rows(&data, "train").len()), (200, 120));
+        validated.extend(rows(&data, "valid"));
+        tests.insert(rows(&data, "test"));
+    }
+    assert_eq!(tests.len(), 1);
+    validated.extend(tests.into_iter().flatten());
+    validated.sort();
+    assert_eq!(validated, Vec::from_iter(0..200));
+    let valid = |seed| rows(&case.open(&format!("{DATA} & valid = {{ folds = 5, split_seed = {seed} }}")), "valid");
+    assert_ne!(valid(0), valid(1));
+}
+
+#[test]
+fn folds_keep_groups_whole() {
+    // Ten groups of seven rows, in folds of three, three, two and two groups.
+    let (case, mut sizes) = (case(70, |row| row % 2), Vec::new());
+    for fold in 0..4 {
+        let data = case.open(&format!("{DATA} & valid = {{ folds = 4, fold = {fold}, group = 'g' }}"));
+        let groups = |split| BTreeSet::from_iter(rows(&data, split).iter().map(|row| row / 7));
+        assert!(groups("valid").is_disjoint(&groups("train")));
+        sizes.push(rows(&data, "valid").len());
+    }
+    assert_eq!(sizes, [21, 21, 14, 14]);
+}
+
+#[test]
+fn impossible_folds_are_refused() {
+    for (settings, part) in [
+        ("valid.folds = 1", "at least 2"),
+        ("valid = { folds = 5, fold = 5 }", "from 0 to 4"),
+        ("valid = { folds = 5, fraction = 0.1 }", "not both"),
+        ("valid.fold = 1", "needs `folds`"),
+        ("valid.folds = 4000000000", "too few for 4000000000 folds"),
+        ("valid = { folds = 3, group = 'g' }", "2 group(s)"),
+        ("valid.folds = 5 & test.folds = 5", "another `fold`"),
+        ("valid.folds = 2 & test = { folds = 2, fold = 1 }", "nothing to train on"),
+    ] {
+        case(10, |_| 0).refuses(&format!("{DATA} & {settings}"), &[part]);
+    }
+}
+
+#[test]
 fn plugins_get_sorted_shares_of_the_stated_size() {
-    let fractions = BTreeMap::from([("valid".to_owned(), 0.1), ("test".to_owned(), 0.3)]);
+    let fractions = [("valid", 0.1), ("test", 0.3)];
+    let fractions = BTreeMap::from(fractions.map(|(name, it)| (name.to_owned(), Portion::Fraction(it))));
     for (len, sizes) in [(3, [1, 1, 1]), (10, [3, 6, 1]), (1005, [302, 602, 101])] {
         let shares = hold_out(len, &fractions, 0).unwrap();
         assert_eq!(["test", "train", "valid"].map(|name| shares[name].len()), sizes);

@@ -227,7 +227,13 @@ fn masks_are_cut_and_flipped_with_their_images() {
             .collect();
         assert_eq!(values(&masks), from_red);
     }
-    Case::new().refuses(&format!("{settings} & resize = [3, 4]"), &["masks"]);
+    // At twice the size, each label fills four pixels.
+    let [whole, doubled] = ["", " & resize = [12, 16]"].map(|resize| {
+        field(&Case::new().open(&format!("{settings}{resize}")).splits["train"], "target", None)
+    });
+    assert_eq!((&whole.shape[..], &doubled.shape[..]), (&[4, 6, 8][..], &[4, 12, 16][..]));
+    let (whole, doubled) = (values(&whole), values(&doubled));
+    assert_eq!(doubled, Vec::from_iter((0..768).map(|at| whole[at / 32 * 8 + at % 16 / 2])));
 }
 
 #[test]

@@ -4,6 +4,7 @@ mod batches;
 mod sampler;
 
 use std::collections::HashSet;
+use std::time::Instant;
 
 use orchestrator_protocol::status::Cell;
 use orchestrator_torch_ext::cuda;
@@ -11,7 +12,7 @@ use orchestrator_vocabulary::{Phase, SampleId};
 
 use crate::parts::{Batch, Data, Draw, Reporter, Result, Upcoming};
 pub use batches::{Batches, Piece};
-pub use sampler::Sampler;
+pub use sampler::{Sampler, class_of_each};
 
 pub struct Input<'a> {
     pub data: Data,
@@ -110,6 +111,7 @@ fn load(
         reporter.status().set_ids(&[]);
         return Ok(Batch::default());
     };
+    let (_range, start) = (orchestrator_profiler::range(c"data"), Instant::now());
     let ids = Vec::from_iter(indices.iter().map(|index| source.id(*index)));
     reporter.status().set_ids(&ids);
     let mut batch = source.read_in_turn(indices, ids, draw, upcoming)?;
@@ -118,6 +120,7 @@ fn load(
         reporter.status().set_ids(&batch.ids);
     }
     gpu.into_iter().try_for_each(|gpu| batch.upload(gpu))?;
+    reporter.status().add_time(Cell::DataNanos, start);
     Ok(batch)
 }
 

@@ -22,6 +22,22 @@ pub struct Sampler {
     order: Option<(u64, Sampling)>,
 }
 
+/// `None` unless every sample's target is one class. Each rank reads a share.
+pub fn class_of_each(
+    train: &dyn BatchSource,
+    seed: u64,
+    sync: &dyn GradientSync,
+    reporter: &dyn Reporter,
+) -> Result<Option<Vec<i64>>> {
+    let own = share(0..train.samples(), sync.rank(), sync.world_size()).map(|index| {
+        reporter.status().heartbeat();
+        train.class_of(index, Draw::plain(seed))
+    });
+    let own: Option<Vec<_>> = own.collect::<Result<_>>()?;
+    let all: Option<Vec<_>> = sync.all_gather(own)?.into_iter().collect();
+    Ok(all.map(|ranks| ranks.concat()))
+}
+
 impl Sampler {
     pub fn new(
         train: &dyn BatchSource,
@@ -36,15 +52,10 @@ impl Sampler {
             sampler.weights = Some(("weights".into(), zeros));
         }
         if experiment.training.samples_per_class.is_some() {
-            let own = share(0..sampler.len, sync.rank(), sync.world_size()).map(|index| {
-                reporter.status().heartbeat();
-                train.class_of(index, Draw::plain(experiment.seed))
-            });
-            let own: Option<Vec<_>> = own.collect::<Result<_>>()?;
-            let all: Option<Vec<_>> = sync.all_gather(own)?.into_iter().collect();
+            let all = class_of_each(train, experiment.seed, sync, reporter)?;
             let message = format!("needs a `{TARGET}` that is one class for each training sample");
             sampler.classes =
-                all.ok_or(Stop::invalid("training.samples_per_class", message))?.concat();
+                all.ok_or(Stop::invalid("training.samples_per_class", message))?;
         }
         Ok(sampler)
     }

@@ -67,8 +67,8 @@ pub fn open(
         }
     }
     if let Some((train, first)) = splits.get("train").cloned().zip(shares.values().next()) {
-        let fractions = shares.iter().map(|(name, share)| (name.clone(), share.fraction)).collect();
-        for (name, indices) in orchestrator_data::hold_out(train.len, &fractions, first.split_seed)?
+        let portions = shares.iter().filter_map(|(name, it)| Some((name.clone(), it.portion()?)));
+        for (name, indices) in orchestrator_data::hold_out(train.len, &portions.collect(), first.split_seed)?
         {
             let (len, indices) = (indices.len() as u64, Some(indices));
             splits.insert(name, PluginSplit { len, indices, ..train.clone() });

@@ -36,6 +36,8 @@ struct Member<'a> {
     state: Named,
     rule: Box<dyn Optimizer>,
     seed: u64,
+    /// Before the first step all are, so that all are checked and tried.
+    is_started: bool,
 }
 
 pub struct StagePlan<'a> {
@@ -92,6 +94,20 @@ impl<'a> Optimizers<'a> {
         Ok(all)
     }
 
+    /// Leaves out of the stages those that start later. Their parameters then get no gradients, and
+    /// backward ends where only they would need it.
+    pub fn start_those_due(&mut self, state: &State) -> Result<()> {
+        let mut has_changed = false;
+        for member in &mut self.members {
+            let is_due = state.schedules.start(member.name) <= state.progress.position.step;
+            has_changed |= std::mem::replace(&mut member.is_started, is_due) != is_due;
+        }
+        for index in (0..self.stages.len()).filter(|_| has_changed) {
+            self.stages[index] = self.plan_stage(index, self.stages[index].options, &state.weights)?;
+        }
+        Ok(())
+    }
+
     fn plan_stage(
         &self,
         stage: usize,
@@ -102,7 +118,7 @@ impl<'a> Optimizers<'a> {
         let mut plan = StagePlan { options, optimizers: Vec::new(), trainable, has_trained: false };
         let (stage, mut claims) = (plan.name(), BTreeMap::new());
         let Trainable { names, parameters, order, .. } = &mut plan.trainable;
-        for member in self.members.iter().filter(|each| each.stage.is_none() || each.stage == stage)
+        for member in self.members.iter().filter(|each| each.is_started && (each.stage.is_none() || each.stage == stage))
         {
             plan.optimizers.push(member.name);
             for (name, parameter) in &member.parameters {
@@ -157,6 +173,7 @@ impl<'a> Optimizers<'a> {
         };
         (0..self.stages.len())
             .filter(|index| self.stages[*index].options.is_none_or(trains))
+            .filter(|index| !self.stages[*index].optimizers.is_empty())
             .collect()
     }
 
@@ -207,7 +224,7 @@ impl<'a> Member<'a> {
     ) -> Self {
         let state = rule.state().into_iter().map(|(own, each)| (format!("{name}.{own}"), each));
         let seed = seed::derive(experiment.seed, &format!("optimizers.{name}"), &[]);
-        Self { name, stage, parameters, state: state.collect(), rule, seed }
+        Self { name, stage, parameters, state: state.collect(), rule, seed, is_started: true }
     }
 }
 

@@ -96,7 +96,9 @@ pub struct Data {
     pub knows_targets: bool,
     /// The columns that `text` names, which predictions keep.
     pub texts: BTreeSet<String>,
-    /// The samples of each split that is a fraction of train.
+    /// The training samples of each class number, where a loss is balanced.
+    pub class_counts: Vec<(i64, u64)>,
+    /// The samples of each split that is held out of train.
     pub held_out: BTreeMap<String, Vec<SampleId>>,
     /// The labels among the targets that are no class.
     pub ignored_labels: BTreeSet<i64>,

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use orchestrator_config::experiment::Experiment;
 use orchestrator_config::options::scheduler::Interval;
+use orchestrator_config::options::units::Period;
 use orchestrator_config::schedule::{RunLength, Schedule, Setting};
 use orchestrator_store::progress::{Progress, SchedulerState};
 
@@ -16,7 +17,10 @@ pub const MODEL_OPTIMIZER: &str = "model";
 #[derive(Default)]
 pub struct Schedules(BTreeMap<String, Rate>);
 
+#[derive(Default)]
 struct Rate {
+    /// The steps that pass before its first. Its schedule counts from there.
+    start: u64,
     base: f64,
     schedule: Option<Schedule>,
     is_by_step: bool,
@@ -33,10 +37,24 @@ impl Schedules {
         for name in optimizers {
             let Some(options) = experiment.optimizers.get(name) else {
                 // It tells its rate with its state.
-                rates.insert(name.into(), Rate { base: 0.0, schedule: None, is_by_step: false });
+                rates.insert(name.into(), Rate::default());
                 continue;
             };
             let (key, base) = (format!("optimizers.{name}.scheduler"), options.rule.lr());
+            let start = match options.start {
+                Some(Period::Epochs(epochs)) => epochs.saturating_mul(length.steps_per_epoch),
+                Some(Period::Steps(steps)) => steps,
+                _ => 0,
+            };
+            // A run with `max_batches` is short on purpose.
+            let is_short = training.max_batches.is_some();
+            if start > 0 && start >= length.total_steps && !is_short {
+                let steps = length.total_steps;
+                reporter.warn_for_all(format!(
+                    "optimizers.{name} would start after step {start}, but the run has only {steps}"
+                ));
+            }
+            let length = RunLength { total_steps: length.total_steps.saturating_sub(start), ..length };
             let scheduler = options.scheduler.as_ref();
             if scheduler.is_some_and(|each| each.follows_run_length())
                 && training.epochs.or(training.max_steps).is_none()
@@ -47,23 +65,28 @@ impl Schedules {
             }
             let schedule = scheduler.map(|each| Schedule::new(each, base, length)).transpose();
             let schedule = schedule.map_err(|invalid| invalid.within(&key))?;
-            // A run with `max_batches` is short on purpose.
             let doubt = schedule.as_ref().and_then(|schedule| schedule.doubt(length.total_steps));
-            if let Some(doubt) = doubt.filter(|_| training.max_batches.is_none()) {
+            if let Some(doubt) = doubt.filter(|_| !is_short) {
                 reporter.warn_for_all(format!("{key}: {doubt}"));
             }
             let is_by_step = scheduler
                 .is_some_and(|each| each.interval(length.limited_by_max_steps) == Interval::Step);
-            rates.insert(name.into(), Rate { base, schedule, is_by_step });
+            rates.insert(name.into(), Rate { start, base, schedule, is_by_step });
         }
         Ok(Self(rates))
+    }
+
+    /// How many steps pass before that optimizer's first.
+    pub fn start(&self, optimizer: &str) -> u64 {
+        self.0[optimizer].start
     }
 
     /// What that optimizer would use for the next step.
     pub fn setting(&self, optimizer: &str, progress: &Progress) -> Setting {
         let (rate, fresh) = (&self.0[optimizer], SchedulerState::default());
         let state = progress.schedules.get(optimizer).unwrap_or(&fresh);
-        let updates = progress.position.step - if rate.is_by_step { state.skipped } else { 0 };
+        let idle = rate.start.saturating_add(if rate.is_by_step { state.skipped } else { 0 });
+        let updates = progress.position.step.saturating_sub(idle);
         let planned = rate.schedule.as_ref().map(|schedule| schedule.at(updates, &state.plateau));
         let planned = planned.unwrap_or(Setting { lr: rate.base, momentum: None });
         Setting { lr: state.rate.unwrap_or(planned.lr), ..planned }

@@ -6,12 +6,13 @@
 
 use std::cell::Cell;
 use std::fs::File;
+use std::time::Instant;
 
 use orchestrator_collectives::{
     Aborter, Collectives, Order, ProcessGroup, Rendezvous, SharedGroup, Store,
 };
 use orchestrator_protocol::message::{Cause, Placement};
-use orchestrator_protocol::status::Activity;
+use orchestrator_protocol::status::{self, Activity};
 use orchestrator_torch_ext::with_bytes_mut;
 use orchestrator_vocabulary::FailureKind;
 
@@ -198,7 +199,10 @@ impl<'a> Group<'a> {
 
     /// Runs a collective, and says in the shared status that this rank is waiting for others.
     pub fn wait<R>(&self, call: impl FnOnce() -> orchestrator_torch_ext::Result<R>) -> Result<R> {
-        self.blocked(call, Activity::Waiting, "lost touch with another rank")
+        let (_range, start) = (orchestrator_profiler::range(c"sync"), Instant::now());
+        let result = self.blocked(call, Activity::Waiting, "lost touch with another rank");
+        self.reporter.status().add_time(status::Cell::SyncNanos, start);
+        result
     }
 
     /// NCCL can take minutes to start, which is no stall.

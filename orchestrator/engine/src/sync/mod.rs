@@ -3,7 +3,7 @@
 mod group;
 mod packet;
 
-use std::cell::RefCell;
+use std::cell::{RefCell, RefMut};
 use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -37,6 +37,13 @@ impl<'a> DataParallel<'a> {
     pub fn new(group: Group<'a>, bucket_mb: f64) -> Self {
         let bucket_bytes = (bucket_mb * f64::from(1 << 20)) as usize;
         Self { group, bucket_bytes, packets: RefCell::default() }
+    }
+
+    /// A stage gains parameters when an optimizer starts late, and then needs a new packet.
+    fn packets_for(&self, of: &Trainable) -> RefMut<'_, BTreeMap<usize, Packet>> {
+        let mut packets = self.packets.borrow_mut();
+        packets.retain(|stage, it| *stage != of.stage || it.parameters == of.parameters.len());
+        packets
     }
 }
 
@@ -72,7 +79,7 @@ impl GradientSync for DataParallel<'_> {
         of: &Trainable,
         is_all: bool,
     ) -> Result<()> {
-        let packets = self.packets.borrow();
+        let packets = self.packets_for(of);
         let packet = packets.get(&of.stage).filter(|_| is_all);
         own.accumulate(sums, &of.parameters, |weighting| {
             packet.filter(|packet| packet.weightings == [weighting])?.buckets.as_ref()
@@ -86,7 +93,7 @@ impl GradientSync for DataParallel<'_> {
     /// A rank can't know which weightings the others met. It guesses that they are the last step's,
     /// and all sum again if not: the layout, and so the rounding, then depends on this step alone.
     fn send(&self, own: &[Gradients], of: &Trainable, buffers: &[&Tensor], p: f64) -> Result<()> {
-        let mut packets = self.packets.borrow_mut();
+        let mut packets = self.packets_for(of);
         let packet = match packets.entry(of.stage) {
             Entry::Occupied(last) => last.into_mut(),
             Entry::Vacant(none) => {

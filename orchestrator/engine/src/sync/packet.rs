@@ -13,6 +13,8 @@ const ALIGNMENT: usize = 16;
 
 pub struct Packet {
     pub weightings: Vec<String>,
+    /// How many it was laid out for.
+    pub parameters: usize,
     /// By row; then by weighting and parameter, each with its parameter's strides.
     pub gradients: Vec<Vec<Tensor>>,
     /// `None` where one sum takes all.
@@ -108,6 +110,7 @@ impl Packet {
             buckets: buckets.transpose()?,
             buffers: (buffer_floats > 0).then(|| BufferLane::new(lane, buffers)).transpose()?,
             norms: None,
+            parameters: parameters.len(),
             weightings,
             gradients,
             rest,
@@ -116,7 +119,7 @@ impl Packet {
 
     /// Starts summing the gradients and rank 0's buffers.
     pub fn send(&mut self, group: &Group, own: &[Gradients], buffers: &[&Tensor]) -> Result<()> {
-        let parameters = self.gradients[0].len() / self.weightings.len().max(1);
+        let parameters = self.parameters;
         let terms = |row: usize| {
             let of = move |weighting| (0..parameters).map(move |at| own[row].get(weighting, at));
             self.weightings.iter().map(String::as_str).flat_map(of)

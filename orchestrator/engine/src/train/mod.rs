@@ -8,6 +8,7 @@ mod footprint;
 mod gather;
 mod phases;
 mod plan;
+mod profile;
 mod reduce;
 mod replay;
 mod start;
@@ -18,6 +19,7 @@ mod tests;
 use std::time::Instant;
 
 use orchestrator_config::experiment::Experiment;
+use orchestrator_profiler::during;
 use orchestrator_protocol::message::{Job, Summary};
 use orchestrator_protocol::status::Cell;
 use orchestrator_store::progress::Task;
@@ -32,6 +34,7 @@ use crate::state::State;
 use clock::Clock;
 pub use footprint::Footprint;
 use plan::LoopPlan;
+use profile::Profile;
 use replay::Findings;
 pub use start::Setup;
 
@@ -46,6 +49,7 @@ pub struct Trainer<'a> {
     sync: &'a dyn GradientSync,
     reporter: &'a dyn Reporter,
     clock: Clock,
+    profile: Profile,
     has_other_nodes: bool,
     has_drifted: bool,
     /// Only in the step that a replay is about.
@@ -60,6 +64,11 @@ impl Trainer<'_> {
         if matches!(job, Job::Check { .. }) {
             return Ok(Summary::default());
         }
+        // Waits while loading are none of the loop's.
+        [Cell::DataNanos, Cell::SyncNanos].into_iter().for_each(|it| self.reporter.status().set(it, 0));
+        if matches!(job, Job::Train { profile: true, .. }) {
+            self.profile = Profile::of(self.state.progress.position.step..self.plan.length.total_steps);
+        }
         self.plugins.announce_now(&mut self.state, EventKind::RunStart)?;
         let summary = match job {
             Job::Evaluate { split, .. } => self.evaluate_alone(split)?,
@@ -67,6 +76,7 @@ impl Trainer<'_> {
             Job::Replay { step, findings, .. } => self.replay(*step, findings)?,
             _ => {
                 self.train()?;
+                self.profile_before(None);
                 self.warn_if_diverged();
                 self.state.is_sealed = true;
                 self.test()?
@@ -109,24 +119,25 @@ impl Trainer<'_> {
 
     /// Each task commits at its end, and may leave others pending.
     fn perform(&mut self, task: Task) -> Result<()> {
+        self.profile_before(Some(&task));
         let (state, start) = (&mut self.state, Instant::now());
         let is_training =
             state.progress.position.training && !matches!(task, Task::Validate | Task::Save);
         match task {
             Task::OpenEpoch => self.open_epoch(),
-            Task::Step => self.step(),
+            Task::Step => during(c"step", || self.step()),
             Task::LogStep => self.log_step(),
             Task::CloseTraining => self.close_training(),
             Task::Validate => self.validate(),
-            Task::Announce { event, phase } => self.plugins.announce(state, event, phase),
+            Task::Announce { event, phase } => during(c"handlers", || self.plugins.announce(state, event, phase)),
             Task::Tell { event, phase, only } => {
                 self.plugins.tell(state, event, phase, only.as_deref())
             }
             Task::Score(phase) => self.score(phase),
-            Task::Save => self.save(),
+            Task::Save => during(c"save", || self.save()),
         }?;
         if is_training {
-            self.reporter.status().add(Cell::TrainNanos, start.elapsed().as_nanos() as u64);
+            self.reporter.status().add_time(Cell::TrainNanos, start);
         }
         Ok(())
     }

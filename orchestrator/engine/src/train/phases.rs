@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use orchestrator_config::options::units::Period;
+use orchestrator_protocol::status::Cell;
 use orchestrator_store::metrics_log::Scope;
 use orchestrator_store::number::Metrics;
 use orchestrator_store::progress::{Best, Task};
@@ -99,8 +100,10 @@ impl Trainer<'_> {
         {
             Arc::make_mut(best).valid = progress.scores.get(&Phase::Valid).cloned();
         }
+        let schedules = &self.state.schedules;
+        let has_trained = |name: &str| schedules.start(name) == 0 || schedules.start(name) < step;
         for (name, schedule, metric) in
-            self.state.schedules.followers(objective).filter(|_| !is_interim)
+            schedules.followers(objective).filter(|(name, ..)| !is_interim && has_trained(name))
         {
             let goal = schedule.mode().or(goals.get(metric).copied());
             if let Some((value, goal)) = value_of(metric).zip(goal) {
@@ -155,8 +158,10 @@ impl Trainer<'_> {
 
     pub(super) fn save(&mut self) -> Result<()> {
         let (state, start) = (&mut self.state, Instant::now());
+        let status = self.reporter.status();
+        let sync_nanos = status.get(Cell::SyncNanos);
         state.report_position(None, state.progress.position.step);
-        self.reporter.status().set_ids(&[]);
+        status.set_ids(&[]);
         state.progress.save_due = false;
         state.do_next([Task::Announce { event: EventKind::CheckpointSaved, phase: None }]);
         state.commit(false)?;
@@ -171,6 +176,9 @@ impl Trainer<'_> {
         }
         self.sync.all_gather(())?;
         self.clock.has_saved(start.elapsed());
+        // The other ranks have waited for the save, and not for their peers.
+        status.set(Cell::SyncNanos, sync_nanos);
+        status.add_time(Cell::SaveNanos, start);
         Ok(())
     }
 }

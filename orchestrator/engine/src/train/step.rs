@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use orchestrator_config::options::training::{OnNonFinite, Precision};
 use orchestrator_config::options::units::Period;
+use orchestrator_profiler::during;
 use orchestrator_protocol::status::Cell;
 
 use orchestrator_store::progress::Task;
@@ -25,16 +26,16 @@ impl<'a> Trainer<'a> {
         let (mut step, mut update) = (self.begin_step()?, None);
         for stage in step.stages.clone() {
             // Each stage sees the weights that the one before it left.
-            self.optimizers.apply(update.take(), &self.state)?;
+            during(c"optimizer", || self.optimizers.apply(update.take(), &self.state))?;
             let mut local = self.compute(stage, &mut step)?;
-            let sent = self.read(stage, &mut local, &mut step)?;
-            update = self.reduce(stage, (local, sent), &mut step)?;
+            let sent = during(c"reduce", || self.read(stage, &mut local, &mut step))?;
+            update = during(c"reduce", || self.reduce(stage, (local, sent), &mut step))?;
             update = self.gradients_ready(update, &mut step)?;
             self.clip(stage, update.as_ref(), &mut step)?;
         }
         // What can fail goes first: once the update has begun, there is no commit to save.
         self.record(&mut step)?;
-        self.update(update, &mut step)?;
+        during(c"optimizer", || self.update(update, &mut step))?;
         self.advance(step)?;
         self.state.commit_checked(true)
     }
@@ -53,20 +54,20 @@ impl<'a> Trainer<'a> {
                 let (batch, moment) =
                     (step.batch(piece, input, *reporter)?, step.moment_of(plan.name(), piece));
                 let replies = &mut local.shard(piece.shard).sent.replies;
-                forwards.push(plugins.forward(state, moment, batch, replies)?);
+                forwards.push(during(c"forward", || plugins.forward(state, moment, batch, replies))?);
             }
             let joined = measurer.join(&forwards, *sync)?;
             for ((&piece, forward), joined) in pieces.iter().zip(forwards).zip(joined) {
                 turns.enter(piece.shard)?;
                 let (own, is_last) = (local.shard(piece.shard), step.is_last_batch(piece));
-                let mut losses = measurer.losses(&forward, &joined, Some(step.prescale))?;
+                let mut losses = during(c"loss", || measurer.losses(&forward, &joined, Some(step.prescale)))?;
                 let is_all = is_last && shards.own().len() == 1;
-                sync.backward(&mut own.gradients, losses.take_sums(), &plan.trainable, is_all)?;
+                during(c"backward", || sync.backward(&mut own.gradients, losses.take_sums(), &plan.trainable, is_all))?;
                 plugins.after_backward(state)?;
                 if pieces.last() == Some(&piece) {
                     step.prefetch(stage, piece, &forward.batch, input);
                 }
-                let mut pending = measurer.start(&forward, losses, step.rows(piece))?;
+                let mut pending = during(c"metrics", || measurer.start(&forward, losses, step.rows(piece)))?;
                 let scores = || Ok(measurer.scores(pending.read(&measurer.gpus)?));
                 plugins.batch_end(state, &forward, scores, &mut own.sent.replies)?;
                 own.pieces.push((piece, step.release(stage, piece, forward.batch), pending));
@@ -89,6 +90,7 @@ impl<'a> Trainer<'a> {
         let (training, progress) = (&self.experiment.training, &self.state.progress);
         let (position, number) = (progress.position, progress.position.step + 1);
         self.input.sampler.order_epoch(position.epoch, self.experiment)?;
+        self.optimizers.start_those_due(&self.state)?;
         self.state.report_position(Some(Phase::Train), number);
         let end = self.state.moment(EventKind::StepEnd, Some(Phase::Train));
         let end = Moment { step: number, count: number, ..end };

@@ -44,6 +44,9 @@ pub struct Origin {
     pub fitted: serde_json::Value,
     /// All steps after this one were trained like the last. The first release didn't record it.
     pub since: u64,
+    /// The training samples of each class number, where a loss is balanced.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub class_counts: Vec<(i64, u64)>,
 }
 
 impl Origin {

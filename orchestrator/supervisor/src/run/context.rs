@@ -12,6 +12,8 @@ pub struct Context<'a> {
     pub inbox: Inbox,
     pub watcher: Box<dyn FnMut(Update) + 'a>,
     pub layout: Layout,
+    /// Whether a few steps of training are to be traced.
+    pub profile: bool,
 }
 
 impl Context<'_> {

@@ -111,10 +111,7 @@ impl<'a, 'b> Dispatcher<'a, 'b> {
                 self.feed(Input::Tick(passed));
             }
         }
-        let slot = self.processes.status.slot(0);
-        timing.train_s += slot.get(Cell::TrainNanos) as f64 / 1e9;
-        timing.snapshot_s += slot.get(Cell::SnapshotNanos) as f64 / 1e9;
-        timing.snapshots += slot.get(Cell::Snapshots);
+        super::timing::add(timing, &Vec::from_iter(self.slots()));
         *plan = self.plan.take().or(plan.take());
         self.conclude(source)
     }

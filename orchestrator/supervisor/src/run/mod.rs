@@ -20,6 +20,7 @@ mod resources;
 mod resume;
 mod session;
 mod supervisor;
+mod timing;
 
 pub use choose::Which;
 pub use predict::Prediction;

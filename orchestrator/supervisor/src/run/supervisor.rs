@@ -38,7 +38,7 @@ impl<'a> Supervisor<'a> {
     /// `watcher` hears all that a person would want to see.
     pub fn new(watcher: impl FnMut(Update) + 'a) -> Self {
         let (inbox, layout) = (Inbox::new(), Layout::default());
-        let context = Context { inbox, watcher: Box::new(watcher), layout };
+        let context = Context { inbox, watcher: Box::new(watcher), profile: false, layout };
         Self { context, head: None, follower: None }
     }
 
@@ -48,6 +48,11 @@ impl<'a> Supervisor<'a> {
         self.context.inbox.signaller()
     }
 
+    /// Has training trace a few steps.
+    pub fn set_profile(&mut self, profile: bool) {
+        self.context.profile = profile;
+    }
+
     /// For an installation that is to use this one's watcher and signals.
     pub fn host(&mut self) -> &mut dyn Host {
         &mut self.context
@@ -55,7 +60,7 @@ impl<'a> Supervisor<'a> {
 
     /// Waits for the other nodes. [`leave`](Self::leave) must follow, whatever the outcome.
     pub fn join(&mut self, rendezvous: Rendezvous) -> Result<(), Box<Outcome>> {
-        let Context { inbox, watcher, layout } = &mut self.context;
+        let Context { inbox, watcher, layout, .. } = &mut self.context;
         layout.clone_from(&rendezvous.layout);
         if layout.nodes == 1 {
             return Ok(());

@@ -88,7 +88,7 @@ fn class_readers<'a>(measurer: &'a Measurer, forward: &Forward) -> Vec<(&'a Bind
 
 /// `None` unless the target is one class number for each row of the output; any other misfit is for
 /// the loss or metric to name.
-fn width(measurer: &Measurer, binding: &Binding, forward: &Forward) -> Option<usize> {
+pub(super) fn width(measurer: &Measurer, binding: &Binding, forward: &Forward) -> Option<usize> {
     let output = measurer.bound_output(binding, &forward.outputs.fields);
     let output = output.filter(|_| binding.target == TARGET)?;
     let width = match output.size()[..] {

@@ -1,6 +1,7 @@
 //! Building the loop from its parts, in the order in which they need each other, and refusing what
 //! doesn't fit.
 
+mod class_weights;
 mod classes;
 mod dry_run;
 mod goals;
@@ -108,6 +109,7 @@ impl<'a> Setup<'a> {
         }
         dry_run.settle(measurer, &input.data);
         classes::check(&dry_run.passes, measurer, &input.data, state.reporter)?;
+        class_weights::resolve(&dry_run.passes, measurer, &input.data)?;
         let produced = dry_run.measure(measurer, sync)?;
         load_states(state, subscribers.of_losses())?;
         dry_run.check(measurer, subscribers, &produced)?;
@@ -140,7 +142,7 @@ impl<'a> Setup<'a> {
             ..RunContext::default()
         };
         tch::manual_seed(seed::derive(experiment.seed, "data", &[]) as i64);
-        let data = parts.data(splits, origin, &context)?;
+        let data = class_weights::with_counts(self, splits, origin, &context)?;
         let samples = if is_sealed { 0 } else { data.samples("train") };
         let plan =
             LoopPlan::new(&experiment.training, samples, experiment.has_split(Phase::Valid))?;
@@ -200,6 +202,7 @@ impl<'a> Setup<'a> {
             sync,
             reporter,
             clock,
+            profile: Default::default(),
             has_other_nodes: assignment.rank.has_other_nodes,
             has_drifted: false,
             findings: None,
@@ -232,6 +235,7 @@ impl<'a> Setup<'a> {
             data: data.description.clone(),
             fitted: serde_json::to_value(&data.fitted)?,
             since: state.progress.position.step,
+            class_counts: data.class_counts.clone(),
         };
         let was_restarted = |before: &Manifest| {
             let stop = before.progress.stop.filter(|stop| *stop != StopReason::MaxTime);

@@ -58,7 +58,7 @@ fn run_in(folder: &Path, script: Script, more: &str) -> Ran {
     let newest = || store.steps().last().map(|step| store.path_of(*step));
     let resume = newest().map(|checkpoint| Resume { checkpoint, changes: Vec::new() });
     let assignment = &Assignment {
-        job: Job::Train { resume, spent: Duration::ZERO },
+        job: Job::Train { resume, spent: Duration::ZERO, profile: false },
         experiment: text.clone(),
         run_dir: folder.to_owned(),
         libraries: Default::default(),
