@@ -50,7 +50,8 @@ def seen(lab, run="run"):
     return [torch.load(file) for file in sorted((lab.folder / run).glob("batch-*.pt"))]
 
 
-@pytest.mark.parametrize("format, levels", [("PNG", 1.01), ("JPEG", 4.01)])
+# Each resizer rounds after each of its two passes, and so may be a level off, either way.
+@pytest.mark.parametrize("format, levels", [("PNG", 2.01), ("JPEG", 4.01)])
 def test_the_imagenet_recipe_agrees_with_torchvision(lab, format, levels):
     files = [encoded(photo(size, seed), format, quality=90) for seed, size in enumerate(SIZES)]
     members = {f"{row}.jpg": it for row, it in enumerate(files)}
@@ -62,7 +63,7 @@ def test_the_imagenet_recipe_agrees_with_torchvision(lab, format, levels):
     recipe = v2.Compose([*steps, v2.Normalize(mean, std)])
     theirs = torch.stack([recipe(Image.open(io.BytesIO(it))) for it in files])
     difference = (predicted(lab)["seen"] - theirs).abs() * torch.tensor(std)[:, None, None] * 255
-    assert difference.max() <= levels and difference.mean() < levels / 4
+    assert difference.max() <= levels and difference.mean() < (1 / 4 if format == "PNG" else 1)
 
 
 def test_random_crops_are_distributed_as_torchvisions_and_masks_follow_them(lab):

@@ -74,6 +74,23 @@ fn a_run_of_each_format_evaluates_reports_and_resumes_in_mid_epoch() {
 }
 
 #[test]
+fn what_was_trained_on_resized_images_goes_on_with_the_pixels_that_it_had() {
+    for lab in labs("images-") {
+        let history = json_lines(lab.path("run/metrics.jsonl"));
+        fs::remove_dir_all(lab.path("run/checkpoints/step-00000004")).unwrap();
+        fs::remove_file(lab.path("run/result.json")).unwrap();
+        let resumed = lab.run(&["resume", "run"]).completed();
+        assert!(resumed.stderr.contains("step-00000002"), "{}", resumed.stderr);
+        assert_eq!(resumed.records().len(), history.len());
+        for (now, then) in resumed.records().iter().zip(&history) {
+            assert_holds(&now["metrics"], &then["metrics"]);
+        }
+        let sweep = lab.run(&["resume", "sweep", "--set", "sweep.trials=2"]).completed();
+        assert!(!sweep.stderr.contains("warning"), "{}", sweep.stderr);
+    }
+}
+
+#[test]
 fn a_sweep_of_each_format_reports_and_goes_on() {
     for lab in labs("sweep-") {
         let result = read_json(lab.path("sweep/result.json"));

@@ -15,13 +15,19 @@ use crate::vocabulary::{CLASS_ADVICE, NO_NUMBER};
 
 const _: () = assert!(cfg!(target_endian = "little"), "batches are little-endian");
 
-pub(super) fn fetch(split: &Split, indices: &[u64], augment: Option<Augment>) -> Result<Fetched> {
+pub(super) fn fetch(split: &Split, indices: &[u64], augment: Option<Augment>, room: Option<&mut [u8]>) -> Result<Fetched> {
     if let Some(index) = indices.iter().find(|&&index| index >= split.len()) {
         return Err(DataError::new(format!("there is no sample {index} among {}", split.len())));
     }
     let rows = indices.iter().map(|&index| split.row(index)).collect();
     let mut batch = Batch { split, augment, rows, views: Vec::new(), masks: Vec::new(), skipped: Vec::new() };
-    let input = split.fitted.has_input().then(|| batch.inputs()).transpose()?;
+    let input = match room {
+        Some(room) => {
+            let put = |place, input: &[u8]| room[place * input.len()..][..input.len()].copy_from_slice(input);
+            batch.read_each(put).map(|()| None)?
+        }
+        None => split.fitted.has_input().then(|| batch.inputs()).transpose()?,
+    };
     let named = [(INPUT, input), (TARGET, batch.targets()?)];
     let mut fields = Vec::from_iter(named.into_iter().filter_map(|(name, it)| Some((name.into(), it?))));
     for (name, texts) in &split.source.texts {
@@ -60,17 +66,23 @@ impl Batch<'_> {
         }
         let width: usize = fitted.cropped(&fitted.shape).iter().product();
         let mut bytes = Vec::with_capacity(self.rows.len() * width * size_of::<f32>());
+        self.read_each(|_, input| bytes.extend_from_slice(input))?;
+        Ok(self.column(DType::F32, &fitted.shape, bytes))
+    }
+
+    /// `put` gets each input that can be read, with its place among those.
+    fn read_each(&mut self, mut put: impl FnMut(usize, &[u8])) -> Result<()> {
         let (mut values, mut spare) = (Vec::new(), Vec::new());
         for (place, row) in std::mem::take(&mut self.rows).into_iter().enumerate() {
             match self.read(row, &mut values, &mut spare) {
-                Ok(()) => bytes.extend_from_slice(cast_slice(&values)),
+                Ok(()) => put(self.rows.len() - 1, cast_slice(&values)),
                 Err(error) if error.is_bad_sample && self.split.skips => {
                     self.skipped.push((place, error.message));
                 }
                 Err(error) => return Err(error),
             }
         }
-        Ok(self.column(DType::F32, &fitted.shape, bytes))
+        Ok(())
     }
 
     /// Replaces `values` with one sample's input, and takes the sample into the batch.

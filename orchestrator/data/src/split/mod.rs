@@ -106,7 +106,7 @@ impl Split {
     fn check_masks(&self) -> Result<()> {
         const SAMPLES: u64 = 32;
         let count = if self.source.masks.is_some() { SAMPLES.min(self.len()) } else { 0 };
-        (0..count).try_for_each(|index| batch::fetch(self, &[index], None).map(drop))
+        (0..count).try_for_each(|index| batch::fetch(self, &[index], None, None).map(drop))
     }
 
     fn check_multilabel(&self) -> Result<()> {
@@ -204,7 +204,25 @@ impl Split {
         indices: &[u64],
         augment: Option<Augment>,
     ) -> Result<Fetched, DataError> {
-        batch::fetch(self, indices, augment).map_err(|error| error.in_split(&self.name))
+        batch::fetch(self, indices, augment, None).map_err(|error| error.in_split(&self.name))
+    }
+
+    /// Of one sample's input, if that is pixels.
+    pub fn image_shape(&self) -> Option<Vec<usize>> {
+        let Fitted { decoding, shape, dtype, .. } = &*self.fitted;
+        let is_image = decoding.takes_pixels(&self.source.inputs) && *dtype == InputType::F32;
+        is_image.then(|| self.fitted.cropped(shape))
+    }
+
+    /// As `fetch`, but `input` is no field: it goes straight to the start of `room`, which spares a
+    /// large batch a copy. That must hold an [`image_shape`](Self::image_shape) of `f32` for each index.
+    pub fn fetch_images(
+        &self,
+        indices: &[u64],
+        augment: Option<Augment>,
+        room: &mut [u8],
+    ) -> Result<Fetched, DataError> {
+        batch::fetch(self, indices, augment, Some(room)).map_err(|error| error.in_split(&self.name))
     }
 }
 

@@ -9,7 +9,9 @@ use orchestrator_data::{Augment, Cache, Fitted, ReadAhead, Request, Split};
 use orchestrator_protocol::message::{Job, Readers};
 use orchestrator_protocol::status::Activity;
 use orchestrator_store::checkpoint::Origin;
-use orchestrator_vocabulary::{DataDescription, Phase, SampleId};
+use orchestrator_torch_ext::with_bytes_mut;
+use orchestrator_vocabulary::{DataDescription, INPUT, Phase, SampleId};
+use tch::{Device, Kind, Tensor};
 
 use super::{Native, targets};
 use crate::parts::{Batch, BatchSource, Data, Draw, Field, Fields, Result, Upcoming};
@@ -79,9 +81,28 @@ type Wanted = (Vec<u64>, Option<Augment>);
 type Fetched = Result<(Fields, Vec<(usize, String)>)>;
 
 fn fetch(split: &Split, (indices, augment): &Wanted) -> Fetched {
-    let fetched = split.fetch(indices, *augment)?;
-    let fields = fetched.fields.into_iter().map(|(name, it)| Ok((name, Field::from_column(it)?)));
-    Ok((fields.collect::<Result<_>>()?, fetched.skipped))
+    let mut fields = Fields::new();
+    let fetched = match split.image_shape() {
+        None => split.fetch(indices, *augment)?,
+        Some(shape) => {
+            let shape = Vec::from_iter([indices.len()].into_iter().chain(shape).map(|it| it as i64));
+            let images = Tensor::f_empty(shape, (Kind::Float, Device::Cpu))?;
+            let fill = |room: &mut [u8]| {
+                orchestrator_os::prefer_huge_pages(room);
+                split.fetch_images(indices, *augment, room)
+            };
+            // SAFETY: the tensor is new, and nothing else has it.
+            #[allow(unsafe_code)]
+            let fetched = unsafe { with_bytes_mut(&images, fill) }??;
+            let read = (indices.len() - fetched.skipped.len()) as i64;
+            fields.insert(INPUT.into(), Field::Tensor(images.f_narrow(0, 0, read)?));
+            fetched
+        }
+    };
+    for (name, column) in fetched.fields {
+        fields.insert(name, Field::from_column(column)?);
+    }
+    Ok((fields, fetched.skipped))
 }
 
 struct FileSplit {
