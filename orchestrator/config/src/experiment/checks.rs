@@ -5,6 +5,7 @@ use orchestrator_vocabulary::{Invalid, LOSS, Phase, unknown_name};
 use toml::Value;
 
 use super::Experiment;
+use crate::options::data::InputType;
 use crate::section::type_names;
 
 impl Experiment {
@@ -17,6 +18,12 @@ impl Experiment {
         let message = "picks kernels by their speed, so `training.shards` couldn't keep the bits";
         Invalid::unless(!is_tuned, "launch.cudnn_benchmark", message)?;
         self.check_mixed_splits()?;
+        let model = &self.model.plugin;
+        let needs_floats = model.path.is_none() && matches!(model.name.as_deref(), Some("mlp" | "convnet"));
+        let train = self.data.get("train").and_then(|train| train.files());
+        let is_whole = train.is_some_and(|train| train.dtype == InputType::I64);
+        let message = "this model computes on floats; whole numbers are for one with an embedding";
+        Invalid::unless(!(needs_floats && is_whole), "data.train.dtype", message)?;
         self.check_objective()?;
         self.check_names()?;
         self.check_stages()?;

@@ -58,7 +58,9 @@ fn parse(files: &[PathBuf], spool: &mut Spool, reading: &Reading) -> Result<(Con
 fn read_text(table: &mut Table, is_one_of_several: bool, reading: &Reading) -> Result<()> {
     let bytes = content::whole(reading.path, reading.progress)?;
     if bytes.is_empty() {
-        return if is_one_of_several { Ok(()) } else { Err(reading.fault("is empty")) };
+        // A download that failed leaves one too.
+        let said = is_one_of_several.then(|| reading.note("this part is empty"));
+        return said.ok_or_else(|| reading.fault("is empty"));
     }
     let text = text::decode(&bytes, reading)?;
     let extension = reading.path.extension().unwrap_or_default().to_ascii_lowercase();

@@ -24,6 +24,7 @@ const IN_THE_FILE: &[(&str, &str, u32, &str)] = &[
     ("path = \"valid.csv\"", "folds = 5, fold = 5", 8, "from 0 to 4"),
     ("path = \"valid.csv\"", "path = \"valid.csv\", folds = 5", 8, "not both"),
     ("target =", "folds = 5\ntarget =", 6, "belongs in the split"),
+    ("\"train.csv\"", "\"train.csv\", dtype = \"i64\"", 7, "computes on floats"),
     ("[metrics.", "weight = \"balance\"\n[metrics.", 17, "\"balanced\""),
     ("[metrics.", "weight = { cat = -1 }\n[metrics.", 17, "0 or more"),
     ("lr = 0.1", "start = \"2 epochs\"", 20, "nothing would train"),
