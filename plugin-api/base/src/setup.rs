@@ -91,6 +91,11 @@ impl Setup {
         self.run_context.steps_per_epoch
     }
 
+    /// False in `evaluate` and `predict`.
+    pub fn trains(&self) -> bool {
+        self.run_context.steps_per_epoch > 0
+    }
+
     /// The experiment with overrides and defaults filled in, as in
     /// `experiment()["training"]["epochs"]`.
     pub fn experiment(&self) -> &serde_json::Value {
@@ -100,6 +105,22 @@ impl Setup {
     /// The same as TOML: the text of the run folder's `experiment.toml`.
     pub fn experiment_toml(&self) -> &str {
         &self.run_context.experiment_toml
+    }
+
+    /// The experiment's values by dotted key, such as `training.epochs`. A list is one value.
+    pub fn settings(&self) -> BTreeMap<String, &serde_json::Value> {
+        let (mut settings, mut tables) =
+            (BTreeMap::new(), vec![(String::new(), self.experiment())]);
+        while let Some((prefix, table)) = tables.pop() {
+            for (key, value) in table.as_object().into_iter().flatten() {
+                if value.is_object() {
+                    tables.push((format!("{prefix}{key}."), value));
+                } else {
+                    settings.insert(format!("{prefix}{key}"), value);
+                }
+            }
+        }
+        settings
     }
 
     /// A key of `[variables]`, if the experiment sets it.

@@ -33,7 +33,7 @@ impl Handler for TensorBoard {
             plots: setup.subscribe_to_plots(),
             classes: setup.data().classes.clone(),
             introduction: vec![
-                summary::hyperparameters(setup.experiment()),
+                summary::hyperparameters(setup.settings()),
                 summary::text(&Label::plain("experiment"), setup.experiment_toml()),
             ],
             file: None,

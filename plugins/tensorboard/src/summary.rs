@@ -73,9 +73,8 @@ fn string_tensor(text: String) -> TensorProto {
 }
 
 /// Every setting, by its dotted key.
-pub fn hyperparameters(experiment: &Value) -> SummaryValue {
-    let mut hparams = BTreeMap::new();
-    add_settings(&mut hparams, "", experiment);
+pub fn hyperparameters(settings: BTreeMap<String, &Value>) -> SummaryValue {
+    let hparams = settings.into_iter().map(|(key, value)| (key, setting(value))).collect();
     let content = HParamsPluginData { session_start_info: SessionStartInfo { hparams } };
     let label = Label::plain("_hparams_/session_start_info");
     let mut value = label.value("hparams", DataClass::Tensor);
@@ -84,20 +83,13 @@ pub fn hyperparameters(experiment: &Value) -> SummaryValue {
     value
 }
 
-fn add_settings(settings: &mut BTreeMap<String, HParam>, key: &str, value: &Value) {
+fn setting(value: &Value) -> HParam {
     let mut setting = HParam::default();
     match value {
-        Value::Object(table) => {
-            let dot = if key.is_empty() { "" } else { "." };
-            for (inner, value) in table {
-                add_settings(settings, &format!("{key}{dot}{inner}"), value);
-            }
-            return;
-        }
         Value::Number(number) => setting.number_value = number.as_f64(),
         Value::String(text) => setting.string_value = Some(text.clone()),
         Value::Bool(flag) => setting.bool_value = Some(*flag),
         other => setting.string_value = Some(other.to_string()),
     }
-    settings.insert(key.to_owned(), setting);
+    setting
 }

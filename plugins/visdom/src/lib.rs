@@ -52,9 +52,7 @@ impl Handler for Visdom {
         Invalid::unless(is_timeout, "timeout", "must be above 0 and at most 3600 seconds")?;
         let timeout = Duration::from_secs_f64(timeout);
         // The trials of a sweep share their settings, and must not share their windows.
-        let is_trial = setup.run_dir().parent().is_some_and(|parent| parent.ends_with("trials"));
-        let trial = setup.run_dir().file_name().filter(|_| is_trial);
-        let suffix = trial.map(|number| format!("-{}", number.display())).unwrap_or_default();
+        let suffix = String::from_iter(trial_folders(setup).iter().map(|name| format!("-{name}")));
         let env = env.map_or_else(|| env_of_run(setup), |env| env + &suffix);
         let is_env = !env.is_empty() && env.chars().all(suits_env);
         Invalid::unless(is_env, "env", "must be made of letters, digits, `-`, `_` and `.`")?;
@@ -94,10 +92,24 @@ fn suits_env(character: char) -> bool {
     character.is_alphanumeric() || "-_.".contains(character)
 }
 
+/// Of a run in a sweep, the names of its folders below `trials`: its trial's, and its own if the
+/// trial is repeated.
+fn trial_folders(setup: &Setup) -> Vec<String> {
+    let names = Vec::from_iter(setup.run_dir().iter().map(|name| name.display().to_string()));
+    match &names[..] {
+        [.., trials, trial] if trials == "trials" => vec![trial.clone()],
+        [.., trials, trial, run] if trials == "trials" && run.starts_with("run-") => {
+            vec![trial.clone(), run.clone()]
+        }
+        _ => Vec::new(),
+    }
+}
+
 /// Visdom groups environments by what comes before the first `_`.
 fn env_of_run(setup: &Setup) -> String {
     // It takes three to tell one sweep's `trials/0001` from another's.
-    let folders = setup.run_dir().iter().rev().take(3).filter_map(|folder| folder.to_str());
+    let count = trial_folders(setup).len().max(1) + 2;
+    let folders = setup.run_dir().iter().rev().take(count).filter_map(|folder| folder.to_str());
     let folders = folders.filter(|folder| !["/", "runs"].contains(folder));
     let mut parts = Vec::from_iter(folders.chain(setup.experiment()["name"].as_str()));
     parts.reverse();

@@ -16,7 +16,7 @@ use super::scheduler::SchedulerOptions;
 /// The first-party plugins. Each is a library `liborchestrator_NAME.so` beside the program.
 pub const FIRST_PARTY_MODELS: &[&str] = &["mlp", "convnet", "torchscript"];
 pub const FIRST_PARTY_HANDLERS: &[&str] =
-    &["early_stopping", "hard_examples", "retrieval", "tensorboard", "visdom"];
+    &["early_stopping", "hard_examples", "mlflow", "retrieval", "tensorboard", "visdom"];
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct PluginOptions {

@@ -36,6 +36,7 @@ fn the_pages_list_exactly_the_keys_that_each_takes() {
         ("model", "torchscript", "torchscript", "Keys"),
         ("handlers.h", "early_stopping", "experiment", "`[handlers.early_stopping]`"),
         ("handlers.h", "hard_examples", "outputs", "Hard examples"),
+        ("handlers.h", "mlflow", "tracking", "MLflow"),
         ("handlers.h", "retrieval", "outputs", "Retrieval"),
         ("handlers.h", "tensorboard", "watching", "TensorBoard"),
         ("handlers.h", "visdom", "watching", "Visdom"),

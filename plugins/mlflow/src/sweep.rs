@@ -1,0 +1,32 @@
+//! A run's place in a sweep, which it learns from where its folder lies.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use serde_json::Value;
+
+const STATE: &str = "sweep.json";
+
+pub struct Trial {
+    pub sweep_dir: PathBuf,
+    pub number: u64,
+    /// Such as `trials/0001`, with one more part for each run of a repeated trial.
+    pub name: String,
+}
+
+impl Trial {
+    pub fn of(run_dir: &Path) -> Option<Self> {
+        let sweep_dir = run_dir.ancestors().skip(2).find(|folder| folder.join(STATE).is_file())?;
+        let within = run_dir.strip_prefix(sweep_dir).ok()?;
+        let number = within.strip_prefix("trials").ok()?.iter().next()?.to_str()?.parse().ok()?;
+        Some(Self { sweep_dir: sweep_dir.to_owned(), number, name: within.display().to_string() })
+    }
+
+    /// The sweep saves that decision before it sends the signal.
+    pub fn is_pruned(&self) -> bool {
+        let state = fs::read(self.sweep_dir.join(STATE)).unwrap_or_default();
+        let state: Value = serde_json::from_slice(&state).unwrap_or_default();
+        let mut trials = state["trials"].as_array().into_iter().flatten();
+        trials.any(|trial| trial["number"] == self.number && trial["status"] == "pruned")
+    }
+}
