@@ -11,7 +11,7 @@ use orchestrator_sweep::{Point, Space};
 
 fn main() -> Result<(), Box<dyn Error>> {
     let table = env::args().nth(1).ok_or("expected a [sweep] table")?.parse()?;
-    let SweepOptions { search, space } = SweepOptions::read(Section::new("sweep", table))?;
+    let SweepOptions { search, space, .. } = SweepOptions::read(Section::new("sweep", table))?;
     let (space, mut answers) = (Space::new(&space), io::stdin().lines());
     let mut done: Vec<(f64, Point)> = Vec::new();
     for _ in 0..search.trials.ok_or("expected `trials`")? {

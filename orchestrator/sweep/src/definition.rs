@@ -2,13 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::num::NonZeroU32;
+use std::path::PathBuf;
 
 use orchestrator_config::experiment::{Experiment, Refusal, Source};
 use orchestrator_config::options::sweep::{Dimension, MOST_TRIALS, Sampler, Search, SweepOptions};
 use orchestrator_config::section::Section;
 use orchestrator_vocabulary::Invalid;
 
-use crate::state::Trial;
+use crate::trial::Trial;
 use crate::{Point, Space};
 
 const DEFAULT_TRIALS: u32 = 20;
@@ -17,6 +18,10 @@ pub struct Definition<'a> {
     pub source: &'a Source,
     pub search: Search,
     pub space: Space,
+    /// A trial has a run at each of its points. Without keys it has one point.
+    pub repeat: Space,
+    /// The space and then `repeat`: a point of it makes one run.
+    pub varied: Space,
     /// The ranges that were found to take whole numbers only.
     pub integers: BTreeSet<String>,
     dimensions: BTreeMap<String, Dimension>,
@@ -29,15 +34,49 @@ impl<'a> Definition<'a> {
             let section = Section::new("", source.table().clone()).take_section("sweep")?;
             let options = section.map(SweepOptions::read).transpose()?;
             let message = "nothing to search; add an entry such as \"optimizers.adam.lr\" = { min \
-                           = 1e-4, max = 0.1, log = true }";
+                           = 1e-4, max = 0.1, log = true }, or a [sweep.repeat] table";
             options
-                .filter(|each| !each.space.is_empty())
+                .filter(|each| !each.space.is_empty() || !each.repeat.is_empty())
                 .ok_or(Invalid::new("sweep.space", message))
         };
-        let SweepOptions { search, space } =
+        let SweepOptions { search, space: dimensions, repeat } =
             options().map_err(|invalid| source.explain(&invalid))?;
-        let integers = BTreeSet::new();
-        Ok(Self { source, search, space: Space::new(&space), integers, dimensions: space })
+        let lists = repeat.into_iter().map(|(key, values)| (key, Dimension::Choices(values)));
+        let (space, repeat) = (Space::new(&dimensions), Space::new(&lists.collect()));
+        let (varied, integers) = (space.joined(&repeat), BTreeSet::new());
+        Ok(Self { source, search, space, repeat, varied, integers, dimensions })
+    }
+
+    pub fn is_repeated(&self) -> bool {
+        !self.repeat.keys.is_empty()
+    }
+
+    pub fn runs_per_trial(&self) -> usize {
+        self.repeat.count().unwrap_or(1) as usize
+    }
+
+    /// The table of `[sweep]` that has this key.
+    pub fn table_of(&self, key: &str) -> &'static str {
+        if self.dimensions.contains_key(key) { "space" } else { "repeat" }
+    }
+
+    /// The keys of the space that choose a seed or a fold, whose best value is only the luckiest.
+    pub fn searched_for_luck(&self) -> impl Iterator<Item = &String> {
+        let is_luck = |(key, dimension): &(&String, &Dimension)| {
+            let has_folds = || match dimension {
+                Dimension::Choices(values) => {
+                    let mut folds = values.iter().map(|value| value.get("fold"));
+                    folds.next().is_some_and(|first| folds.any(|fold| fold != first))
+                }
+                Dimension::Range(_) => false,
+            };
+            match Vec::from_iter(key.split('.'))[..] {
+                ["seed"] | ["data", .., "fold" | "split_seed"] => true,
+                ["data", _] => has_folds(),
+                _ => false,
+            }
+        };
+        self.dimensions.iter().filter(is_luck).map(|(key, _)| key)
     }
 
     /// The ranges with whole ends that don't say whether fractions lie between them.
@@ -56,6 +95,7 @@ impl<'a> Definition<'a> {
         }
         self.integers.insert(key);
         self.space = Space::new(&self.dimensions);
+        self.varied = self.space.joined(&self.repeat);
     }
 
     pub fn refuse(&self, key: &str, message: impl Into<String>) -> Refusal {
@@ -80,10 +120,26 @@ impl<'a> Definition<'a> {
         Ok(wanted.min(points.unwrap_or(wanted)))
     }
 
+    /// The point of `varied` at which a trial's run with this index is.
+    pub fn point_of(&self, trial: &Trial, run: usize) -> Point {
+        [trial.point.clone(), self.repeat.nth(run as u64)].concat()
+    }
+
+    /// A trial's folder within the sweep's, or that of one of its runs.
+    pub fn folder_of(&self, trial: &Trial, run: Option<usize>) -> PathBuf {
+        let mut folder = PathBuf::from(format!("trials/{:04}", trial.number));
+        let digits = self.runs_per_trial().to_string().len();
+        let run = run.filter(|_| self.is_repeated());
+        folder.extend(run.map(|run| format!("run-{:0digits$}", run + 1)));
+        folder
+    }
+
+    /// `point` is one of `varied`.
     pub fn source_at(&self, point: &Point) -> Result<Source, Refusal> {
         let mut source = self.source.clone();
-        for (key, value) in self.space.params(point) {
-            source.set_own_value(&key, value, origin(&key))?;
+        for (key, value) in self.varied.params(point) {
+            let origin = format!("sweep.{}.\"{key}\"", self.table_of(&key));
+            source.set_own_value(&key, value, origin)?;
         }
         Ok(source)
     }
@@ -92,8 +148,8 @@ impl<'a> Definition<'a> {
         self.source_at(point)?.experiment()
     }
 
-    pub fn experiment_of(&self, trial: &Trial) -> Result<Experiment, Refusal> {
-        let mut experiment = self.experiment_at(&trial.point)?;
+    pub fn experiment_of(&self, trial: &Trial, run: usize) -> Result<Experiment, Refusal> {
+        let mut experiment = self.experiment_at(&self.point_of(trial, run))?;
         let launch = &mut experiment.launch;
         let each = trial.threads / launch.processes.0.map_or(1, Into::into);
         launch.threads.0.get_or_insert(NonZeroU32::new(each).unwrap_or(NonZeroU32::MIN));
@@ -101,7 +157,24 @@ impl<'a> Definition<'a> {
     }
 }
 
-/// How a refusal refers to an entry of the space.
-fn origin(key: &str) -> String {
-    format!("sweep.space.\"{key}\"")
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn seeds_and_folds_are_told_from_other_keys_of_the_space() {
+        let text = r#"[sweep.space]
+            seed = { choices = [1, 2] }
+            data.split_seed = { choices = [1, 2] }
+            data.valid.fold = { min = 0, max = 4 }
+            "data.test" = { choices = [{ folds = 2, fold = 0 }, { folds = 2, fold = 1 }] }
+            "data.train" = { choices = [{ path = "a" }, { path = "b" }] }
+            data.valid.folds = { choices = [5, 10] }
+            model.fold = { choices = [true, false] }"#;
+        let source = Source::from_text("x.toml".as_ref(), text.into()).unwrap();
+        assert_eq!(
+            Vec::from_iter(Definition::read(&source).unwrap().searched_for_luck()),
+            ["data.split_seed", "data.test", "data.valid.fold", "seed"]
+        );
+    }
 }

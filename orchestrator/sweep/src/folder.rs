@@ -12,6 +12,7 @@ use orchestrator_store::run_dir::{Lock, RunDir, SWEEP_FILE as STATE};
 use serde::{Deserialize, Serialize};
 
 use crate::state::{FORMAT, State};
+use crate::trial::Trial;
 
 pub const EXPERIMENT: &str = "experiment.toml";
 pub const BEST: &str = "best.toml";
@@ -89,7 +90,9 @@ impl Folder {
                 ))),
             }
         };
-        read().map_err(naming(&self.state_file()))
+        let mut state: State = read().map_err(naming(&self.state_file()))?;
+        state.trials.iter_mut().for_each(Trial::restore_lone_run);
+        Ok(state)
     }
 
     pub fn save(&self, state: &State) -> io::Result<()> {

@@ -9,7 +9,7 @@ use crate::definition::Definition;
 /// A warning for each key that has no effect at any of `points`. One that counts only beside some
 /// values of the others is worth searching.
 pub fn warnings(definition: &Definition, points: &[Point]) -> Vec<String> {
-    let space = &definition.space;
+    let space = &definition.varied;
     let warning = |(index, key): (usize, &String)| {
         let landmarks = space.axes[index].landmarks();
         let (first, others) = landmarks.split_first().filter(|(_, others)| !others.is_empty())?;
@@ -29,7 +29,8 @@ pub fn warnings(definition: &Definition, points: &[Point]) -> Vec<String> {
                 true => "all its values give the same experiment; is it overridden?",
                 false => "the scheduler sets that itself; search the scheduler's own keys",
             };
-            format!("searching {key} changes nothing: {why}")
+            let doing = if index < definition.space.keys.len() { "searching" } else { "varying" };
+            format!("{doing} {key} changes nothing: {why}")
         })
     };
     space.keys.iter().enumerate().filter_map(warning).collect()

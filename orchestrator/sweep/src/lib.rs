@@ -1,4 +1,5 @@
-//! Hyperparameter search. Every trial is an ordinary `orchestrator run` in a process of its own, so
+//! Hyperparameter search. A trial has one run for each combination in `[sweep.repeat]`, and so just
+//! one without that table. Every run is an ordinary `orchestrator run` in a process of its own, so
 //! it crashes, saves and resumes as any run does. Nothing here loads libtorch or a plugin.
 //!
 //! `prepare` refuses what can't work, `sampler` picks each trial's values, `running` starts and
@@ -17,7 +18,9 @@ pub mod sampler;
 mod shares;
 mod space;
 mod state;
+mod statistics;
 mod table;
+mod trial;
 
 use std::path::Path;
 use std::sync::mpsc::{self, Receiver, Sender};
@@ -27,12 +30,22 @@ use orchestrator_config::experiment::{Refusal, Source};
 use orchestrator_install::StartError;
 use orchestrator_store::run_dir::{RunDir, SWEEP_FILE};
 use orchestrator_supervisor::{Supervisor, Update};
-pub use result::{Objective, SweepResult, SweepStatus, TrialResult, TrialStatus};
+pub use result::{Objective, RepeatResult, SweepResult, SweepStatus, TrialResult, TrialStatus};
 use running::Input;
 pub use space::{Point, Space};
 
-/// Hears of a trial that has ended, with how many are planned and the best value so far.
-pub type OnTrial<'a> = &'a dyn Fn(&TrialResult, u32, Option<f64>);
+/// A trial, or one run of a repeated trial, has ended.
+pub struct Ended<'a> {
+    pub trial: &'a TrialResult,
+    /// Among the trial's `runs`.
+    pub run: Option<usize>,
+    /// How many trials there will be.
+    pub planned: u32,
+    /// The best trial's objective so far.
+    pub best: Option<f64>,
+}
+
+pub type OnEnd<'a> = &'a dyn Fn(&Ended);
 
 pub struct Sweeper<'a> {
     /// Only for the check before the first trial.
@@ -40,19 +53,19 @@ pub struct Sweeper<'a> {
     inputs: Receiver<Input>,
     sender: Sender<Input>,
     listener: &'a dyn Fn(Update),
-    on_trial: OnTrial<'a>,
+    on_end: OnEnd<'a>,
 }
 
 impl<'a> Sweeper<'a> {
     /// `listener` hears notes and warnings.
-    pub fn new(listener: &'a dyn Fn(Update), on_trial: OnTrial<'a>) -> Self {
+    pub fn new(listener: &'a dyn Fn(Update), on_end: OnEnd<'a>) -> Self {
         let checker = Supervisor::new(move |update| {
             if matches!(update, Update::Note(_) | Update::Warning(_)) {
                 listener(update);
             }
         });
         let (sender, inputs) = mpsc::channel();
-        Self { checker, inputs, sender, listener, on_trial }
+        Self { checker, inputs, sender, listener, on_end }
     }
 
     /// Call the result with a signal's number to have the running trials save and the sweep stop.

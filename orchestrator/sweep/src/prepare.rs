@@ -15,6 +15,7 @@ use crate::folder::Folder;
 use crate::probe::Probe;
 use crate::shares::{Machine, Share};
 use crate::state::{FORMAT, State};
+use crate::trial::Trial;
 use crate::{Objective, Sweeper, changes};
 
 pub struct Prepared<'a> {
@@ -23,7 +24,7 @@ pub struct Prepared<'a> {
     pub state: State,
     pub planned: u32,
     pub seed: u64,
-    /// One for each trial that runs at once.
+    /// One for each run that goes on at once.
     pub shares: Vec<Share>,
 }
 
@@ -62,9 +63,12 @@ impl Sweeper<'_> {
         // Not the trials' own seed, which the space may hold.
         let written_seed = source.table().get("seed").and_then(toml::Value::as_integer);
         let seed = definition.search.seed.unwrap_or(written_seed.unwrap_or(0) as u64);
-        let left = (planned as usize).max(state.trials.len())
-            - state.trials.iter().filter(|trial| !trial.is_open()).count();
-        let parallel = (definition.search.parallel as usize).min(left).max(1);
+        let open = || state.trials.iter().filter(|trial| trial.is_open());
+        let new = (planned as usize).saturating_sub(state.trials.len());
+        let left = new + open().count();
+        let runs_left = new * definition.runs_per_trial()
+            + open().flat_map(|trial| &trial.runs).filter(|run| run.is_open()).count();
+        let parallel = (definition.search.parallel as usize).min(runs_left).max(1);
         let shares = self.shares(parallel, &example.launch);
         let prepared = Prepared { definition, folder, state, planned, seed, shares };
         self.announce(&example.name, &prepared, left);
@@ -94,10 +98,13 @@ impl Sweeper<'_> {
             self.warn(format!("{key} has changed; it is taken for the same file, moved"));
         }
         state.integers.iter().for_each(|key| definition.make_whole(key.clone()));
-        let mut numbered = state.trials.iter().zip(1..);
-        if !numbered
-            .all(|(trial, number)| trial.number == number && definition.space.holds(&trial.point))
-            || state.data.as_ref().is_some_and(|data| !definition.space.holds(&data.point))
+        let is_sound = |(trial, number): (&Trial, u32)| {
+            trial.number == number
+                && definition.space.holds(&trial.point)
+                && trial.runs.len() == definition.runs_per_trial()
+        };
+        if !state.trials.iter().zip(1..).all(is_sound)
+            || state.data.as_ref().is_some_and(|data| !definition.varied.holds(&data.point))
         {
             return Err(damaged());
         }
@@ -119,14 +126,21 @@ impl Sweeper<'_> {
         if definition.search.sampler == Sampler::Grid && points > u64::from(*planned) {
             self.warn(format!("only the first {planned} of the grid's {points} points are tried"));
         } else if definition.search.trials.is_some_and(|wanted| wanted > *planned) {
-            self.note(format!("the space has only {points} points, and each is tried once"));
+            self.note(match definition.space.keys.is_empty() {
+                true => "there is no space to search, and so only one trial".into(),
+                false => format!("the space has only {points} points, and each is tried once"),
+            });
         }
         for key in &state.integers {
             self.note(format!("{key} takes whole numbers only"));
         }
+        let (each, mean) = match definition.is_repeated() {
+            true => (format!(", of {} runs each", definition.runs_per_trial()), "mean "),
+            false => Default::default(),
+        };
         self.note(format!(
-            "{name}: {left} of {planned} trials to run, {} at a time, for the best {}\nwriting to \
-             {}",
+            "{name}: {left} of {planned} trials to run{each}, {} at a time, for the best {mean}{}\n\
+             writing to {}",
             shares.len(),
             state.objective.metric,
             folder.path().display()

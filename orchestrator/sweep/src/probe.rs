@@ -47,6 +47,12 @@ impl Sweeper<'_> {
         for warning in idle::warnings(definition, &points) {
             self.warn(warning);
         }
+        for key in definition.searched_for_luck() {
+            self.warn(format!(
+                "searching {key} picks the luckiest run, not the best settings; list its values \
+                 in [sweep.repeat], and trials are compared by their mean over them"
+            ));
+        }
         Ok(probe)
     }
 
@@ -146,7 +152,7 @@ impl Sweeper<'_> {
 
     /// `[variables]` is free-form, so only the file itself can tell a misspelling.
     fn check_variables(&self, definition: &Definition) -> Result<(), Refusal> {
-        let keys = definition.space.keys.iter();
+        let keys = definition.varied.keys.iter();
         let searched =
             keys.filter_map(|key| Some((key, key.strip_prefix("variables.")?.split('.').next()?)));
         let table = definition.source.table().get("variables").and_then(toml::Value::as_table);
@@ -160,7 +166,8 @@ impl Sweeper<'_> {
                     "[variables] has no `{name}`; did you mean `{guess}`? If not, add `{name}` \
                      there"
                 );
-                return Err(definition.refuse(&format!("space.{key}"), message));
+                let table = definition.table_of(key);
+                return Err(definition.refuse(&format!("{table}.{key}"), message));
             }
             self.warn(format!(
                 "[variables] has no `{name}`; if no plugin reads it, searching it changes nothing"
@@ -183,12 +190,12 @@ fn is_wrong_everywhere(refusal: &Refusal) -> bool {
 
 fn random_points(definition: &Definition) -> Vec<Point> {
     let mut dice = Dice::new(0, 0);
-    (0..READINGS).map(|_| dice.point(&definition.space)).collect()
+    (0..READINGS).map(|_| dice.point(&definition.varied)).collect()
 }
 
 /// Some points whose experiments can be read, once every choice and end has been seen in one.
 fn readable_points(definition: &Definition) -> Result<Vec<Point>, Refusal> {
-    let (space, mut points) = (&definition.space, random_points(definition));
+    let (space, mut points) = (&definition.varied, random_points(definition));
     // Fractions first, to learn which keys refuse them.
     let is_whole =
         |value: &toml::Value| value.as_float().is_some_and(|number| number.fract() == 0.0);

@@ -47,7 +47,31 @@ pub struct TrialResult {
     pub number: u32,
     pub params: BTreeMap<String, serde_json::Value>,
     pub status: TrialStatus,
-    /// The best seen, by a completed trial or until one was pruned.
+    /// The best seen, by a completed trial or until one was pruned; the mean over its runs.
+    pub objective: Option<f64>,
+    /// The sample standard deviation of its runs' objectives, if it has several.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub objective_std: Option<f64>,
+    /// In `result.json`, relative to the sweep's folder.
+    pub run_dir: PathBuf,
+    /// By split; the means over its runs.
+    pub metrics: BTreeMap<String, Metrics>,
+    /// Only with `[sweep.repeat]`: the sample standard deviation of each of `metrics`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub std: Option<BTreeMap<String, Metrics>>,
+    /// Only with `[sweep.repeat]`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub runs: Vec<RepeatResult>,
+    pub failure: Option<Failure>,
+}
+
+/// One run of a repeated trial.
+#[derive(Clone, Debug, Serialize, JsonSchema)]
+#[non_exhaustive]
+pub struct RepeatResult {
+    /// Its values from `[sweep.repeat]`.
+    pub params: BTreeMap<String, serde_json::Value>,
+    pub status: TrialStatus,
     pub objective: Option<f64>,
     /// In `result.json`, relative to the sweep's folder.
     pub run_dir: PathBuf,
@@ -59,6 +83,8 @@ pub struct TrialResult {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum TrialStatus {
+    /// Only of a repeated trial's run.
+    Unstarted,
     Running,
     /// A resumed sweep continues it.
     Interrupted,
@@ -70,6 +96,7 @@ pub enum TrialStatus {
 impl TrialStatus {
     pub fn name(self) -> &'static str {
         match self {
+            Self::Unstarted => "unstarted",
             Self::Running => "running",
             Self::Interrupted => "interrupted",
             Self::Completed => "completed",

@@ -138,6 +138,24 @@ impl Space {
         }
     }
 
+    /// These axes, and then those of `other`.
+    pub(crate) fn joined(&self, other: &Self) -> Self {
+        Self {
+            keys: [&self.keys[..], &other.keys].concat(),
+            axes: [&self.axes[..], &other.axes].concat(),
+        }
+    }
+
+    /// The point of its grid with this index. The last key changes fastest.
+    pub(crate) fn nth(&self, mut index: u64) -> Point {
+        let mut point = vec![0.0; self.axes.len()];
+        for (coordinate, axis) in point.iter_mut().zip(&self.axes).rev() {
+            let count = axis.count().unwrap_or(1);
+            (*coordinate, index) = (axis.nth(index % count), index / count);
+        }
+        point
+    }
+
     /// A table's key sorts before the keys within it, so setting these in order loses none.
     pub fn params(&self, point: &Point) -> BTreeMap<String, Value> {
         let values = self.axes.iter().zip(point).map(|(axis, coordinate)| axis.value(*coordinate));

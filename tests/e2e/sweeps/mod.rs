@@ -4,6 +4,7 @@ mod failures;
 mod idle;
 mod machine;
 mod refusals;
+mod repeats;
 mod resuming;
 mod searching;
 mod system;

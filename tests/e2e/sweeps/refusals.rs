@@ -30,6 +30,9 @@ fn a_bad_space_is_refused_before_the_first_trial() {
         refused(&format!("[sweep.space]\n\"{key}\" = {{ {entry} }}"), &[], words);
     }
     refused("", &[], &["nothing to search"]);
+    let folds = "repeat.data.valid.fold = [0, 1, 2]";
+    refused(folds, &["data.valid={ folds = 2 }"], &["sweep.repeat.", "from 0 to 1"]);
+    refused("repeat.sed = [0, 1]", &[], &["did you mean `seed`"]);
 }
 
 #[test]

@@ -118,6 +118,7 @@ fn the_experiment_schema_accepts_the_examples_and_rejects_misspellings() {
             "data.train.plugin = 'p'\ndata.own = 1\ntraining.stages = ['a', { name = 'b', every = \
              2 }]",
             "sweep.space.model.dropout = { min = 0, max = 1 }\nmodel.weights = 'w.safetensors'",
+            "sweep.repeat = { seed = [0, 1], data.valid.fold = [0, 1] }",
         ]
         .map(small),
     );
@@ -142,6 +143,7 @@ fn the_experiment_schema_accepts_the_examples_and_rejects_misspellings() {
         "handlers.early_stoping = {}",
         "launch.proceses = 2",
         "sweep.trails = 3",
+        "sweep.repeat.seed = 3",
         "sweep.space.seed = { min = 0, mx = 3 }",
     ];
     let documents = bad.map(|line| document(&small(line)));
@@ -162,7 +164,9 @@ fn the_result_schema_accepts_real_results_of_every_ending() {
     ];
     let stored = [".", "trials/0001", "trials/0002", "trials/0003"];
     results.extend(stored.map(|folder| read_json(&lab, format!("sweep/{folder}/result.json"))));
-    assert_eq!(verdicts(&lab, "result", &results), [const { Value::Null }; 7]);
+    let repeated = with(&["sweep", "experiment.toml"], &["sweep={ repeat.seed = [0, 1] }"]);
+    results.push(lab.run(&repeated).completed().json);
+    assert_eq!(verdicts(&lab, "result", &results), [const { Value::Null }; 8]);
 
     results[0]["trials"][0]["status"] = "lost".into();
     results[1].as_object_mut().unwrap().remove("best");

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use orchestrator_config::experiment::{Refusal, Source};
 use orchestrator_supervisor::Update;
 use orchestrator_supervisor::cluster::{Flags, Layout};
-use orchestrator_sweep::{SweepResult, SweepStatus, Sweeper};
+use orchestrator_sweep::{Ended, SweepResult, SweepStatus, Sweeper};
 use orchestrator_vocabulary::Failure;
 
 use crate::Answer;
@@ -69,8 +69,8 @@ fn sweep(
 ) -> Answer {
     let console = RefCell::new(Console::new(quiet, false));
     let show = |update: Update| console.borrow_mut().show(update);
-    let on_trial = |trial: &_, planned, best| show(text::trial(trial, planned, best));
-    let mut sweeper = Sweeper::new(&show, &on_trial);
+    let on_end = |ended: &Ended| show(text::ended(ended));
+    let mut sweeper = Sweeper::new(&show, &on_end);
     let listening = orchestrator_os::on_stop_signal(sweeper.signaller()).map_err(Refusal::because);
     let result = match leave_unless_first(nodes, |text| show(Update::Warning(text)))
         .and(listening)

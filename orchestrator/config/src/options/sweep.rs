@@ -18,6 +18,8 @@ pub struct SweepOptions {
     pub search: Search,
     /// By the dotted key that each sets.
     pub space: BTreeMap<String, Dimension>,
+    /// Each trial runs on every combination of these values, which are by dotted key too.
+    pub repeat: BTreeMap<String, Vec<Value>>,
 }
 
 #[derive(Clone, Debug, SmartDefault, PartialEq, Deserialize, JsonSchema)]
@@ -25,7 +27,7 @@ pub struct SweepOptions {
 pub struct Search {
     /// Failed and pruned ones count. Default: 20, or the whole grid.
     pub trials: Option<u32>,
-    /// How many trials run at once.
+    /// How many runs go on at once.
     #[default(1)]
     pub parallel: u32,
     #[default(Sampler::Tpe)]
@@ -85,13 +87,15 @@ pub struct Range {
 
 impl SweepOptions {
     pub fn read(mut section: Section) -> Result<Self, Invalid> {
-        let tree = section.take_section("space")?.map(|space| space.table).unwrap_or_default();
+        let mut tree = |key| Ok(section.take_section(key)?.map(|it| it.table).unwrap_or_default());
+        let (space, repeat) = (tree("space")?, tree("repeat")?);
         section.table.iter_mut().for_each(|(_, value)| whole_floats_to_integers(value));
-        let (search, mut space): (Search, _) = (section.rest()?, BTreeMap::new());
+        let search: Search = section.rest()?;
         search.validate().map_err(|invalid| section.locate(invalid))?;
-        read_space("", tree, &mut space)
-            .map_err(|invalid| section.locate(invalid.within("space")))?;
-        Ok(Self { search, space })
+        let space = read_space(space).map_err(|it| section.locate(it.within("space")))?;
+        let repeat =
+            read_repeat(repeat, &space).map_err(|it| section.locate(it.within("repeat")))?;
+        Ok(Self { search, space, repeat })
     }
 }
 
@@ -106,28 +110,64 @@ impl Search {
     }
 }
 
-/// A dotted key that isn't in quotes arrives as tables within tables.
-fn read_space(
-    prefix: &str,
+/// A dotted key that isn't in quotes arrives as tables within tables; `holds_keys` tells those from
+/// a table that is an entry.
+fn by_dotted_key(
     tree: Table,
-    space: &mut BTreeMap<String, Dimension>,
-) -> Result<(), Invalid> {
-    for (key, value) in tree {
-        let key = format!("{prefix}{key}");
+    holds_keys: fn(&Table) -> bool,
+) -> Result<BTreeMap<String, Value>, Invalid> {
+    let (mut unread, mut entries) = (Vec::from_iter(tree), BTreeMap::new());
+    while let Some((key, value)) = unread.pop() {
+        match value {
+            Value::Table(table) if !table.is_empty() && holds_keys(&table) => unread
+                .extend(table.into_iter().map(|(inner, value)| (format!("{key}.{inner}"), value))),
+            value => {
+                let may_vary = !matches!(key.split('.').next(), Some("sweep" | "objective"));
+                let message = "can't be searched or repeated: it is how trials are compared";
+                Invalid::unless(may_vary, &key, message)?;
+                Invalid::unless(!entries.contains_key(&key), &key, "is given twice")?;
+                entries.insert(key, value);
+            }
+        }
+    }
+    Ok(entries)
+}
+
+fn read_space(tree: Table) -> Result<BTreeMap<String, Dimension>, Invalid> {
+    let read = |(key, value): (String, Value)| {
         let Value::Table(table) = value else {
             return Err(Invalid::new(key, "expected { min = …, max = … } or { choices = […] }"));
         };
-        if !table.is_empty() && table.values().all(Value::is_table) {
-            read_space(&format!("{key}."), table, space)?;
-            continue;
-        }
-        let is_searchable = !matches!(key.split('.').next(), Some("sweep" | "objective"));
-        Invalid::unless(is_searchable, &key, "can't be searched: it is how trials are compared")?;
-        Invalid::unless(!space.contains_key(&key), &key, "is in the space twice")?;
         let dimension = Dimension::read(table).map_err(|invalid| invalid.within(&key))?;
-        space.insert(key, dimension);
+        Ok((key, dimension))
+    };
+    by_dotted_key(tree, |table| table.values().all(Value::is_table))?
+        .into_iter()
+        .map(read)
+        .collect()
+}
+
+fn read_repeat(
+    tree: Table,
+    space: &BTreeMap<String, Dimension>,
+) -> Result<BTreeMap<String, Vec<Value>>, Invalid> {
+    // An entry written as for the space is refused as a whole.
+    let holds_keys = |table: &Table| !table.contains_key("choices") && !table.contains_key("min");
+    let (mut repeat, mut runs) = (BTreeMap::new(), 1);
+    for (key, value) in by_dotted_key(tree, holds_keys)? {
+        let values = value.as_array().filter(|values| !values.is_empty());
+        let values = values.ok_or(Invalid::new(&key, "expected a list, such as [0, 1, 2]"))?;
+        Invalid::unless(!space.contains_key(&key), &key, "is in `space` too; keep one of them")?;
+        runs *= values.len();
+        let message = format!("a trial may have {MOST_TRIALS} runs at most, and this makes {runs}");
+        Invalid::unless(runs <= MOST_TRIALS as usize, &key, message)?;
+        if let Some(at) = (0..values.len()).find(|at| values[..*at].contains(&values[*at])) {
+            let message = format!("lists {} twice, which would count one run twice", values[at]);
+            return Err(Invalid::new(key, message));
+        }
+        repeat.insert(key, values.clone());
     }
-    Ok(())
+    Ok(repeat)
 }
 
 impl Dimension {

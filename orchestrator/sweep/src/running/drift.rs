@@ -10,11 +10,11 @@ use crate::prepare::Prepared;
 
 type Hashes = BTreeMap<String, String>;
 
-/// What the trial at `point` did otherwise than the sweep's first check, unless the space chose so.
-pub fn of_trial(point: &Point, result: &RunResult, sweep: &Prepared) -> Vec<String> {
+/// What the run at `point` did otherwise than the sweep's first check, unless its values chose so.
+pub fn of_run(point: &Point, result: &RunResult, sweep: &Prepared) -> Vec<String> {
     let manifest = result.checkpoints.last.as_ref().and_then(|last| Manifest::read(last).ok());
     let Some((manifest, first)) = manifest.zip(sweep.state.data.as_ref()) else { return vec![] };
-    let (origin, keys) = (manifest.origin, &sweep.definition.space.keys);
+    let (origin, keys) = (manifest.origin, &sweep.definition.varied.keys);
 
     let is_searched = |table: &String| {
         let own = [format!("{table}.path"), format!("{table}.plugin")];

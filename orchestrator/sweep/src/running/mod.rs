@@ -1,30 +1,31 @@
-//! One dispatcher owns the sweep's state; signals and trials' ends reach it through one channel.
+//! One dispatcher owns the sweep's state; signals and runs' ends reach it through one channel.
 //!
-//! A decision is saved before it is acted on, and depends on what a trial reported, never on when.
+//! A decision is saved before it is acted on, and depends on what a run reported, never on when.
 //! So a sweep that is killed and resumed has the trials of one that never stopped.
 
 mod blame;
 mod curve;
 mod drift;
+mod ending;
 mod process;
 mod publish;
+mod rungs;
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::io;
 use std::time::Duration;
 
 use curve::Curve;
 use nix::sys::signal::Signal;
-use orchestrator_config::options::sweep::Pruner;
+use orchestrator_config::experiment::Experiment;
 use orchestrator_store::files::naming;
-use orchestrator_store::packed::Pack;
 use orchestrator_store::run_dir::RunDir;
 use orchestrator_vocabulary::{Failure, FailureKind};
 use process::Process;
 
 use crate::prepare::Prepared;
-use crate::state::Trial;
-use crate::{SweepResult, Sweeper, TrialStatus, asha, sampler};
+use crate::trial::{Outcome, Trial};
+use crate::{SweepResult, Sweeper, TrialStatus, sampler};
 
 /// How often the running trials' metrics are read, where they may be pruned.
 const TICK: Duration = Duration::from_millis(20);
@@ -34,13 +35,30 @@ pub enum Input {
     Ended { slot: usize, printed: String },
 }
 
-struct Active {
-    /// Among the state's trials.
-    index: usize,
-    process: Process,
+/// Indices: among the state's trials, and among that trial's runs.
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct RunId {
+    trial: usize,
+    run: usize,
+}
+
+/// A run of a trial that this command has begun.
+struct Run {
+    experiment: Experiment,
+    folder: RunDir,
     curve: Curve,
+    /// How it stood at each rung that it has reached. Its log has these, so the state needn't.
+    rungs: Vec<Outcome>,
+}
+
+/// A run that has a process.
+struct Active {
+    id: RunId,
+    process: Process,
     /// It has stopped the sweep once for that, and would stop every `resume`.
     was_too_large: bool,
+    /// It was told to stop, because its trial is over or it waits at a rung.
+    is_stopped: bool,
 }
 
 struct Dispatcher<'a> {
@@ -50,24 +68,28 @@ struct Dispatcher<'a> {
     slots: Vec<Option<Active>>,
     /// The trials that an earlier command left unfinished.
     unfinished: VecDeque<usize>,
-    /// Why no more trials are started.
+    /// The runs of the trials that have begun and not ended.
+    begun: BTreeMap<usize, Vec<Run>>,
+    /// Why no more runs are started.
     stop: Option<Failure>,
 }
 
-/// Returns once every trial's process is reaped.
+/// Returns once every run's process is reaped.
 pub fn run(sweeper: &Sweeper, mut sweep: Prepared) -> SweepResult {
-    let open = sweep.state.trials.iter_mut().enumerate();
-    // The first release took such a trial for failed.
-    let open = open.filter(|(_, trial)| {
-        trial.is_open() || trial.failure.as_ref().is_some_and(blame::names_the_machine)
-    });
-    let suspend = |(index, trial): (usize, &mut Trial)| {
-        trial.status = TrialStatus::Interrupted;
-        index
-    };
-    let unfinished = open.map(suspend).collect();
+    let mut unfinished = VecDeque::new();
+    for (index, trial) in sweep.state.trials.iter_mut().enumerate() {
+        // A run that the machine failed gets another try. The first release took any for failed.
+        let is_spared = |run: &Outcome| run.failure.as_ref().is_some_and(blame::names_the_machine);
+        if trial.is_open() || is_spared(&trial.outcome) {
+            let spared = trial.runs.iter_mut().filter(|run| is_spared(run));
+            spared.for_each(|run| run.status = TrialStatus::Interrupted);
+            trial.suspend();
+            unfinished.push_back(index);
+        }
+    }
     let slots = sweep.shares.iter().map(|_| None).collect();
-    let mut dispatcher = Dispatcher { sweeper, sweep, slots, unfinished, stop: None };
+    let mut dispatcher =
+        Dispatcher { sweeper, sweep, slots, unfinished, begun: BTreeMap::new(), stop: None };
     loop {
         match dispatcher.step() {
             Ok(true) => {}
@@ -82,17 +104,19 @@ impl Dispatcher<'_> {
     /// Whether there is more to do.
     fn step(&mut self) -> io::Result<bool> {
         let inputs = &self.sweeper.inputs;
+        let free = self.slots.iter().position(Option::is_none).filter(|_| self.stop.is_none());
         if let Ok(input) = inputs.try_recv() {
             self.handle(input)?;
-        } else if let Some((slot, index)) = self.next_trial() {
-            self.start(slot, index)?;
+        } else if let Some((slot, id)) = free.and_then(|slot| Some((slot, self.next_run()?))) {
+            self.start(slot, id)?;
+        } else if let Some(index) = free.and_then(|slot| self.next_trial(slot)) {
+            self.begin(index)?;
         } else if self.slots.iter().all(Option::is_none) {
             return Ok(false);
         } else {
-            let prunes = self.sweep.definition.search.pruner != Pruner::None;
-            match if prunes { inputs.recv_timeout(TICK).ok() } else { inputs.recv().ok() } {
+            match if self.prunes() { inputs.recv_timeout(TICK).ok() } else { inputs.recv().ok() } {
                 Some(input) => self.handle(input)?,
-                None => (0..self.slots.len()).try_for_each(|slot| self.judge(slot))?,
+                None => self.tick()?,
             }
         }
         Ok(true)
@@ -112,6 +136,15 @@ impl Dispatcher<'_> {
         }
     }
 
+    fn tick(&mut self) -> io::Result<()> {
+        for id in Vec::from_iter(self.active()) {
+            self.follow(id);
+            self.judge(id.trial)?;
+            self.stop_needless_runs(id.trial);
+        }
+        Ok(())
+    }
+
     /// Every signal is passed on, so a second SIGINT stops the trials at once, as it does any run.
     fn halt(&mut self, cause: Failure, signal: Signal) {
         if self.stop.is_none() {
@@ -121,108 +154,94 @@ impl Dispatcher<'_> {
         self.slots.iter().flatten().for_each(|active| active.process.signal(signal));
     }
 
-    /// A free slot, and the trial to run there.
-    fn next_trial(&mut self) -> Option<(usize, usize)> {
-        let slot = self.slots.iter().position(Option::is_none).filter(|_| self.stop.is_none())?;
+    fn active(&self) -> impl Iterator<Item = RunId> {
+        self.slots.iter().flatten().map(|active| active.id)
+    }
+
+    /// The runs of earlier trials go first, so that the sampler hears of those soon.
+    fn next_run(&self) -> Option<RunId> {
+        self.begun.keys().find_map(|trial| self.next_run_of(*trial))
+    }
+
+    /// The first of a trial's runs that lacks only a slot.
+    fn next_run_of(&self, index: usize) -> Option<RunId> {
+        let trial = &self.sweep.state.trials[index];
+        let mut ids = (0..trial.runs.len()).map(|run| RunId { trial: index, run });
+        ids.find(|id| {
+            trial.outcome.status == TrialStatus::Running
+                && trial.runs[id.run].is_open()
+                && self.active().all(|active| active != *id)
+                && !self.waits_at_rung(*id)
+        })
+    }
+
+    fn next_trial(&mut self, slot: usize) -> Option<usize> {
         if let Some(index) = self.unfinished.pop_front() {
-            return Some((slot, index));
+            return Some(index);
         }
         let Prepared { definition, state, planned, seed, shares, .. } = &mut self.sweep;
         let index = Some(state.trials.len()).filter(|index| *index < *planned as usize)?;
         let point =
             sampler::suggest(definition.search.sampler, &definition.space, *seed, &state.history());
-        state.trials.push(Trial::new(index as u32 + 1, point, shares[slot].threads));
-        Some((slot, index))
+        let (threads, runs) = (shares[slot].threads, definition.runs_per_trial());
+        state.trials.push(Trial::new(index as u32 + 1, point, threads, runs));
+        Some(index)
     }
 
-    fn start(&mut self, slot: usize, index: usize) -> io::Result<()> {
-        let trial = &mut self.sweep.state.trials[index];
-        let was_too_large = trial.failure.take().as_ref().is_some_and(blame::is_too_large);
-        trial.status = TrialStatus::Running;
-        let run_dir = RunDir::at(&self.sweep.folder.path().join(trial.run_dir()))?;
-        let experiment = match self.sweep.definition.experiment_of(trial) {
-            Ok(experiment) => experiment,
-            Err(refusal) => {
-                trial.fail(Failure::new(refusal.kind, refusal.message));
-                self.report(index)?;
-                return std::fs::create_dir_all(run_dir.path()).map_err(naming(run_dir.path()));
-            }
-        };
+    /// Reads its runs' experiments, and how far an earlier command took them.
+    fn begin(&mut self, index: usize) -> io::Result<()> {
+        let Prepared { definition, state, folder, .. } = &mut self.sweep;
+        let (trial, mut runs) = (&mut state.trials[index], Vec::new());
+        for run in 0..trial.runs.len() {
+            let folder = RunDir::at(&folder.path().join(definition.folder_of(trial, Some(run))))?;
+            let experiment = match definition.experiment_of(trial, run) {
+                Ok(experiment) => experiment,
+                Err(refusal) => {
+                    trial.runs[run].fail(Failure::new(refusal.kind, refusal.message));
+                    trial.update(TrialStatus::Failed);
+                    self.settle(index)?;
+                    return std::fs::create_dir_all(folder.path()).map_err(naming(folder.path()));
+                }
+            };
+            let curve = Curve::new(folder.metrics(), &experiment, state.objective.goal);
+            runs.push(Run { experiment, folder, curve, rungs: Vec::new() });
+        }
+        trial.update(TrialStatus::Running);
+        let count = runs.len();
+        self.begun.insert(index, runs);
+        (0..count).for_each(|run| self.follow(RunId { trial: index, run }));
+        self.judge(index)?;
+        if self.sweep.state.trials[index].is_open() { Ok(()) } else { self.settle(index) }
+    }
+
+    fn start(&mut self, slot: usize, id: RunId) -> io::Result<()> {
+        let outcome = &mut self.sweep.state.trials[id.trial].runs[id.run];
+        let was_too_large = outcome.failure.take().as_ref().is_some_and(blame::is_too_large);
+        outcome.status = TrialStatus::Running;
         self.publish()?;
+        let Run { experiment, folder, .. } = &self.begun[&id.trial][id.run];
         let (share, lock) = (&self.sweep.shares[slot], self.sweep.folder.lock_for_trials());
         let inputs = self.sweeper.sender.clone();
         let on_end = move |printed| drop(inputs.send(Input::Ended { slot, printed }));
-        let process = Process::start(&experiment, run_dir.path(), share, lock, on_end)?;
-        let curve = Curve::new(run_dir.metrics(), &experiment, self.sweep.state.objective.goal);
-        self.slots[slot] = Some(Active { index, process, curve, was_too_large });
+        let process = Process::start(experiment, folder.path(), share, lock, on_end)?;
+        self.slots[slot] = Some(Active { id, process, was_too_large, is_stopped: false });
         Ok(())
     }
 
-    /// Takes a trial through the rungs that it has newly reached, and prunes it at the first it
-    /// loses.
-    fn judge(&mut self, slot: usize) -> io::Result<()> {
-        let Prepared { definition, state, folder, .. } = &mut self.sweep;
-        let (options, prunes) = (definition.search.asha, definition.search.pruner == Pruner::Asha);
-        let Some(active) = self.slots[slot].as_mut().filter(|_| prunes) else { return Ok(()) };
-        for standing in active.curve.advance() {
-            let trial = &state.trials[active.index];
-            let is_next = asha::rung(options, standing.validations) == Some(trial.rungs.len());
-            if !is_next || standing.is_last || !trial.is_open() {
-                continue;
-            }
-            let others = state.values_at(trial.rungs.len());
-            let goes_on = asha::goes_on(options, state.objective.goal, standing.best, &others);
-            let trial = &mut state.trials[active.index];
-            trial.rungs.push(standing.best);
-            if !goes_on {
-                trial.metrics = [(active.curve.phase.to_string(), standing.metrics.pack())].into();
-                trial.score(TrialStatus::Pruned, &state.objective.metric, standing.best);
-            }
-            folder.save(state)?;
-            if !goes_on {
+    /// Stops the runs of a trial that is over, and those that wait at a rung while another of its
+    /// runs lacks a slot.
+    fn stop_needless_runs(&mut self, index: usize) {
+        let is_over = self.sweep.state.trials[index].outcome.status != TrialStatus::Running;
+        let is_needless = |id: &RunId| {
+            id.trial == index
+                && (is_over || (self.waits_at_rung(*id) && self.next_run_of(index).is_some()))
+        };
+        let needless = Vec::from_iter(self.active().filter(is_needless));
+        for active in self.slots.iter_mut().flatten() {
+            if needless.contains(&active.id) && !active.is_stopped {
+                active.is_stopped = true;
                 active.process.signal(Signal::SIGTERM);
             }
         }
-        Ok(())
-    }
-
-    fn finish(&mut self, slot: usize, printed: &str) -> io::Result<()> {
-        // A trial that outran the pruner is judged as if it hadn't.
-        let judged = self.judge(slot);
-        let Some(Active { index, process, was_too_large, .. }) = self.slots[slot].take() else {
-            return judged;
-        };
-        let ending = process.finish(printed);
-        let trial @ Trial { number, point, .. } = &self.sweep.state.trials[index];
-        for change in ending.iter().flat_map(|result| drift::of_trial(point, result, &self.sweep)) {
-            self.sweeper.warn(format!(
-                "trial {number} {change} than the sweep began with, so the trials may not be \
-                 comparable"
-            ));
-        }
-        let is_spared =
-            |result: &&_| trial.is_open() && blame::is_the_machines(result, &self.sweep);
-        let cause =
-            ending.as_ref().ok().filter(is_spared).and_then(|result| result.failure.as_ref());
-        if let Some(cause) = cause.filter(|cause| !(was_too_large && blame::is_too_large(cause))) {
-            let trial = &mut self.sweep.state.trials[index];
-            (trial.status, trial.failure) = (TrialStatus::Interrupted, Some(cause.clone()));
-            let message = format!(
-                "the machine failed trial {}, which `resume` takes up again: {}",
-                trial.number, cause.message
-            );
-            self.halt(Failure::new(FailureKind::Error, message), Signal::SIGTERM);
-            return self.report(index).and(judged);
-        }
-        let state = &mut self.sweep.state;
-        let trial = &mut state.trials[index];
-        match ending {
-            _ if !trial.is_open() => {}
-            Ok(result) => trial.conclude(result, &state.objective.metric),
-            // A scheduler that ends the job may kill the trials first.
-            Err(_) if self.stop.is_some() => trial.status = TrialStatus::Interrupted,
-            Err(failure) => trial.fail(*failure),
-        }
-        self.report(index).and(judged)
     }
 }

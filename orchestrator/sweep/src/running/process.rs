@@ -1,4 +1,4 @@
-//! A trial's `orchestrator run`.
+//! The `orchestrator run` of one of a trial's runs.
 
 use std::fs::{self, File};
 use std::io::{self, Read};

@@ -8,8 +8,8 @@ use orchestrator_vocabulary::{Failure, FailureKind};
 use super::Dispatcher;
 use crate::folder::{BEST, RESULT, TABLE};
 use crate::prepare::Prepared;
-use crate::state::Trial;
-use crate::{SweepResult, SweepStatus, TrialStatus, table};
+use crate::trial::Trial;
+use crate::{Ended, SweepResult, SweepStatus, table};
 
 impl Dispatcher<'_> {
     pub(super) fn publish(&self) -> io::Result<()> {
@@ -17,20 +17,17 @@ impl Dispatcher<'_> {
         self.write(&self.result(SweepStatus::Running, None))
     }
 
-    /// Makes the end of a trial known.
-    pub(super) fn report(&self, index: usize) -> io::Result<()> {
+    /// Tells of the end of a trial, or of one of its runs.
+    pub(super) fn announce(&self, trial: usize, run: Option<usize>) {
         let Prepared { definition, state, planned, .. } = &self.sweep;
-        let published = self.publish();
-        let trial = state.trials[index].brief_result(&definition.space);
-        let best = state.best().and_then(|best| best.objective);
-        (self.sweeper.on_trial)(&trial, *planned, best);
-        published
+        let trial = &state.trials[trial].brief_result(definition);
+        let best = state.best().and_then(|best| best.outcome.objective);
+        (self.sweeper.on_end)(&Ended { trial, run, planned: *planned, best });
     }
 
     pub(super) fn conclude(mut self) -> SweepResult {
         let state = &mut self.sweep.state;
-        let unstarted = state.trials.iter_mut().filter(|trial| trial.is_open());
-        unstarted.for_each(|trial| trial.status = TrialStatus::Interrupted);
+        state.trials.iter_mut().filter(|trial| trial.is_open()).for_each(Trial::suspend);
         let lost = self.sweep.folder.check_in_place().err();
         let lost = lost.map(|error| Failure::new(FailureKind::Error, error.to_string()));
         if lost.is_some() {
@@ -48,8 +45,10 @@ impl Dispatcher<'_> {
             result.status = SweepStatus::Failed;
             result.failure = Some(Failure::new(FailureKind::Error, error.to_string()));
         }
+        let folder = self.sweep.folder.path();
         for trial in result.trials.iter_mut().chain(&mut result.best) {
-            trial.run_dir = self.sweep.folder.path().join(&trial.run_dir);
+            let runs = trial.runs.iter_mut().map(|run| &mut run.run_dir);
+            runs.chain([&mut trial.run_dir]).for_each(|path| *path = folder.join(&*path));
         }
         result
     }
@@ -57,8 +56,8 @@ impl Dispatcher<'_> {
     fn result(&self, status: SweepStatus, failure: Option<Failure>) -> SweepResult {
         let Prepared { definition, state, folder, .. } = &self.sweep;
         let of = |trial: &Trial| match status {
-            SweepStatus::Running => trial.brief_result(&definition.space),
-            _ => trial.result(&definition.space),
+            SweepStatus::Running => trial.brief_result(definition),
+            _ => trial.result(definition),
         };
         SweepResult {
             schema: SCHEMA,
@@ -76,13 +75,14 @@ impl Dispatcher<'_> {
         let Prepared { definition, state, folder, .. } = &self.sweep;
         folder.save(state)?;
         if let Some(best) = state.best() {
-            let experiment = definition.experiment_of(best).map_err(io::Error::other)?.to_toml();
+            let experiment = definition.experiment_of(best, 0).map_err(io::Error::other)?.to_toml();
+            let what = if definition.is_repeated() { "The first run of trial" } else { "Trial" };
             folder.write(
                 BEST,
-                &format!("# Trial {}, the best of its sweep.\n{experiment}", best.number),
+                &format!("# {what} {}, the best of its sweep.\n{experiment}", best.number),
             )?;
         }
-        folder.write(TABLE, &table::to_csv(&definition.space.keys, &result.trials)?)?;
+        folder.write(TABLE, &table::to_csv(definition, &result.trials)?)?;
         folder.write_json(RESULT, result)
     }
 }

@@ -36,27 +36,17 @@ pub fn suggest(sampler: Sampler, space: &Space, seed: u64, history: &History) ->
     let earlier = history.all().count() as u64;
     let mut dice = Dice::new(seed, earlier);
     match sampler {
-        Sampler::Grid => grid(space, earlier),
+        Sampler::Grid => space.nth(earlier),
         Sampler::Random => untried(space, history, &mut dice),
         Sampler::Tpe => tpe::suggest(space, history, &mut dice)
             .unwrap_or_else(|| untried(space, history, &mut dice)),
     }
 }
 
-/// The last key changes fastest.
-fn grid(space: &Space, mut index: u64) -> Point {
-    let mut point = vec![0.0; space.axes.len()];
-    for (coordinate, axis) in point.iter_mut().zip(&space.axes).rev() {
-        let count = axis.count().unwrap_or(1);
-        (*coordinate, index) = (axis.nth(index % count), index / count);
-    }
-    point
-}
-
-/// A run gives the same result every time, so a repeat would teach nothing.
+/// A run gives the same result every time, so trying a point again would teach nothing.
 fn untried(space: &Space, history: &History, dice: &mut Dice) -> Point {
     let drawn = (0..REDRAWS).map(|_| dice.point(space));
-    let listed = (0..space.count().unwrap_or(0)).map(|index| grid(space, index));
+    let listed = (0..space.count().unwrap_or(0)).map(|index| space.nth(index));
     let found = drawn.chain(listed).find(|point| !history.has(point));
     found.unwrap_or_else(|| dice.point(space))
 }
