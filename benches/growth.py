@@ -6,6 +6,7 @@ Prints Markdown tables, a piece at a time. docs/performance.md explains them.
 import argparse
 import json
 import math
+import os
 import shutil
 import tempfile
 from collections.abc import Callable
@@ -84,14 +85,28 @@ def long_run(arguments: argparse.Namespace) -> None:
     print_row([*cells, *(f"{each:.1f} MB" for each in memory)])
 
 
-def report(count: int, arguments: argparse.Namespace, _seed: int) -> Outcome:
-    """On copies of one run."""
+def copies_of_a_run(count: int, arguments: argparse.Namespace, folder: str) -> list[Path]:
+    first, *others = (Path(folder, str(n)) for n in range(count))
     binary = arguments.binaries / "orchestrator"
+    common.measure([binary, "run", DIGITS, "--run-dir", first, "--set=training.epochs=2"])
+    return [first, *(shutil.copytree(first, other, copy_function=os.link) for other in others)]
+
+
+def report(count: int, arguments: argparse.Namespace, _seed: int) -> Outcome:
     with tempfile.TemporaryDirectory() as folder:
-        first = Path(folder, "0")
-        common.measure([binary, "run", DIGITS, "--run-dir", first, "--set=training.epochs=2"])
-        copies = [shutil.copytree(first, Path(folder, str(n))) for n in range(1, count)]
-        return common.measure([binary, "report", first, *copies])
+        runs = copies_of_a_run(count, arguments, folder)
+        return common.measure([arguments.binaries / "orchestrator", "report", *runs])
+
+
+def list_runs(count: int, arguments: argparse.Namespace, _seed: int) -> Outcome:
+    """One run in ten is lost, so that its checkpoint is read in place of a result."""
+    with tempfile.TemporaryDirectory() as folder:
+        for run_dir in copies_of_a_run(count, arguments, folder)[::10]:
+            (run_dir / "result.json").unlink()
+        outcome = common.measure([arguments.binaries / "orchestrator", "list", folder])
+    if len(outcome.result["runs"]) != count:
+        raise SystemExit(f"{len(outcome.result['runs'])} of {count} runs were listed")
+    return outcome
 
 
 def on_digits(settings: list[str], arguments: argparse.Namespace, _seed: int) -> Outcome:
@@ -120,6 +135,7 @@ COMMANDS: dict[str, tuple[int, Callable[[int, argparse.Namespace, int], Outcome]
     "layers": (800, layers),
     "checkpoints": (400, checkpoints),
     "report": (100, report),
+    "list": (100, list_runs),
 }
 
 

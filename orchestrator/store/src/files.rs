@@ -3,6 +3,7 @@
 use std::fs::{self, File, TryLockError};
 use std::io::{self, Write};
 use std::path::Path;
+use std::time::{Duration, Instant};
 
 /// Adds the path to an error, which the standard library leaves out.
 pub fn naming(path: &Path) -> impl Fn(io::Error) -> io::Error {
@@ -20,6 +21,26 @@ pub fn replace_file(path: &Path, contents: &str) -> io::Result<()> {
         fs::rename(&beside, path)
     };
     write().inspect_err(|_| drop(fs::remove_file(&beside))).map_err(naming(path))
+}
+
+/// Whether someone holds that file's lock. Looking takes a shared lock for a moment, which
+/// [`try_lock_after_readers`] waits for.
+pub(crate) fn is_locked(path: &Path) -> bool {
+    File::open(path)
+        .is_ok_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)))
+}
+
+/// Gives up at once only for an exclusive holder.
+pub(crate) fn try_lock_after_readers(lock: &File) -> Result<(), TryLockError> {
+    let deadline = Instant::now() + Duration::from_secs(10);
+    loop {
+        match lock.try_lock() {
+            Err(TryLockError::WouldBlock) if Instant::now() < deadline => lock.try_lock_shared()?,
+            other => return other,
+        }
+        lock.unlock().map_err(TryLockError::Error)?;
+        std::thread::sleep(Duration::from_millis(1));
+    }
 }
 
 /// If it isn't, the caller now holds it.

@@ -65,6 +65,7 @@ pub fn refuse_foreign(run_dir: &RunDir) -> Result<(), Refusal> {
         run_dir.experiment(),
         run_dir.metrics(),
         run_dir.result(),
+        run_dir.provenance(),
         run_dir.splits(),
         run_dir.kept_model(),
         run_dir.logs().join("rank-0.log"),

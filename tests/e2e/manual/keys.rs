@@ -9,8 +9,13 @@ use serde_json::{Value, json};
 
 use super::markdown::{Table, all_pages, names, spans, tables};
 
-static SCHEMA: LazyLock<Value> =
-    LazyLock::new(|| Lab::new().run(&["schema", "experiment"]).completed().json);
+/// As it applies to a file that extends no other.
+static SCHEMA: LazyLock<Value> = LazyLock::new(|| {
+    let mut schema = Lab::new().run(&["schema", "experiment"]).completed().json;
+    let typed = schema["else"]["properties"].as_object().unwrap().clone();
+    schema["properties"].as_object_mut().unwrap().extend(typed);
+    schema
+});
 
 /// The tables headed "key": their page, the heading above them, and where the schema has the keys.
 const KEY_TABLES: &[(&str, &str, &[&str])] = &[

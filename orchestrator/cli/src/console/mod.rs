@@ -2,6 +2,7 @@
 
 mod failure;
 mod progress;
+mod table;
 mod text;
 
 use std::io::{self, IsTerminal, Write};
@@ -14,6 +15,8 @@ use orchestrator_store::result::Status;
 use orchestrator_supervisor::{Outcome, Start, Update};
 use orchestrator_vocabulary::{Phase, abridged};
 use progress::Progress;
+pub use table::{short_path, table};
+pub use text::number;
 
 /// A log that has had no line for this long gets one of progress.
 const PLAIN_PROGRESS: Duration = Duration::from_secs(10);

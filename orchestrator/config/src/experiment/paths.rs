@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use toml::{Table, Value};
 
+use super::keys;
 use super::python::{visit_splits, visit_tables};
 use crate::options::data::SplitOptions;
 use crate::options::python::{NAME_KEYS, split_file};
@@ -13,13 +14,46 @@ pub(super) fn text_of(path: &Path) -> Value {
     Value::String(path.to_string_lossy().into_owned())
 }
 
+pub(super) fn join(base: &Path, text: &str) -> PathBuf {
+    let home = text.strip_prefix("~/").zip(std::env::home_dir());
+    home.map_or_else(|| base.join(text), |(rest, home)| home.join(rest)).components().collect()
+}
+
 /// Those that already are absolute stay as they are.
 pub(super) fn anchor(tree: &mut Table, base: &Path) {
-    replace_each(tree, &mut |text| {
-        let home = text.strip_prefix("~/").zip(std::env::home_dir());
-        let path = home.map_or_else(|| base.join(text), |(rest, home)| home.join(rest));
-        Some(path.components().collect())
-    });
+    replace_each(tree, &mut |text| Some(join(base, text)));
+}
+
+/// The same for the values that a sweep lists, which otherwise start at `base_dir`.
+pub(super) fn anchor_choices(tree: &mut Table, base: &Path) {
+    let mut rest = tree.clone();
+    rest.remove("sweep");
+    let anchored = |key: &str, value: &Value| {
+        let (mut trial, parts) = (rest.clone(), keys::parts_of(key)?);
+        keys::insert(&mut trial, &parts, value.clone()).ok()?;
+        anchor(&mut trial, base);
+        keys::get(&trial, &parts).cloned()
+    };
+    let mut unseen = Vec::new();
+    for (name, table) in tree.get_mut("sweep").into_iter().flat_map(entries) {
+        let suffix = if name == "space" { ".choices" } else { "" };
+        unseen.extend(entries(table).map(|(key, value)| (key.clone(), value, suffix)));
+    }
+    while let Some((key, value, suffix)) = unseen.pop() {
+        match (value, key.strip_suffix(suffix)) {
+            (Value::Array(values), Some(key)) => {
+                for value in values {
+                    *value = anchored(key, value).unwrap_or_else(|| value.clone());
+                }
+            }
+            (value, _) => unseen
+                .extend(entries(value).map(|(part, it)| (format!("{key}.{part}"), it, suffix))),
+        }
+    }
+}
+
+fn entries(value: &mut Value) -> impl Iterator<Item = (&String, &mut Value)> {
+    value.as_table_mut().into_iter().flatten()
 }
 
 /// For the experiment of a run whose folder has moved: a path that leads nowhere is looked for

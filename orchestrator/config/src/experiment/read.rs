@@ -46,7 +46,7 @@ impl Experiment {
             *name = name.to_string().into();
         }
         // It is resolved by now, and is asked for only so that a misspelling of it gets a hint.
-        file.take::<Value>(super::extends::EXTENDS)?;
+        file.take::<Value>("extends")?;
         let name = file.take("name")?.unwrap_or_default();
         let seed = file.take("seed")?.unwrap_or_default();
         let base_dir = file.take("base_dir")?.unwrap_or_default();

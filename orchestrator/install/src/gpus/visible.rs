@@ -1,5 +1,7 @@
 //! `CUDA_VISIBLE_DEVICES`, read as CUDA reads it.
 
+use std::collections::BTreeSet;
+
 use orchestrator_config::options::running::{DeviceChoice, Launch};
 
 use super::inventory::{Gpu, installed};
@@ -9,6 +11,8 @@ use super::inventory::{Gpu, installed};
 pub struct Available {
     /// In CUDA's order, each as `CUDA_VISIBLE_DEVICES` would name it.
     pub names: Vec<String>,
+    /// Of the machine's GPUs, each model once.
+    pub models: Vec<String>,
     /// Why there are fewer than the user may expect.
     pub shortfall: Option<String>,
     /// What a driver that is there but fails has said.
@@ -24,7 +28,10 @@ pub fn available(launch: &Launch) -> Available {
         return Available::default();
     }
     match installed() {
-        Ok(gpus) => visible(&gpus, variable.as_deref()),
+        Ok(gpus) => {
+            let models = BTreeSet::from_iter(gpus.iter().map(|gpu| gpu.model.clone()));
+            Available { models: Vec::from_iter(models), ..visible(&gpus, variable.as_deref()) }
+        }
         Err(cause) => Available { failure: Some(cause), ..Available::default() },
     }
 }

@@ -1,6 +1,7 @@
 //! The run folder: where things lie in it, and who may write there.
 
 mod moves;
+mod overview;
 
 use std::fs::{self, File, TryLockError};
 use std::hash::{BuildHasher, RandomState};
@@ -8,11 +9,14 @@ use std::io;
 use std::path::{self, Path, PathBuf};
 use std::time::{Duration, Instant};
 
+pub use overview::{Overview, State};
+
 use crate::checkpoint::{SAVING_LOCK, Store};
-use crate::files::{is_taken, naming};
+use crate::files::{is_taken, naming, try_lock_after_readers};
 
 /// A sweep's state.
 pub const SWEEP_FILE: &str = "sweep.json";
+const SUPERVISOR_LOCK: &str = ".lock";
 const WORKERS_LOCK: &str = ".workers.lock";
 /// Shared by the workers of other nodes, so that a new command waits for their last save too.
 const NODES_LOCK: &str = ".nodes.lock";
@@ -130,9 +134,9 @@ impl RunDir {
     pub fn lock(&self, patience: Duration, on_wait: impl FnOnce()) -> io::Result<Lock> {
         let try_lock = |name: &str| {
             let path = self.0.join(name);
-            let file =
-                File::options().create(true).append(true).open(&path).map_err(naming(&path))?;
-            match file.try_lock() {
+            let file = File::options().read(true).create(true).append(true).open(&path);
+            let file = file.map_err(naming(&path))?;
+            match try_lock_after_readers(&file) {
                 Ok(()) => Ok(Some(file)),
                 Err(TryLockError::WouldBlock) => Ok(None),
                 // Some cluster file systems are mounted without locks; a run must still be
@@ -145,7 +149,7 @@ impl RunDir {
         };
         let busy = |who| io::Error::other(format!("{} is in use by {who}", self.0.display()));
         fs::create_dir_all(&self.0).map_err(naming(&self.0))?;
-        let supervisor = try_lock(".lock")?.ok_or_else(|| busy("another command"))?;
+        let supervisor = try_lock(SUPERVISOR_LOCK)?.ok_or_else(|| busy("another command"))?;
         let (start, mut on_wait) = (Instant::now(), Some(on_wait));
         loop {
             match try_lock(WORKERS_LOCK)? {
@@ -187,7 +191,8 @@ impl RunDir {
             .flatten()
             .filter(is_log)
             .map(|entry| entry.path());
-        let locks = [".lock", WORKERS_LOCK, NODES_LOCK, SAVING_LOCK].map(|name| self.0.join(name));
+        let locks =
+            [SUPERVISOR_LOCK, WORKERS_LOCK, NODES_LOCK, SAVING_LOCK].map(|name| self.0.join(name));
         let own = [self.experiment(), self.location(), self.metrics(), self.id()];
         logs.chain(own).chain(locks).for_each(|path| drop(fs::remove_file(path)));
         let _ = fs::remove_dir(self.logs());

@@ -4,6 +4,7 @@ use orchestrator_install::{Host, StartError};
 use orchestrator_vocabulary::Failure;
 
 use super::inbox::Inbox;
+use super::provenance::Recorder;
 use crate::cluster::Layout;
 use crate::failure;
 use crate::update::{Outcome, Report, Update};
@@ -12,6 +13,8 @@ pub struct Context<'a> {
     pub inbox: Inbox,
     pub watcher: Box<dyn FnMut(Update) + 'a>,
     pub layout: Layout,
+    /// While a command has a folder of its own.
+    pub recorder: Option<Recorder>,
     /// Whether a few steps of training are to be traced.
     pub profile: bool,
 }

@@ -9,6 +9,7 @@ use orchestrator_store::metrics_log::{LogPosition, MetricsLog, Record};
 use orchestrator_vocabulary::{Failure, FailureKind};
 
 use super::context::Context;
+use super::equipment;
 use super::launch::LaunchSpec;
 use super::media::MediaFile;
 use crate::update::Update;
@@ -48,6 +49,11 @@ impl<'a> Outputs<'a> {
                 .warn(format!("{} lacks {lost} lines that the checkpoint counts", path.display()));
         }
         self.metrics = Some(metrics);
+        if let Some(mut recorder) = context.recorder.take() {
+            let describe = |invocation: &mut _| equipment::describe(invocation, spec, plan);
+            recorder.start(context, run_dir, &spec.job, spec.experiment, describe);
+            context.recorder = Some(recorder);
+        }
         Ok(())
     }
 

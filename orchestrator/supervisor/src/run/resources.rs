@@ -22,6 +22,7 @@ pub struct Resources {
     pub ranks: LocalRanks,
     /// One for each of its ranks.
     pub placements: Vec<Placement>,
+    pub gpu_models: Vec<String>,
     /// For all of them together.
     pub cores: u32,
     pub machines_cores: u32,
@@ -75,6 +76,7 @@ impl Resources {
             digests: digests.map_err(Refusal::because)?,
             ranks,
             placements,
+            gpu_models: available.models,
             cores: context.layout.cores(usable),
             machines_cores: context.layout.machines_cores(usable),
         })

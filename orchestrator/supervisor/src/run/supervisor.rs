@@ -21,6 +21,7 @@ use super::context::Context;
 use super::follow::follow;
 use super::inbox::{Inbox, News};
 use super::predict::{Prediction, predict};
+use super::provenance::Recorder;
 use super::replay::replay;
 use super::session::{Session, Work, check_split};
 use crate::claim::Claim;
@@ -38,7 +39,8 @@ impl<'a> Supervisor<'a> {
     /// `watcher` hears all that a person would want to see.
     pub fn new(watcher: impl FnMut(Update) + 'a) -> Self {
         let (inbox, layout) = (Inbox::new(), Layout::default());
-        let context = Context { inbox, watcher: Box::new(watcher), profile: false, layout };
+        let context =
+            Context { inbox, watcher: Box::new(watcher), profile: false, layout, recorder: None };
         Self { context, head: None, follower: None }
     }
 
@@ -244,10 +246,14 @@ impl<'a> Supervisor<'a> {
         experiment: Experiment,
         work: Work,
     ) -> Result<Outcome, Refusal> {
+        self.context.recorder = Some(Recorder::begin(&claim, source, &experiment));
         let session =
             Session { source, experiment, run_dir: claim.run_dir, lock: Some(claim.lock), work };
         let outcome = supervise(&mut self.context, self.head.as_mut(), &session)
             .unwrap_or_else(Outcome::from);
+        if let Some(recorder) = self.context.recorder.take() {
+            recorder.finish(&mut self.context, &session.folder(), &outcome.result);
+        }
         if outcome.result.status != Status::Invalid {
             let json = json::to_indented(&outcome.result).unwrap_or_default() + "\n";
             if let Err(error) = replace_file(&session.folder().result(), &json) {

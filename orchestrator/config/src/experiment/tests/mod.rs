@@ -1,6 +1,7 @@
 //! What is decided from an experiment's text alone, with no process.
 
 mod changes;
+mod extends;
 mod python;
 mod refusals;
 mod sweep;

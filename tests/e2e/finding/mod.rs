@@ -1,0 +1,5 @@
+//! Finding a run again: `extends`, provenance, `list` and `compare`.
+
+mod extends;
+mod listing;
+mod provenance;
