@@ -4,7 +4,7 @@ result = orchestrator.run("experiment.toml", processes=2)
 model = orchestrator.load(result["run_dir"])
 """
 
-from ._commands import RunError, check, evaluate, predict, resume, run, sweep
+from ._commands import RunError, check, evaluate, export, predict, resume, run, sweep
 from ._events import Event, Setup, progress
 from ._load import load
 
@@ -14,6 +14,7 @@ __all__ = [
     "Setup",
     "check",
     "evaluate",
+    "export",
     "load",
     "predict",
     "progress",

@@ -58,6 +58,9 @@ def as_file(experiment: Experiment) -> Iterator[PathLike]:
         yield experiment
         return
     table = {**experiment, "base_dir": Path(experiment.get("base_dir", ".")).absolute()}
+    if isinstance(bases := table.get("extends"), str | os.PathLike | list | tuple):
+        bases = bases if isinstance(bases, list | tuple) else [bases]
+        table["extends"] = [Path(base).expanduser().absolute() for base in bases]
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder, "experiment.toml")
         file.write_text("\n".join(entries(table)) + "\n", encoding="utf-8")
@@ -121,13 +124,22 @@ def predict(
     split: str | None = None,
     data: PathLike | None = None,
     checkpoint: PathLike | None = None,
+    probabilities: bool = False,
     set: Overrides = None,
     processes: int | None = None,
     quiet: bool = False,
 ) -> Result:
     """Writes one row for each sample of `split`, or of the file `data`."""
     flags = {"output": output, "split": split, "data": data, "checkpoint": checkpoint}
-    return command("predict", run_dir, set, processes=processes, quiet=quiet, **flags)
+    switches = {"probabilities": probabilities, "processes": processes, "quiet": quiet}
+    return command("predict", run_dir, set, **flags, **switches)
+
+
+def export(
+    run_dir: PathLike, *, output: PathLike, checkpoint: PathLike | None = None, quiet: bool = False
+) -> Result:
+    """Writes the run's model to a new folder, where it works without this package."""
+    return command("export", run_dir, output=output, checkpoint=checkpoint, quiet=quiet)
 
 
 def check(

@@ -1,4 +1,4 @@
-"""The first-party models, sized by their weights."""
+"""The first-party models, sized by their weights. `export` copies this file."""
 
 from collections.abc import Iterator
 

@@ -26,6 +26,9 @@ pub struct Arguments {
     /// Which weights [default: those that the run is tested with]
     #[arg(long, value_name = "best|last|PATH", value_parser = which)]
     checkpoint: Option<Which>,
+    /// Add each class's probability, by its name
+    #[arg(long)]
+    probabilities: bool,
     #[command(flatten)]
     overrides: Overrides,
     #[command(flatten)]
@@ -53,12 +56,14 @@ struct Predicted<'a> {
 }
 
 pub fn execute(arguments: &Arguments, console: Console) -> Answer {
-    let Arguments { run_dir, samples, output, checkpoint, overrides, cluster } = arguments;
+    let Arguments { run_dir, samples, output, checkpoint, probabilities, overrides, cluster } =
+        arguments;
     let split = samples.split.as_deref().unwrap_or(NEW_DATA);
     let outcome = supervised(console, cluster.rendezvous("predict", Some(run_dir)), |supervisor| {
         let mut source = supervisor.open_run(run_dir)?;
         samples.data.iter().try_for_each(|file| add_split(&mut source, file))?;
-        let request = Prediction { run: run_dir, split, checkpoint: checkpoint.clone(), output };
+        let (checkpoint, probabilities) = (checkpoint.clone(), *probabilities);
+        let request = Prediction { run: run_dir, split, checkpoint, output, probabilities };
         supervisor.predict(&overrides.apply(source)?, &request)
     });
     let written = outcome.plan.as_ref().filter(|_| outcome.result.status == Status::Completed);

@@ -5,7 +5,8 @@ from typing import Any
 
 from .._events import EVENTS, Event, Setup
 from . import naming, seeding
-from .encoding import decode, encode
+from .decoding import decode
+from .encoding import encode
 from .failures import Refused, unknown
 from .host import Table
 

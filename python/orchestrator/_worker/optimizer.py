@@ -7,7 +7,8 @@ from typing import Any, NamedTuple, Self
 import torch
 
 from . import naming, seeding
-from .encoding import decode, encode
+from .decoding import decode
+from .encoding import encode
 from .failures import Refused
 from .host import Table
 from .weights import Named, Pinned

@@ -5,7 +5,8 @@ from typing import Any, Protocol
 
 import torch
 
-from .encoding import decode, encode, inline
+from .decoding import decode
+from .encoding import encode, inline
 from .weights import version_of
 
 

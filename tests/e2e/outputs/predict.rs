@@ -209,3 +209,47 @@ fn what_predictions_lack_is_a_warning_and_classes_keep_their_zeros() {
         assert_eq!(stderr.matches(warning).count(), 1, "{stderr}");
     }
 }
+
+fn logistic(logit: f64) -> f64 {
+    1.0 / (1.0 + (-logit).exp())
+}
+
+#[test]
+fn probabilities_go_by_class_name_in_every_format() {
+    let lab = Lab::new();
+    pets(&lab);
+    for format in ["jsonl", "csv", "safetensors"] {
+        run(&lab, &format!("predict run --split train --probabilities --output p.{format}"))
+            .completed();
+    }
+    let lines: Vec<_> = csv::Reader::from_path(lab.path("p.csv")).unwrap().deserialize().collect();
+    let lines: Vec<BTreeMap<String, String>> = lines.into_iter().flatten().collect();
+    let tensor = read_tensors(lab.path("p.safetensors"))["probabilities"].values();
+    let rows = json_lines(lab.path("p.jsonl"));
+    for (row, lead) in [2.0, -1.0, -3.9].into_iter().enumerate() {
+        for (class, (name, lead)) in [("=cat", lead), ("dog", -lead)].into_iter().enumerate() {
+            let cell = &lines[row][&format!("probabilities.{name}")];
+            assert_near(rows[row]["probabilities"][name].as_f64().unwrap(), logistic(lead));
+            assert_near(cell.parse().unwrap(), logistic(lead));
+            assert_near(tensor[2 * row + class], logistic(lead));
+        }
+    }
+}
+
+#[test]
+fn labels_have_probabilities_of_their_own_and_a_regression_has_none() {
+    let lab = Lab::new();
+    lab.write("train.csv", "a,b,q,p\n0.25,0.5,1,1\n0.5,0.5,0,1\n");
+    let data = "data = { target = ['q', 'p'], train.path = 'train.csv' }";
+    experiment(&lab, "e", &format!("{}{FROZEN}{data}", identity(&lab, 2)));
+    let predict = |loss: &str| {
+        run(&lab, &format!("run e.toml --run-dir {loss} --set losses.{loss}={{}}")).completed();
+        run(&lab, &format!("predict {loss} --split train --probabilities --output {loss}.jsonl"))
+    };
+    predict("bce_with_logits").completed();
+    let first = &json_lines(lab.path("bce_with_logits.jsonl"))[0]["probabilities"];
+    assert_near(first["q"].as_f64().unwrap(), logistic(0.25));
+    assert_near(first["p"].as_f64().unwrap(), logistic(0.5));
+    predict("mse").refused(&["--probabilities", "regression"]);
+    assert!(!lab.path("mse.jsonl").exists());
+}

@@ -8,7 +8,8 @@ from typing import Any
 
 import torch
 
-from ..encoding import decode, encode
+from ..decoding import decode
+from ..encoding import encode
 from ..failures import Refused
 from ..host import Host
 from ..weights import version_of

@@ -1,17 +1,23 @@
-//! One line a sample and one column a value, named as the readers name a list's: `output[0]`.
+//! One line a sample and one column a value, named as the readers name a list's and an
+//! object's: `output[0]` and `probabilities.cat`.
 
 use std::fs::File;
 use std::io::{self, BufWriter, Write};
 
 use orchestrator_store::spreadsheet::write_row;
 
-use super::table::{Scalar, Table, place_in};
+use super::table::{Heading, Scalar, Table, place_in};
 
 pub fn write(table: &Table, file: &File) -> io::Result<()> {
     let mut out = BufWriter::new(file);
     let shapes: Vec<_> = table.headings.iter().map(|each| table.shape(each, &each.shape)).collect();
-    let names =
-        table.headings.iter().zip(&shapes).flat_map(|(each, shape)| names(&each.name, shape));
+    let names = table.headings.iter().zip(&shapes).flat_map(|(Heading { name, .. }, shape)| {
+        let of_key = |key| names(&format!("{name}.{key}"), &shape[1..]);
+        match table.names_within(name) {
+            Some(keys) => keys.iter().flat_map(of_key).collect(),
+            None => names(name, shape),
+        }
+    });
     write_row(&mut out, names)?;
     table.for_each_row(|cells| {
         let mut row = Vec::new();

@@ -13,11 +13,33 @@ pub fn write(table: &Table, file: &File) -> io::Result<()> {
             out.write_all(if number == 0 { b"{" } else { b"," })?;
             serde_json::to_writer(&mut out, &heading.name)?;
             out.write_all(b":")?;
-            nest(&mut out, table.shape(heading, &cell.shape), &table.scalars(heading, cell))?;
+            let (shape, values) = (table.shape(heading, &cell.shape), table.scalars(heading, cell));
+            match table.names_within(&heading.name) {
+                Some(keys) => by_key(&mut out, keys, &shape[1..], &values)?,
+                None => nest(&mut out, shape, &values)?,
+            }
         }
         out.write_all(b"}\n")
     })?;
     out.flush()
+}
+
+/// `shape` is that of each key's values.
+fn by_key(
+    out: &mut impl Write,
+    keys: &[String],
+    shape: &[usize],
+    values: &[Scalar],
+) -> io::Result<()> {
+    let width: usize = shape.iter().product();
+    out.write_all(b"{")?;
+    for (index, key) in keys.iter().enumerate() {
+        out.write_all(if index == 0 { b"" } else { b"," })?;
+        serde_json::to_writer(&mut *out, key)?;
+        out.write_all(b":")?;
+        nest(out, shape, &values[index * width..][..width])?;
+    }
+    out.write_all(b"}")
 }
 
 fn nest(out: &mut impl Write, shape: &[usize], values: &[Scalar]) -> io::Result<()> {

@@ -3,6 +3,7 @@
 
 mod csv;
 mod jsonl;
+mod probabilities;
 mod safetensors;
 mod table;
 
@@ -15,17 +16,21 @@ use orchestrator_config::experiment::{Experiment, Refusal, Source};
 use orchestrator_config::options::parts::{SplitSource, hard_example_files};
 use orchestrator_install::Host;
 use orchestrator_protocol::message::Job;
+use orchestrator_store::checkpoint::Origin;
 use orchestrator_store::files::naming;
 use orchestrator_store::result::Status;
-use orchestrator_store::rows::RowLog;
+use orchestrator_store::rows::{Block, RowLog};
 use orchestrator_store::run_dir::RunDir;
 use orchestrator_vocabulary::media::MEDIA_FILE;
 use orchestrator_vocabulary::{Failure, FailureKind};
+use probabilities::Probabilities;
 use table::Table;
 
 use super::attempts::supervise;
 use super::choose::{Which, choose};
 use super::context::Context;
+use super::digests;
+use super::model_file::ModelFile;
 use super::session::{Session, Work, check_split};
 use crate::cluster::Head;
 use crate::failure;
@@ -39,6 +44,28 @@ pub struct Prediction<'a> {
     pub split: &'a str,
     pub checkpoint: Option<Which>,
     pub output: &'a Path,
+    pub probabilities: bool,
+}
+
+impl Prediction<'_> {
+    /// The file that a prediction would load a first-party model from. It gives that one's warnings
+    /// about changed code too, for the commands that start no worker.
+    pub fn model_file(
+        host: &mut dyn Host,
+        source: &Source,
+        experiment: &Experiment,
+        origin: Option<&Origin>,
+    ) -> Option<PathBuf> {
+        let file = ModelFile::find(source, experiment, |text| host.warn(text));
+        let now = digests::of_plugins(experiment, file.as_ref().map(|file| file.digest));
+        let now = now.unwrap_or_default();
+        let changed = origin.into_iter().flat_map(|origin| origin.changed_code(&now));
+        for key in changed.filter(|key| ["model", "data.train"].contains(&key.as_str())) {
+            let subject = digests::subject(experiment, key);
+            host.warn(format!("{subject} has changed since the checkpoint was saved"));
+        }
+        file.map(|file| file.path()).or(experiment.model_file())
+    }
 }
 
 pub fn predict(
@@ -58,6 +85,9 @@ pub fn predict(
     let checkpoint = choose(context, &mut experiment, Some(run), request.checkpoint.clone())?;
     let checkpoint = checkpoint.map(|each| (each.path, Box::new(each.manifest.origin)));
     let (checkpoint, origin) = checkpoint.unzip();
+    if let Some(origin) = origin.as_ref().filter(|_| request.probabilities) {
+        Probabilities::check(&experiment, &origin.data)?;
+    }
 
     let output = resolved(output).map_err(Refusal::because)?;
     if is_needed(&output, &experiment, run, &lists, checkpoint.as_deref()) {
@@ -69,14 +99,20 @@ pub fn predict(
     let job = Job::Predict { split: split.to_owned(), checkpoint, rows: rows.clone() };
     let run_dir = RunDir::at(scratch.path()).map_err(Refusal::because)?;
     let work = Work::Once { job, origin };
-    let mut outcome =
-        supervise(context, head, &Session { source, experiment, run_dir, lock: None, work })?;
+    let session = Session { source, experiment, run_dir, lock: None, work };
+    let mut outcome = supervise(context, head, &session)?;
     (outcome.result.run_dir, outcome.result.objective) = (path::absolute(run).ok(), None);
 
     let Some(plan) = outcome.plan.as_mut().filter(|_| outcome.result.status == Status::Completed)
     else {
         return Ok(outcome);
     };
+    // Rows that can't be read fail the command below.
+    let first_block = || RowLog::open(&rows).ok()?.blocks().ok()?.flatten().find(has_samples);
+    let probabilities = request.probabilities.then(first_block).flatten();
+    let probabilities = probabilities
+        .map(|block| Probabilities::new(&session.experiment, &plan.run_context.data, &block))
+        .transpose()?;
     let signal = Cell::new(None);
     let inbox = RefCell::new(&mut context.inbox);
     let is_interrupted = || {
@@ -86,7 +122,8 @@ pub fn predict(
     let mut save = || {
         let (log, draft) = (RowLog::open(&rows)?, scratch.path().join("output"));
         let file = File::create(&draft)?;
-        let table = Table::survey(&log, &plan.run_context.data.classes, &is_interrupted)?;
+        let classes = &plan.run_context.data.classes;
+        let table = Table::survey(&log, classes, probabilities.as_ref(), &is_interrupted)?;
         write(&table, &file)?;
         // Bad samples may have been left out.
         plan.splits.insert(split.to_owned(), table.samples as u64);
@@ -104,6 +141,10 @@ pub fn predict(
         };
     }
     Ok(outcome)
+}
+
+fn has_samples(block: &Block) -> bool {
+    !block.ids.is_empty()
 }
 
 fn writer_for(output: &Path) -> Result<Writer, Refusal> {
@@ -150,7 +191,9 @@ fn is_needed(
             SplitSource::ShareOfPlugin(_) => continue,
         };
         // In a folder of parts, only one that is there: predictions may well go beside images.
-        needed.extend(files.into_iter().filter(|path| path.is_file() || output.is_file() && is_part(output)));
+        needed.extend(
+            files.into_iter().filter(|path| path.is_file() || output.is_file() && is_part(output)),
+        );
     }
     needed.iter().any(|path| resolved(path).is_ok_and(|path| output.starts_with(path)))
 }

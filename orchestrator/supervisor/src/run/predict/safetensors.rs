@@ -9,7 +9,7 @@ use std::os::unix::fs::FileExt;
 use orchestrator_vocabulary::DType;
 use serde_json::json;
 
-use super::table::{Table, place_in};
+use super::table::{PROBABILITIES, Table, place_in};
 
 /// How much of a tensor is collected before it is written.
 const PIECE: usize = 1 << 20;
@@ -23,6 +23,9 @@ struct Region {
 /// The crate's own writer needs every tensor in memory.
 pub fn write(table: &Table, file: &File) -> io::Result<()> {
     let mut header = json!({ "__metadata__": { "classes": json!(table.classes).to_string() } });
+    if let Some(names) = table.names_within(PROBABILITIES) {
+        header["__metadata__"][PROBABILITIES] = json!(names).to_string().into();
+    }
     // Widest first keeps every tensor aligned in the file.
     let mut by_width: Vec<_> = table.headings.iter().enumerate().collect();
     by_width.sort_by_key(|(_, heading)| Reverse(stored_as(heading.dtype).1));

@@ -10,15 +10,21 @@ use orchestrator_store::rows::{Block, LENGTH_SUFFIX, PREDICTION, RowLog};
 use orchestrator_vocabulary::{DType, LOSS, OUTPUT, TARGET};
 use serde::Serialize;
 
+use super::probabilities::Probabilities;
+
 const ID: &str = "id";
+pub const PROBABILITIES: &str = "probabilities";
+/// A model's own output of that name gives way to `--probabilities`.
+const OWN_PROBABILITIES: &str = "output_probabilities";
 /// These come first, in this order.
-const LEADING: [&str; 5] = [ID, OUTPUT, PREDICTION, TARGET, LOSS];
+const LEADING: [&str; 6] = [ID, OUTPUT, PREDICTION, PROBABILITIES, TARGET, LOSS];
 
 pub struct Table<'a> {
     pub headings: Vec<Heading>,
     pub samples: usize,
     pub classes: &'a [String],
     classes_are_numbers: bool,
+    probabilities: Option<&'a Probabilities>,
     log: &'a RowLog,
     is_interrupted: &'a dyn Fn() -> bool,
 }
@@ -34,7 +40,7 @@ pub struct Heading {
 pub struct Cell<'a> {
     pub dtype: DType,
     pub shape: Vec<usize>,
-    pub bytes: &'a [u8],
+    pub bytes: Cow<'a, [u8]>,
 }
 
 #[derive(Serialize)]
@@ -51,6 +57,7 @@ impl<'a> Table<'a> {
     pub fn survey(
         log: &'a RowLog,
         classes: &'a [String],
+        probabilities: Option<&'a Probabilities>,
         is_interrupted: &'a dyn Fn() -> bool,
     ) -> io::Result<Self> {
         // As a number, `01` would lose its zero.
@@ -61,16 +68,21 @@ impl<'a> Table<'a> {
             samples: 0,
             classes,
             classes_are_numbers,
+            probabilities,
             log,
             is_interrupted,
         };
         let (mut found, mut samples) = (BTreeMap::<String, Heading>::new(), 0);
         table.for_each_block(|block| {
             samples += block.ids.len();
-            for (name, sample) in iproduct!(block.fields.keys(), 0..block.ids.len()) {
-                let Some(Cell { dtype, shape, .. }) = cell(block, name, sample) else { continue };
-                let new = || Heading { name: name.clone(), dtype, shape: shape.clone() };
-                let heading = found.entry(name.clone()).or_insert_with(new);
+            let names = block.fields.keys().map(String::as_str);
+            let names = names.chain(probabilities.and(Some(PROBABILITIES)));
+            for (name, sample) in iproduct!(names, 0..block.ids.len()) {
+                let Some(Cell { dtype, shape, .. }) = table.cell(block, name, sample) else {
+                    continue;
+                };
+                let new = || Heading { name: name.into(), dtype, shape: shape.clone() };
+                let heading = found.entry(name.into()).or_insert_with(new);
                 if (heading.dtype, heading.shape.len()) != (dtype, shape.len()) {
                     let message = format!("`{name}` changes its type or its number of dimensions");
                     return Err(io::Error::other(message));
@@ -94,7 +106,7 @@ impl<'a> Table<'a> {
         self.for_each_block(|block| {
             (0..block.ids.len()).try_for_each(|sample| {
                 write(&Vec::from_iter(
-                    self.headings.iter().map(|each| cell(block, &each.name, sample)),
+                    self.headings.iter().map(|each| self.cell(block, &each.name, sample)),
                 ))
             })
         })
@@ -118,12 +130,31 @@ impl<'a> Table<'a> {
             } else {
                 Column::Text(block.ids.clone())
             };
+            if let Some(own) = self.probabilities.and_then(|_| block.fields.remove(PROBABILITIES)) {
+                block.fields.insert(OWN_PROBABILITIES.into(), own);
+            }
             if let Some(own) = block.fields.insert(ID.into(), ids) {
                 block.fields.insert(format!("{OUTPUT}_{ID}"), own);
             }
             visit(&block)?;
         }
         Ok(())
+    }
+
+    fn cell<'b>(&self, block: &'b Block, name: &str, sample: usize) -> Option<Cell<'b>> {
+        let Some(probabilities) = self.probabilities.filter(|_| name == PROBABILITIES) else {
+            return cell(block, name, sample);
+        };
+        let source = probabilities.source.as_str();
+        let output = cell(block, if source == name { OWN_PROBABILITIES } else { source }, sample)?;
+        let (values, shape) = probabilities.of(&output.dtype.decode(&output.bytes)?, &output.shape);
+        let bytes = values.into_iter().flat_map(f32::to_le_bytes).collect();
+        Some(Cell { dtype: DType::F32, shape, bytes })
+    }
+
+    /// The names along a field's first dimension, where it has any.
+    pub fn names_within(&self, field: &str) -> Option<&[String]> {
+        self.probabilities.filter(|_| field == PROBABILITIES).map(|it| &it.names[..])
     }
 
     /// The shape that people read: text is one value, and so is a lone target or prediction.
@@ -133,7 +164,7 @@ impl<'a> Table<'a> {
     }
 
     /// With classes by their names.
-    pub fn scalars<'c>(&'c self, heading: &Heading, cell: &Cell<'c>) -> Vec<Scalar<'c>> {
+    pub fn scalars<'c>(&'c self, heading: &Heading, cell: &'c Cell) -> Vec<Scalar<'c>> {
         let whole = |number: i64| {
             let class = usize::try_from(number).ok().and_then(|number| self.classes.get(number));
             match class.filter(|_| heading.is_answer()) {
@@ -144,9 +175,9 @@ impl<'a> Table<'a> {
                 None => Scalar::Whole(number),
             }
         };
-        let decoded = || cell.dtype.decode(cell.bytes).into_iter().flatten();
+        let decoded = || cell.dtype.decode(&cell.bytes).into_iter().flatten();
         match cell.dtype {
-            DType::Text => vec![Scalar::Text(String::from_utf8_lossy(cell.bytes))],
+            DType::Text => vec![Scalar::Text(String::from_utf8_lossy(&cell.bytes))],
             DType::F64 => decoded().map(Scalar::Double).collect(),
             DType::F16 | DType::Bf16 | DType::F32 => {
                 decoded().map(|number| Scalar::Single(number as f32)).collect()
@@ -175,11 +206,12 @@ fn cell<'a>(block: &'a Block, name: &str, sample: usize) -> Option<Cell<'a>> {
     let mut cell = padded_cell(block, name, sample)?;
     let length = padded_cell(block, &format!("{name}{LENGTH_SUFFIX}"), sample)
         .filter(|length| length.shape.is_empty() && cell.dtype != DType::Text)
-        .and_then(|length| length.dtype.decode(length.bytes)?.pop());
+        .and_then(|length| length.dtype.decode(&length.bytes)?.pop());
     if let Some((size, length)) = cell.shape.first_mut().zip(length)
         && (length as usize) < *size
     {
-        cell.bytes = &cell.bytes[..cell.bytes.len() / *size * length as usize];
+        let kept = cell.bytes.len() / *size * length as usize;
+        cell.bytes.to_mut().truncate(kept);
         *size = length as usize;
     }
     Some(cell)
@@ -189,12 +221,12 @@ fn padded_cell<'a>(block: &'a Block, name: &str, sample: usize) -> Option<Cell<'
     Some(match block.fields.get(name)? {
         Column::Text(texts) => {
             let bytes = texts.get(sample)?.as_bytes();
-            Cell { dtype: DType::Text, shape: vec![bytes.len()], bytes }
+            Cell { dtype: DType::Text, shape: vec![bytes.len()], bytes: bytes.into() }
         }
         Column::Array(Array { dtype, shape, bytes }) => {
             let width = bytes.len() / block.ids.len();
             let shape = shape.iter().skip(1).map(|size| *size as usize).collect();
-            Cell { dtype: *dtype, shape, bytes: &bytes[sample * width..][..width] }
+            Cell { dtype: *dtype, shape, bytes: bytes[sample * width..][..width].into() }
         }
     })
 }
