@@ -69,7 +69,7 @@ pub struct Git {
     pub dirty: bool,
     /// The file with those differences, relative to the run's folder.
     pub patch: Option<String>,
-    /// Whether the patch lacks some of them.
+    /// Whether the patch lacks some of them, or has a secret hidden.
     pub patch_is_partial: bool,
 }
 

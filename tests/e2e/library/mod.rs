@@ -61,6 +61,9 @@ fn a_caller_sees_a_crash_stops_a_run_and_goes_on_to_the_same_bits() {
         let faults = [in_step("segfault", 4, 1).with("once", "segfault"), in_step("hold", 8, 1)];
         pass(caller(&rig).env("TEST_FAULTS", serde_json::Value::from(faults).to_string()));
         let resumed = rig.run(&["resume", "run"]).completed();
+        let provenance = crate::spine::support::read_json(rig.path("run/provenance.json"));
+        assert_eq!(provenance["invocations"][1]["step"], 3);
+        assert_eq!(provenance["invocations"].as_array().unwrap().len(), 4);
         return assert_eq!(resumed.weights(), unbroken(2).weights);
     }
     let (stop, failures) = (OnceCell::<Box<dyn Fn()>>::new(), RefCell::new(Vec::new()));
@@ -101,6 +104,7 @@ fn whatever_is_wrong_with_an_experiment_is_its_result() {
         (digits().set("seed", None::<u8>).set("training.epochs", 1), "set(\"seed\")"),
         (Experiment::open("absent.toml"), "can't read absent.toml"),
         (Experiment::from_toml("\n[model"), "experiment:2"),
+        (Experiment::from_toml("extends = 'absent.toml'"), "experiment:1: extends: can't read"),
         (Experiment::of_run("absent"), "holds no run"),
     ] {
         let result = Runner::new().check(&experiment);
