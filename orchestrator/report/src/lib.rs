@@ -4,6 +4,7 @@
 mod chart;
 mod curves;
 mod run;
+mod scale;
 mod series;
 mod views;
 
@@ -46,7 +47,7 @@ fn page_of(folders: &[PathBuf]) -> io::Result<String> {
     {
         return Ok(document(
             &format!("Sweep {}", run::folder_name(folder)),
-            views::sweep::show(&sweep),
+            views::sweep::show(folder, &sweep),
         ));
     }
     let runs = folders.iter().map(|folder| Run::read(folder)).collect::<io::Result<Vec<_>>>()?;

@@ -11,6 +11,7 @@ use orchestrator_config::experiment::Experiment;
 use orchestrator_config::options::parts::hard_example_files;
 use orchestrator_store::files::naming;
 use orchestrator_store::metrics_log::Scope;
+use orchestrator_store::provenance::{Invocation, Provenance};
 use orchestrator_store::result::RunResult;
 use orchestrator_store::run_dir::RunDir;
 use orchestrator_vocabulary::media::MEDIA_FILE;
@@ -28,6 +29,9 @@ pub struct Run {
     pub plots: Plots,
     /// `None` while it runs, and after it was killed.
     pub result: Option<RunResult>,
+    pub best: Option<Best>,
+    /// The command that began it, and those that resumed it. The first release kept none.
+    pub invocations: Vec<Invocation>,
     pub classes: Vec<String>,
     /// By metric, then by phase and whether the points are whole epochs'.
     pub curves: BTreeMap<String, BTreeMap<(Phase, bool), Series>>,
@@ -38,6 +42,15 @@ pub struct Run {
     pub hard_examples: BTreeMap<String, Vec<Value>>,
     /// The latest of each name and phase.
     pub media: BTreeMap<(String, String), Value>,
+}
+
+/// Where the objective has been best.
+pub struct Best {
+    /// With its phase.
+    pub metric: String,
+    pub phase: Phase,
+    pub step: u64,
+    pub value: f64,
 }
 
 #[derive(Deserialize)]
@@ -63,18 +76,22 @@ impl Run {
         }
         let configuration =
             fs::read_to_string(run_dir.experiment()).map_err(naming(&run_dir.experiment()))?;
-        let (title, plots, handlers) = match Experiment::from_toml(&configuration) {
-            Ok(Experiment { name, plots, handlers, .. }) => (name, plots, handlers),
-            Err(_) => (folder_name(folder), Default::default(), Default::default()),
+        let (title, plots, handlers, objective) = match Experiment::from_toml(&configuration) {
+            Ok(it) => (it.name, it.plots, it.handlers, it.objective.metric),
+            Err(_) => (folder_name(folder), Default::default(), Default::default(), String::new()),
         };
         let result = fs::read(run_dir.result()).unwrap_or_default();
         let manifest = run_dir.checkpoints().newest_manifest();
+        let saved_best = manifest.as_ref().and_then(|manifest| manifest.progress.best.as_ref());
+        let saved_best = saved_best.map(|best| (best.step, best.value));
         let mut run = Self {
             folder: run_dir.path().to_owned(),
             title,
             plots: Plots::new(&plots, 1),
             configuration,
             result: serde_json::from_slice(&result).ok(),
+            best: None,
+            invocations: Provenance::read(&run_dir).unwrap_or_default().invocations,
             classes: manifest.map(|manifest| manifest.origin.data.classes).unwrap_or_default(),
             curves: BTreeMap::new(),
             latest: BTreeMap::new(),
@@ -85,6 +102,7 @@ impl Run {
         each_line(&run_dir.metrics(), |line| {
             serde_json::from_slice(line).into_iter().for_each(|line| run.take(line))
         })?;
+        run.best = run.find_best(objective, saved_best);
         let lists = hard_example_files(&handlers);
         for list in &lists {
             let source = if lists.len() > 1 { format!(" in {list}") } else { String::new() };
@@ -126,6 +144,18 @@ impl Run {
         }
     }
 
+    /// The newest checkpoint has the step and the value. Without one, the log has the result's.
+    fn find_best(&self, metric: String, saved: Option<(u64, f64)>) -> Option<Best> {
+        let (phase, name) = Phase::of_metric(&metric)?;
+        let logged = || {
+            let value = self.result.as_ref()?.objective.as_ref()?.value?;
+            let points = self.curves.get(name)?.get(&(phase, true))?.points();
+            Some((points.iter().find(|point| point.1 == value)?.0 as u64, value))
+        };
+        let (step, value) = saved.or_else(logged)?;
+        Some(Best { metric, phase, step, value })
+    }
+
     pub fn failure(&self) -> Option<&Failure> {
         self.result.as_ref()?.failure.as_ref()
     }
@@ -149,8 +179,14 @@ impl Run {
             metrics.iter().map(|(name, each)| (name.clone(), serde_json::json!(each))).collect()
         };
         let scores = result.metrics.iter().map(|(split, metrics)| (split.clone(), values(metrics)));
-        scores.sorted_by_key(|(split, _)| Phase::from_name(split)).collect()
+        scores.sorted_by_key(|(split, _)| split_order(split)).collect()
     }
+}
+
+/// `train`, `valid`, `test`, and then any other.
+pub fn split_order(split: &str) -> (bool, Option<Phase>) {
+    let phase = Phase::from_name(split);
+    (phase.is_none(), phase)
 }
 
 /// A missing file has no lines. One that is torn or foreign is the caller's to pass over.
@@ -178,7 +214,7 @@ pub fn plain(value: &Value) -> String {
         Value::Null => "–".into(),
         Value::String(text) => text.clone(),
         Value::Number(number) if number.is_f64() => {
-            crate::chart::short(number.as_f64().unwrap_or_default())
+            crate::scale::short(number.as_f64().unwrap_or_default())
         }
         Value::Array(values) => {
             format!("[{}]", values.iter().map(plain).join(", "))

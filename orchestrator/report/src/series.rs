@@ -40,6 +40,12 @@ impl Series {
         self.last = Some(point);
     }
 
+    /// Its point there, or the nearest that thinning has kept.
+    pub fn at(&self, across: f64) -> Option<Point> {
+        let distance = |point: &Point| (point.0 - across).abs();
+        self.points().into_iter().min_by(|a, b| distance(a).total_cmp(&distance(b)))
+    }
+
     pub fn points(&self) -> Vec<Point> {
         let points = self.buckets.iter().flatten().copied().chain(self.last);
         points.sorted_by(|a, b| a.0.total_cmp(&b.0)).dedup().collect()

@@ -1,8 +1,10 @@
 //! `orchestrator report`
 
 use std::fmt::Write;
+use std::fs;
 
 use orchestrator_tests::{Finished, Lab, Signal, json_lines, wait_for};
+use serde_json::{Value, json};
 
 const HOSTILE: &str = "<img src=x onerror=document.title=1>";
 const ESCAPED: &str = "&lt;img src=x onerror=document.title=1&gt;";
@@ -55,9 +57,10 @@ fn sweep(lab: &Lab) -> Finished {
 #[test]
 fn a_run_shows_its_curves_matrix_hard_examples_and_configuration() {
     let lab = lab();
-    train(&lab, "run", &[]).completed();
+    train(&lab, "run", &["--set=variables.db=postgres://me:hunter2@db"]).completed();
     let page = report(&lab, &["run"]);
     assert_eq!(page, lab.read("run/report.html"));
+    assert!(page.contains("postgres://me:") && !page.contains("hunter2"));
     for caption in ["loss", "How often right", "lr"] {
         assert!(page.contains(&format!("<figcaption>{caption}</figcaption>")), "{caption}");
     }
@@ -71,7 +74,50 @@ fn a_run_shows_its_curves_matrix_hard_examples_and_configuration() {
     let worst = json_lines(lab.path("run/hard_examples.jsonl")).pop().unwrap();
     assert!(page.contains(&worst["id"].as_str().unwrap().replace(HOSTILE, ESCAPED)));
     assert_eq!(page.matches("<img src=\"data:image/png;base64,").count(), 4);
-    assert!(page.contains("[optimizers.sgd]"));
+    assert!(page.contains("[optimizers.sgd]") && !page.contains("log scale"));
+    assert!(page.contains("<details><summary><h2>Configuration"), "it is folded away");
+}
+
+#[test]
+fn a_resumed_run_shows_its_best_step_its_history_and_its_time() {
+    let lab = lab();
+    train(&lab, "run", &[]).completed();
+    // At this rate the later epochs are far worse.
+    let changes = ["--set=optimizers.sgd.lr=1000", "--set=training.epochs=5"];
+    let note = format!("--set=variables.note={HOSTILE}");
+    let resumed = lab.run(&[&["resume", "run", &note][..], &changes].concat()).completed();
+    let is_best = |record: &&Value| {
+        record["phase"] == "valid"
+            && record["metrics"]["loss"] == resumed.json["objective"]["value"]
+    };
+    let step = resumed.records().iter().find(is_best).unwrap()["step"].as_u64().unwrap();
+    assert!(step <= 6);
+    let mut result = resumed.json;
+    result["timing"] = json!({
+        "total_s": 200, "train_s": 150, "snapshot_s": 0, "snapshots": 0,
+        "data_s": 90, "sync_s": 20, "save_s": 10,
+    });
+    lab.write("run/result.json", result.to_string());
+    let page = report(&lab, &["run"]);
+    for words in [
+        &format!("at step <b>{step}</b>"),
+        "<path class=\"diamond\"",
+        "<line class=\"rule\"",
+        "log scale",
+        "<td class=\"number\">6</td><td class=\"long\"><code>orchestrator resume run",
+        "<code>optimizers.sgd.lr</code> 0.1 → 1000",
+        ESCAPED,
+        "training 2.5 min (75%)",
+        "waiting for data 90.0 s (45%)",
+        "not waiting for these 80.0 s (40%)",
+    ] {
+        assert!(page.contains(words), "`{words}` is not in {page}");
+    }
+
+    fs::remove_dir_all(lab.path("run/checkpoints")).unwrap();
+    fs::remove_file(lab.path("run/provenance.json")).unwrap();
+    let bare = report(&lab, &["run"]);
+    assert!(bare.contains(&format!("at step <b>{step}</b>")) && !bare.contains("History"));
 }
 
 #[test]
@@ -89,9 +135,14 @@ fn the_lists_of_several_handlers_are_all_shown_and_kept_from_predict() {
 #[test]
 fn several_runs_show_what_differs_and_who_failed() {
     let lab = lab();
-    train(&lab, "calm", &[]).completed();
-    let failed = train(&lab, "wild", &["--set=optimizers.sgd.lr=1e38"]).with_code(1);
-    let page = report(&lab, &["calm", "wild", "--output", "pages/both.html"]);
+    let tested = "--set=data.test.path=data.csv";
+    train(&lab, "calm", &[tested]).completed();
+    train(&lab, "still", &[tested, "--set=optimizers.sgd.lr=0"]).completed();
+    let failed = train(&lab, "wild", &[tested, "--set=optimizers.sgd.lr=1e38"]).with_code(1);
+    let page = report(&lab, &["calm", "wild", "still", "--output", "pages/all.html"]);
+    assert!(page.contains("<tr class=\"best\"><td class=\"legend\"><span class=\"c0\">calm<"));
+    let columns = ["train", "valid", "test"].map(|it| page.find(&format!(">{it}.loss<")).unwrap());
+    assert!(columns.is_sorted(), "{page}");
     let differences =
         page.split("id=\"differences\"").nth(1).unwrap().split("</table>").next().unwrap();
     assert_eq!(differences.matches("<tr>").count(), 2, "{differences}");
@@ -136,7 +187,7 @@ fn a_long_log_with_a_torn_end_makes_a_small_page() {
     let page = report(&lab, &["run"]);
     assert!(page.len() < 40_000, "{} bytes", page.len());
     assert!(
-        page.contains(">100000<") && page.contains(">500</text>"),
+        page.contains(">100000<") && page.contains(">500</text>") && page.contains("log scale"),
         "the axes reach the end and the spike"
     );
 }
@@ -178,7 +229,7 @@ mod system {
             "--dump-dom",
         ]);
         chromium.args(["--disable-background-networking", "--disable-component-update"]);
-        let is_root = std::fs::metadata("/proc/self").unwrap().uid() == 0;
+        let is_root = fs::metadata("/proc/self").unwrap().uid() == 0;
         chromium
             .args(is_root.then_some("--no-sandbox"))
             .arg(format!("--user-data-dir={}", lab.path("profile").display()))

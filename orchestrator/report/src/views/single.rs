@@ -6,10 +6,11 @@ use orchestrator_vocabulary::Failure;
 use orchestrator_vocabulary::media::Image;
 use serde_json::Value;
 
-use super::{badge, cell};
+use super::{badge, cell, configuration, history, timing};
 use crate::chart::{Axis, Mark, Trace, chart};
 use crate::curves;
 use crate::run::{Run, plain};
+use crate::scale::short;
 
 /// A larger matrix would be neither readable nor small.
 const MOST_CLASSES: usize = 50;
@@ -30,9 +31,12 @@ pub fn show(run: &Run) -> Markup {
             (badge(&run.status())) " step " (run.result.as_ref().map_or(run.step, |result| result.steps))
             @if let Some(result) = &run.result {
                 " · " (result.world_size) @if result.world_size == 1 { " process" } @else { " processes" }
-                " · " (format!("{:.1} s", result.timing.total_s))
+                " · " (timing::duration(result.timing.total_s))
             }
             " · " code { (run.folder.display()) }
+        }
+        @if let Some(best) = &run.best {
+            p #best { "Best " (best.metric) ": " b { (short(best.value)) } " at step " b { (best.step) } }
         }
         @if let Some(failure) = run.failure() { (failed(failure)) }
         @if !names.is_empty() {
@@ -46,6 +50,10 @@ pub fn show(run: &Run) -> Markup {
         }
         h2 { "Curves" }
         div.grid { (curves::of_run(run)) }
+        @if let Some(result) = &run.result {
+            (timing::show(&result.timing, run.invocations.len() > 1))
+        }
+        (history::show(&run.invocations))
         @if !matrices.is_empty() {
             h2 { "Matrices" }
             div.flow { @for matrix in matrices { (matrix) } }
@@ -63,8 +71,7 @@ pub fn show(run: &Run) -> Markup {
             h2 { "Recorded" }
             div.grid { @for row in run.media.values() { (medium(run, row)) } }
         }
-        h2 { "Configuration" }
-        pre #configuration { (run.configuration) }
+        (configuration(&run.configuration))
     }
 }
 
@@ -99,7 +106,7 @@ fn matrices(run: &Run, split: &str, metrics: &BTreeMap<String, Value>) -> Vec<Ma
             figure {
                 figcaption {
                     (split) " " (name)
-                    @if rows.len() == columns { small { " rows are targets, columns predictions" } }
+                    @if rows.len() == columns { br; small { "rows are targets, columns predictions" } }
                 }
                 @if rows.len().max(columns) > MOST_CLASSES {
                     p { "It has more than " (MOST_CLASSES) " classes; metrics.jsonl holds it whole." }
@@ -152,7 +159,7 @@ fn medium(run: &Run, row: &Value) -> Markup {
     html! {
         @if !points.is_empty() {
             @let mark = Mark::Bars(points.len() + 2);
-            (chart(&title, &Axis::Linear(""), &[Trace { label: String::new(), colour: 0, mark, points }]))
+            (chart(&title, &Axis::Linear(""), &[Trace::new("", 0, mark, points)]))
         } @else {
             figure.medium {
                 figcaption { (title) }
