@@ -246,3 +246,15 @@ fn wrong_parameters_are_refused() {
         run(&lab, &[&format!("handlers.visdom.{setting}")]).refused(&[word]);
     }
 }
+
+#[test]
+#[ignore = "slow; make test-system"]
+fn each_run_of_a_repeated_trial_has_its_own_environment() {
+    let (visdom, _state) = serve();
+    let lab = lab(&format!("{visdom}env = 'paint'\n[sweep.repeat]\nseed = [0, 1]"));
+    lab.run(&["sweep", "paint.toml", "--run-dir", "sweep"]).completed();
+    for run in ["run-1", "run-2"] {
+        let log = json_lines(lab.path(format!("sweep/trials/0001/{run}/visdom.log")));
+        assert_eq!(log[0][1]["eid"], format!("paint-0001-{run}"));
+    }
+}
