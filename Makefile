@@ -12,7 +12,7 @@ PRODUCT := orchestrator orchestrator-engine orchestrator-loader orchestrator-pyt
 	$(patsubst plugins/%/Cargo.toml,orchestrator-%,$(wildcard plugins/*/Cargo.toml))
 WITH_PYTHON := ORCHESTRATOR_TEST_PYTHON=$(TEST_PYTHON)/bin/python
 PYTEST := $(TEST_PYTHON)/bin/python -m pytest --quiet --numprocesses=auto --dist=loadgroup
-SYSTEM_PACKAGES := chromium dataset-fashion-mnist iproute2 jq slurm-wlm
+SYSTEM_PACKAGES := chromium dataset-fashion-mnist iproute2 jq procps slurm-wlm
 
 .PHONY: run build setup install dist wheel uninstall check-cuda gpu-bundle test test-packages test-system test-cuda test-release soak bench lint
 

@@ -11,7 +11,7 @@ import statistics
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -83,7 +83,7 @@ def write_set(folder: Path, count: int, photos: list[bytes]) -> None:
         (folder / f"{name}.toml").write_text(f"{EXPERIMENT}train = {{ {split} }}\n")
 
 
-def peer_loader(folder: Path, layout: str, decoder: str) -> Iterable[Any]:
+def peer_loader(folder: Path, layout: str, decoder: str) -> Any:
     import datasets
     import torch
     import torchvision
@@ -109,7 +109,9 @@ def peer_loader(folder: Path, layout: str, decoder: str) -> Iterable[Any]:
             folder / "folder", transform, loader=lambda path: Path(path).read_bytes()
         )
         return torch.utils.data.DataLoader(samples, BATCH, shuffle=True, **options)
-    samples = datasets.Dataset.from_parquet(str(folder / "*.parquet"), cache_dir=str(folder / "hub"))
+    samples = datasets.Dataset.from_parquet(
+        str(folder / "*.parquet"), cache_dir=str(folder / "hub")
+    )
     samples.set_transform(
         lambda rows: {"x": [transform(it["bytes"]) for it in rows["image"]], "y": rows["label"]}
     )
@@ -152,10 +154,16 @@ def own_epoch(binary: Path, folder: Path, layout: str, _round: int) -> float:
 
 def speed(binary: Path, folder: Path, count: int, repeats: int) -> None:
     peers = {"folder": "ImageFolder", "tar": "webdataset", "parquet": "datasets"}
-    print_header("images a second", "orchestrator", "peer", "with Pillow", "with torchvision.io", "ratio")
+    print_header(
+        "images a second", "orchestrator", "peer", "with Pillow", "with torchvision.io", "ratio"
+    )
     for layout, name in peers.items():
-        works: dict[str, Callable[[int], float]] = {"own": partial(own_epoch, binary, folder, layout)}
-        works |= {it: partial(peer_epoch, folder, layout, it) for it in ["Pillow", "torchvision.io"]}
+        works: dict[str, Callable[[int], float]] = {
+            "own": partial(own_epoch, binary, folder, layout)
+        }
+        works |= {
+            it: partial(peer_epoch, folder, layout, it) for it in ["Pillow", "torchvision.io"]
+        }
         rates = [[count / it for it in each] for each in interleaved(works, repeats).values()]
         own, *others = map(statistics.median, rates)
         cells = [spread(each, "") for each in rates]
@@ -185,7 +193,9 @@ def main() -> None:
     if arguments.peer:
         return peer(Path(arguments.peer[0]), *arguments.peer[1:])
     binary, photos = arguments.binaries / "orchestrator", [photo(it) for it in range(DIFFERENT)]
-    print(f"JPEG, {SIZE[0]}×{SIZE[1]}, {statistics.mean(map(len, photos)) / 1000:.0f} kB, {CORES} cores")
+    print(
+        f"JPEG, {SIZE[0]}×{SIZE[1]}, {statistics.mean(map(len, photos)) / 1000:.0f} kB, {CORES} cores"
+    )
     with tempfile.TemporaryDirectory() as temporary:
         small, large = Path(temporary, "small"), Path(temporary, "large")
         os.environ["ORCHESTRATOR_DATA_CACHE"] = f"{temporary}/cache"

@@ -68,7 +68,7 @@ def lay_out(binaries: Path, root: Path) -> None:
     lay_out_home(binaries, root / HOME)
     (root / COMMAND).parent.mkdir()
     (root / COMMAND).symlink_to(f"../{HOME}/orchestrator")
-    for name in ["README.md", "docs", "examples/digits"]:
+    for name in ["README.md", "CHANGELOG.md", "docs", "examples/digits"]:
         copy(SOURCES / name, root / SHARED / name)
     for shell, name in COMPLETIONS.items():
         (root / name).parent.mkdir(parents=True)

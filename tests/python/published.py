@@ -43,7 +43,9 @@ WORDS = ["", "good", "bad"]
 
 def tokenize(items):
     words = [it["sentence"].replace(",", " ").replace("=", " ").split() for it in items]
-    tokens = [torch.tensor([WORDS.index(it) if it in WORDS else 0 for it in each]) for each in words]
+    tokens = [
+        torch.tensor([WORDS.index(it) if it in WORDS else 0 for it in each]) for each in words
+    ]
     batch = {"tokens": nn.utils.rnn.pad_sequence(tokens, batch_first=True)}
     if "target" in items[0]:
         batch["target"] = torch.stack([it["target"] for it in items])

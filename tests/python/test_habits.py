@@ -50,7 +50,8 @@ def test_class_weights_follow_the_classes_and_outlive_the_training_file(lab):
     run = lab.run(2, name="run", model={"type": "mlp", "hidden": []}, data=data, losses=losses)
 
     logits = torch.nn.functional.linear(
-        torch.tensor([[0.0], [5], [7], [8]]), *(run.weights()[f"layers.0.{it}"] for it in ["weight", "bias"])
+        torch.tensor([[0.0], [5], [7], [8]]),
+        *(run.weights()[f"layers.0.{it}"] for it in ["weight", "bias"]),
     )
     balanced = [9 / (3 * count) for count in [6, 2, 1]]
     last = run.last / "model.safetensors"
@@ -61,8 +62,28 @@ def test_class_weights_follow_the_classes_and_outlive_the_training_file(lab):
     for scored in [from_file, lab.command("evaluate", "run", "--checkpoint", "last")]:
         for name, weights in [("cross_entropy", balanced), ("named", [0.5, 1, 3])]:
             weights = torch.tensor(weights, dtype=torch.float32)
-            expected = torch.nn.functional.cross_entropy(logits, torch.tensor([0, 1, 2, 2]), weights)
+            expected = torch.nn.functional.cross_entropy(
+                logits, torch.tensor([0, 1, 2, 2]), weights
+            )
             assert scored.metrics["test"][name] == pytest.approx(expected.item(), 1e-5)
+
+
+def test_probabilities_under_a_loss_in_python_are_predicted_from_a_half_up(lab):
+    (lab.folder / "net.py").write_text(
+        "from torch import nn\n"
+        "class Net(nn.Linear):\n"
+        "    def forward(self, x): return x + 0 * super().forward(x)\n"
+    )
+    (lab.folder / "train.csv").write_text("x,y\n0.25,0\n0.75,1\n")
+    lab.run(
+        name="run",
+        model={"python": "net.py:Net", "args": {"in_features": 1, "out_features": 1}},
+        data={"target": "y", "task": "multilabel", "train": {"path": "train.csv"}},
+        losses={"own": {"python": "torch.nn:BCELoss"}},
+    )
+    lab.command("predict", "run", "--split=train", "--output=rows.jsonl")
+    rows = map(json.loads, (lab.folder / "rows.jsonl").read_text().splitlines())
+    assert [row["prediction"] for row in rows] == [[0], [1]]
 
 
 def test_a_dataset_is_cut_into_folds_and_balanced(lab):
@@ -81,7 +102,9 @@ def test_a_profile_marks_the_loops_parts_and_changes_no_bit(lab):
     run.assert_same_bits(plain)
     assert_says(run.stderr, "profile of steps 4 to 8", "aten::addmm", "backward")
     for rank in range(2):
-        events = json.loads((lab.folder / f"run/profile/rank-{rank}.json").read_text())["traceEvents"]
+        events = json.loads((lab.folder / f"run/profile/rank-{rank}.json").read_text())[
+            "traceEvents"
+        ]
         marks = [it["name"] for it in events if it.get("cat") == "user_annotation"]
         for name in ["step", "data", "forward", "loss", "backward", "sync"]:
             assert marks.count(name) == 5, name

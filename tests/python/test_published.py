@@ -133,7 +133,9 @@ def test_a_set_from_the_hub_has_its_class_names_and_its_masks(lab):
     columns = {"image": photos, "mask": list(map(Image.fromarray, masks)), "label": [2, 0, 1, 2]}
     names = datasets.ClassLabel(names=["tench", "goldfish", "shark"])
     features = {"image": datasets.Image(), "mask": datasets.Image(), "label": names}
-    datasets.Dataset.from_dict(columns, datasets.Features(features)).to_parquet(lab.folder / "a.parquet")
+    datasets.Dataset.from_dict(columns, datasets.Features(features)).to_parquet(
+        lab.folder / "a.parquet"
+    )
     train = {"path": "a.parquet", "image": "image"}
     lab.run(name="run", model=POOL, data={"train": {**train, "target": "label"}})
     lab.command("predict", "run", "--split=train", "--output=out.jsonl")
@@ -193,9 +195,25 @@ def test_a_csv_of_sentences_needs_only_a_tokenizer(lab):
     lines = ["=good film,yes", "a bad and long film,no", "good,yes", '"bad, bad",no'] * 4
     (lab.folder / "t.csv").write_text("sentence,liked\n" + "\n".join(lines))
     (lab.folder / "new.csv").write_text("sentence\n=good\nbad\n")
-    train = {"path": "t.csv", "text": "sentence", "collate": part("tokenize", "published.py")["python"]}
-    data = {"target": "liked", "train": train, "valid": {"fraction": 0.25}, "test": {"path": "t.csv"}}
-    run = lab.run(2, name="run", model=part("Bag", "published.py"), data=data, training={"epochs": 20}, metrics={"accuracy": {}})
+    train = {
+        "path": "t.csv",
+        "text": "sentence",
+        "collate": part("tokenize", "published.py")["python"],
+    }
+    data = {
+        "target": "liked",
+        "train": train,
+        "valid": {"fraction": 0.25},
+        "test": {"path": "t.csv"},
+    }
+    run = lab.run(
+        2,
+        name="run",
+        model=part("Bag", "published.py"),
+        data=data,
+        training={"epochs": 20},
+        metrics={"accuracy": {}},
+    )
     assert run.metrics["test"]["accuracy"] == 1
     lab.command("predict", "run", "--data=new.csv", "--output=out.jsonl")
     rows = map(json.loads, (lab.folder / "out.jsonl").read_text().splitlines())
@@ -206,14 +224,20 @@ def test_files_and_python_serve_one_experiment_either_way_round(lab):
     from parts import Points
 
     def write(name, dataset):
-        rows = [",".join(map(str, [*x.tolist(), int(y)])) for x, y in map(dataset.__getitem__, range(len(dataset)))]
+        rows = [
+            ",".join(map(str, [*x.tolist(), int(y)]))
+            for x, y in map(dataset.__getitem__, range(len(dataset)))
+        ]
         (lab.folder / name).write_text("a,b,c,d,y\n" + "\n".join(rows))
 
     write("train.csv", Points(count=19))
     write("valid.csv", Points(count=7, first=100))
     train, valid = part("Points", count=19), part("Points", count=7, first=100)
     expected = lab.run(data={"train": train, "valid": valid})
-    for name, mixed in [("a", (train, {"path": "valid.csv"})), ("b", ({"path": "train.csv"}, valid))]:
+    for name, mixed in [
+        ("a", (train, {"path": "valid.csv"})),
+        ("b", ({"path": "train.csv"}, valid)),
+    ]:
         run = lab.run(name=name, data={"target": "y", "train": mixed[0], "valid": mixed[1]})
         assert run.metrics["valid"]["loss"] == pytest.approx(expected.metrics["valid"]["loss"])
         again = lab.command("evaluate", name, "--split=valid")

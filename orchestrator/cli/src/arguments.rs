@@ -35,6 +35,9 @@ pub enum Command {
         /// Do two batches of every phase
         #[arg(long)]
         quick: bool,
+        /// Trace a few steps, and show the costliest operations
+        #[arg(long)]
+        profile: bool,
         #[command(flatten)]
         overrides: Overrides,
         #[command(flatten)]
@@ -70,6 +73,12 @@ pub enum Command {
     Predict(crate::predict::Arguments),
     /// Do a past step again, and show its samples' losses and its gradients' norms
     Replay(crate::replay::Arguments),
+    /// Write a run's model to a folder that works without orchestrator
+    Export(crate::export::Arguments),
+    /// Show the runs in a folder, best first
+    List(crate::list::Arguments),
+    /// Show how runs differ in their settings and metrics
+    Compare(crate::compare::Arguments),
     /// Search for the best hyperparameters
     Sweep(crate::sweep::Arguments),
     /// Write one HTML page for runs or a sweep

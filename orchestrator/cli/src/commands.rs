@@ -11,19 +11,22 @@ use serde::Serialize;
 use crate::arguments::{Command, Line};
 use crate::console::Console;
 use crate::supervised::supervised;
-use crate::{Answer, help, locate, new, predict, replay, report, schema, setup, sweep};
+use crate::{
+    Answer, compare, export, help, list, locate, new, predict, replay, report, schema, setup, sweep,
+};
 
 const QUICK: [(&str, i64); 2] = [("training.epochs", 1), ("training.max_batches", 2)];
 
 pub fn execute(Line { command, quiet }: &Line) -> Answer {
     let console = Console::new(*quiet, matches!(command, Command::Check { .. }));
     match command {
-        Command::Run { experiment, run_dir, resume, quick, overrides, cluster } => {
+        Command::Run { experiment, run_dir, resume, quick, profile, overrides, cluster } => {
             let run = |supervisor: &mut Supervisor| {
                 let mut source = overrides.apply(Source::open(experiment)?)?;
                 for (key, value) in QUICK.into_iter().filter(|_| *quick) {
                     source.set_value(key, value.into(), "--quick".into())?;
                 }
+                supervisor.set_profile(*profile);
                 supervisor.run(&source, run_dir.as_deref(), *resume)
             };
             supervised(console, cluster.rendezvous("train", None), run).result.into()
@@ -62,6 +65,9 @@ pub fn execute(Line { command, quiet }: &Line) -> Answer {
         }
         Command::Predict(arguments) => predict::execute(arguments, console),
         Command::Replay(arguments) => replay::execute(arguments, *quiet),
+        Command::Export(arguments) => export::execute(arguments, *quiet),
+        Command::List(arguments) => list::execute(arguments, *quiet),
+        Command::Compare(arguments) => compare::execute(arguments, *quiet),
         Command::Sweep(arguments) => sweep::execute(arguments, *quiet),
         Command::Report(arguments) => report::execute(arguments, *quiet),
         Command::Schema(arguments) => schema::execute(arguments),

@@ -3,8 +3,11 @@
 mod arguments;
 mod cluster;
 mod commands;
+mod compare;
 mod console;
+mod export;
 mod help;
+mod list;
 mod locate;
 mod new;
 mod overrides;

@@ -55,7 +55,9 @@ pub fn would_match(pattern: &Path, name: &str) -> bool {
 pub fn is_bookkeeping(name: &OsStr) -> bool {
     let name = name.to_string_lossy();
     let is_marker = ["_SUCCESS", "_committed", "_started", "_temporary", "_metadata", "_common_"];
-    name.starts_with('.') || name.ends_with(".crc") || is_marker.iter().any(|it| name.starts_with(it))
+    name.starts_with('.')
+        || name.ends_with(".crc")
+        || is_marker.iter().any(|it| name.starts_with(it))
 }
 
 fn is_glob(component: Component) -> bool {
@@ -69,9 +71,13 @@ fn numbered(text: &str) -> Option<Result<Vec<String>, String>> {
         let (first, last) = range.split_once("..")?;
         let (width, numbers) = (first.len(), first.parse::<u64>().ok()?..=last.parse().ok()?);
         if numbers.is_empty() || numbers.end() - numbers.start() >= MOST_IN_A_RANGE {
-            return Some(Err(format!("a range counts up, through at most {MOST_IN_A_RANGE} files")));
+            return Some(Err(format!(
+                "a range counts up, through at most {MOST_IN_A_RANGE} files"
+            )));
         }
-        Some(Ok(numbers.map(|number| format!("{}{number:0width$}{after}", &text[..open])).collect()))
+        Some(Ok(numbers
+            .map(|number| format!("{}{number:0width$}{after}", &text[..open]))
+            .collect()))
     })
 }
 

@@ -45,7 +45,8 @@ type Made<T> = Result<(T, Buffers)>;
 
 impl Cache {
     pub fn from_environment() -> Result<Self, DataError> {
-        let path_in = |variable| env::var_os(variable).filter(|it| !it.is_empty()).map(PathBuf::from);
+        let path_in =
+            |variable| env::var_os(variable).filter(|it| !it.is_empty()).map(PathBuf::from);
         let caches = path_in("XDG_CACHE_HOME").filter(|folder| folder.is_absolute());
         let caches = caches.or(env::home_dir().map(|home| home.join(".cache")));
         let usual = caches.unwrap_or_else(env::temp_dir).join("orchestrator/data");
@@ -105,7 +106,8 @@ impl Cache {
         let is_ours = |entry: &fs::DirEntry| {
             entry.file_name().to_str().is_some_and(|it| it.len() == 32 && hex::decode(it).is_ok())
         };
-        let used = |entry: PathBuf| Some((entry.join(LOCK).metadata().ok()?.modified().ok()?, entry));
+        let used =
+            |entry: PathBuf| Some((entry.join(LOCK).metadata().ok()?.modified().ok()?, entry));
         let mut entries = Vec::from_iter(entries.filter(is_ours).filter_map(|it| used(it.path())));
         entries.sort();
         let mut kept = 0;
@@ -114,7 +116,9 @@ impl Cache {
             let bytes: u64 = files.filter_map(|file| Some(file.metadata().ok()?.len())).sum();
             let is_wanted = kept + bytes <= self.most_bytes && has_sources(&entry);
             match File::open(entry.join(LOCK)) {
-                Ok(lock) if !is_wanted && lock.try_lock().is_ok() => drop(fs::remove_dir_all(entry)),
+                Ok(lock) if !is_wanted && lock.try_lock().is_ok() => {
+                    drop(fs::remove_dir_all(entry))
+                }
                 _ => kept += bytes,
             }
         }

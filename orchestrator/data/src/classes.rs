@@ -58,12 +58,16 @@ pub(crate) fn follow_dataset(
         _ if !declared.is_empty() => Vocabulary::counted(declared)?,
         (None, Some(names)) => Vocabulary::counted(names)?,
         (None, None) => {
-            let found = Vocabulary::fit(labels, &Rows::First(source.len), &source.origin, limits::CLASSES)?;
-            let numbers: Option<Vec<i64>> = found.names.iter().map(|name| name.parse().ok()).collect();
-            let numbers = numbers.into_iter().flatten().filter(|it| !ignored.by_losses.contains(it));
+            let found =
+                Vocabulary::fit(labels, &Rows::First(source.len), &source.origin, limits::CLASSES)?;
+            let numbers: Option<Vec<i64>> =
+                found.names.iter().map(|name| name.parse().ok()).collect();
+            let numbers =
+                numbers.into_iter().flatten().filter(|it| !ignored.by_losses.contains(it));
             let message = "train is a dataset that names no classes; list them in `classes`, in the \
                            order of the model's outputs";
-            let highest = numbers.max().filter(|highest| (0..limits::CLASSES as i64).contains(highest));
+            let highest =
+                numbers.max().filter(|highest| (0..limits::CLASSES as i64).contains(highest));
             let highest = highest.ok_or_else(|| reading.fault(message).with_key("classes"))?;
             Vocabulary::given(&Vec::from_iter(0..=highest))?
         }
@@ -92,8 +96,7 @@ fn leave_out_ignored(classes: &mut Vocabulary, ignored: &Ignored) {
 }
 
 fn check_listed(classes: &Vocabulary) -> Result<()> {
-    let clashes =
-        |value: &&i64| classes.place_of(**value).is_none() && classes.has_number(**value);
+    let clashes = |value: &&i64| classes.place_of(**value).is_none() && classes.has_number(**value);
     let Some(value) = classes.ignored.iter().find(clashes) else { return Ok(()) };
     let message =
         format!("`ignore_index` names the label {value}; list it, or another class is ignored");

@@ -8,12 +8,12 @@ use orchestrator_vocabulary::{DType, DataDescription, FieldDescription, INPUT, T
 use serde::{Deserialize, Serialize};
 
 use crate::error::{DataError, Result, quoted};
-use crate::{limits, threads};
 use crate::reading::{Reading, Trained};
 use crate::settings::{self, Settings};
 use crate::source::{Decoding, Inputs, Labels, Rows, Source, Targets};
 use crate::statistics::{Moments, Statistics, median};
 use crate::vocabulary::{CATEGORY_ADVICE, NO_NUMBER, Vocabulary};
+use crate::{limits, threads};
 
 /// How many image files `normalize` looks at.
 const IMAGES_FOR_STATISTICS: usize = 2_000;
@@ -93,7 +93,8 @@ impl Fitted {
             let shape = self.cropped(shape).iter().map(|&size| size as i64).collect();
             FieldDescription::new(dtype, shape)
         };
-        let mut fields = BTreeMap::from_iter(self.texts.iter().map(|it| (it.clone(), field(DType::Text, &[]))));
+        let mut fields =
+            BTreeMap::from_iter(self.texts.iter().map(|it| (it.clone(), field(DType::Text, &[]))));
         if self.has_input() {
             let dtype = if self.dtype == InputType::I64 { DType::I64 } else { DType::F32 };
             fields.insert(INPUT.to_owned(), field(dtype, &self.shape));
@@ -164,9 +165,13 @@ impl Fitted {
         }
         fitted.learn_targets(source, train, reading)?;
         let taken = [(INPUT, fitted.has_input()), (TARGET, fitted.task.is_some())];
-        match taken.iter().find(|(name, is_taken)| *is_taken && fitted.texts.iter().any(|it| it == name)) {
+        match taken
+            .iter()
+            .find(|(name, is_taken)| *is_taken && fitted.texts.iter().any(|it| it == name))
+        {
             Some((name, _)) => {
-                let message = format!("`{name}` is a field already; spell the column in capitals here");
+                let message =
+                    format!("`{name}` is a field already; spell the column in capitals here");
                 Err(DataError::at_key("text", message))
             }
             None => Ok(fitted),

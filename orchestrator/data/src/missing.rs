@@ -19,7 +19,9 @@ pub(crate) fn usable_rows(source: &Source, reading: &Reading) -> Result<Rows> {
     let policy = reading.options.missing;
     let worth_scanning = |numbers: &&Numbers| {
         numbers.may_lack()
-            && (policy == Missing::Drop || numbers.is_table || numbers.len * numbers.width() <= MOST_VALUES_SCANNED)
+            && (policy == Missing::Drop
+                || numbers.is_table
+                || numbers.len * numbers.width() <= MOST_VALUES_SCANNED)
     };
     let mut numbers = Vec::new();
     let mut labels: Vec<(&Labels, bool)> = source.categorical.iter().map(|l| (l, true)).collect();

@@ -79,7 +79,8 @@ impl Data {
                     }
                     if from_train.iter().any(|wanted| *wanted == name) {
                         let SplitOptions { missing, on_bad_sample, .. } = request.splits[TRAIN];
-                        let options = SplitOptions { missing, on_bad_sample, ..request.splits[name].clone() };
+                        let options =
+                            SplitOptions { missing, on_bad_sample, ..request.splits[name].clone() };
                         add(name, Arc::clone(&source), rows, options, &fitted)?;
                     }
                 }
@@ -139,9 +140,14 @@ impl<'a> Opening<'a> {
                 reading.targets_optional = self.request.targets_optional;
                 let source = formats::read(&reading)?;
                 let rows = Rows::First(source.len).limited(options.limit);
-                let classes =
-                    classes::follow_dataset(&source, &dataset.classes, self.request.ignored, &reading)?;
-                let fitted = Arc::new(Fitted::learn(&source, &rows, &rows, classes, &[], &reading)?);
+                let classes = classes::follow_dataset(
+                    &source,
+                    &dataset.classes,
+                    self.request.ignored,
+                    &reading,
+                )?;
+                let fitted =
+                    Arc::new(Fitted::learn(&source, &rows, &rows, classes, &[], &reading)?);
                 let (source, rows) = self.usable(source, &fitted, &reading)?;
                 Split::new(name, Arc::new(source), rows, options.clone(), fitted)
             };
@@ -269,7 +275,12 @@ impl<'a> Opening<'a> {
     }
 
     /// The rows of a split other than train.
-    fn usable(&self, mut source: Source, fitted: &Fitted, reading: &Reading) -> Result<(Source, Rows)> {
+    fn usable(
+        &self,
+        mut source: Source,
+        fitted: &Fitted,
+        reading: &Reading,
+    ) -> Result<(Source, Rows)> {
         let Reading { options, targets_optional, .. } = *reading;
         // Set aside, optional targets cost no row its place.
         let optional = targets_optional.then(|| mem::replace(&mut source.targets, Targets::None));

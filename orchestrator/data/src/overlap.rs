@@ -17,7 +17,8 @@ pub(crate) fn is_same_file(one: &SplitOptions, other: &SplitOptions) -> bool {
     };
     // A folder of parts stands for the files in it.
     let is_among = |own: &HashSet<PathBuf>, all: &HashSet<PathBuf>| {
-        let is_part = |file: &PathBuf| file.is_file() && file.parent().is_some_and(|it| all.contains(it));
+        let is_part =
+            |file: &PathBuf| file.is_file() && file.parent().is_some_and(|it| all.contains(it));
         own.iter().any(|file| all.contains(file) || is_part(file))
     };
     let (ones, others) = (files(one), files(other));
@@ -39,7 +40,8 @@ pub(crate) fn with_train(split: &Split, train: &Split, has_id_column: bool) -> O
     // Folders often number their files from 0 each, so there a name alone says nothing.
     let is_same_sample = |row, train_row| match (&split.source.inputs, &train.source.inputs) {
         (Inputs::Images(own), Inputs::Images(trained)) if !has_id_column => {
-            own.size(row) == trained.size(train_row) && own.read(row).ok() == trained.read(train_row).ok()
+            own.size(row) == trained.size(train_row)
+                && own.read(row).ok() == trained.read(train_row).ok()
         }
         _ => true,
     };

@@ -40,7 +40,9 @@ impl<Request: PartialEq + Send + Sync + 'static, Batch: Send + 'static> ReadAhea
             let (read, weak) = (Arc::clone(&self.read), Arc::downgrade(&request));
             let (sender, receiver) = mpsc::channel();
             self.queue.push_back((request, receiver));
-            pool.spawn_fifo(move || drop(weak.upgrade().map(|request| sender.send(read(&request)))));
+            pool.spawn_fifo(move || {
+                drop(weak.upgrade().map(|request| sender.send(read(&request))))
+            });
         }
         let prepared = taken.as_ref().and_then(|(_, batch)| batch.recv().ok());
         prepared.unwrap_or_else(|| (self.read)(&due))

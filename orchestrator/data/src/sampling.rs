@@ -42,7 +42,8 @@ impl Draws {
     }
 
     fn get(&self, position: u64) -> u64 {
-        let draw = self.in_blocks.as_ref().map_or_else(|| self.order.get(position), |it| it.get(position));
+        let draw =
+            self.in_blocks.as_ref().map_or_else(|| self.order.get(position), |it| it.get(position));
         let Some(total) = self.sums.last() else { return draw };
         let point = (draw as f64 + self.offset) / self.order.len() as f64 * total;
         self.sums.partition_point(|sum| *sum < point) as u64

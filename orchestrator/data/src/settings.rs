@@ -22,13 +22,37 @@ const FIXED_BY_TRAIN: &[&str] = &[
     "channels",
 ];
 /// All that a fraction decides for itself: it is otherwise read as part of train.
-const OF_A_FRACTION: &[&str] =
-    &["fraction", "folds", "fold", "split_seed", "group", "limit", "flip", "crop_padding", "random_crop", "collate"];
+const OF_A_FRACTION: &[&str] = &[
+    "fraction",
+    "folds",
+    "fold",
+    "split_seed",
+    "group",
+    "limit",
+    "flip",
+    "crop_padding",
+    "random_crop",
+    "collate",
+];
 
 /// What is done to samples after they are read, so that a change needs no new entry in the cache.
 const AFTER_READING: &[&str] = &[
-    "path", "classes", "collate", "unknown_category", "missing", "normalize", "normalize_target",
-    "shape", "split_seed", "limit", "channels", "resize", "crop", "random_crop", "crop_padding", "flip",
+    "path",
+    "classes",
+    "collate",
+    "unknown_category",
+    "missing",
+    "normalize",
+    "normalize_target",
+    "shape",
+    "split_seed",
+    "limit",
+    "channels",
+    "resize",
+    "crop",
+    "random_crop",
+    "crop_padding",
+    "flip",
     "verify_images",
 ];
 

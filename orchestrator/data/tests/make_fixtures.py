@@ -126,7 +126,9 @@ Image.fromarray(np.array([[0, 257], [32768, 65535]], dtype="u2")).save(OUT / "de
 # Images inside Parquet, as the Hub has them, and a table whose labels are text.
 cells = [{"bytes": it.read_bytes(), "path": it.name} for it in sorted(OUT.glob("images/*/*.png"))]
 features = {"image": datasets.Image(), "label": datasets.ClassLabel(names=["dog", "cat", "eel"])}
-hub = datasets.Dataset.from_dict({"image": cells, "label": [1, 1, 0, 0]}, datasets.Features(features))
+hub = datasets.Dataset.from_dict(
+    {"image": cells, "label": [1, 1, 0, 0]}, datasets.Features(features)
+)
 hub.to_parquet(OUT / "hub.parquet")
 pq.write_table(pa.table({"a": [1.0], "y": ["ten"]}), OUT / "worded.parquet")
 

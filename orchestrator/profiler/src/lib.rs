@@ -27,7 +27,8 @@ pub fn start(has_gpu: bool) -> Result<()> {
 /// Writes what it has seen as a Chrome trace.
 pub fn stop(path: &Path) -> Result<()> {
     IS_TRACING.set(false);
-    let path = CString::new(path.as_os_str().as_bytes()).map_err(|it| Error::new(it.to_string()))?;
+    let path =
+        CString::new(path.as_os_str().as_bytes()).map_err(|it| Error::new(it.to_string()))?;
     // SAFETY: the string outlives the call.
     unsafe { profiler_stop(path.as_ptr()) }.check()
 }

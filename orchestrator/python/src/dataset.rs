@@ -34,9 +34,11 @@ fn with_collated(mut batch: Batch, fields: Members, whole: Py<PyAny>) -> PyResul
 /// Texts stay among the fields, for handlers and predictions.
 pub fn collate(object: &Object, mut batch: Batch, seed: u64) -> Result<Batch> {
     object.call("collate", |it| {
-        let fields = batch.fields.iter().map(|(name, field)| Ok((name, field_to_python(it.py(), field)?)));
+        let fields =
+            batch.fields.iter().map(|(name, field)| Ok((name, field_to_python(it.py(), field)?)));
         let fields: Vec<_> = fields.collect::<PyResult<_>>()?;
-        let (fields, whole) = it.call_method1("collate", (fields, batch.id_texts(), seed))?.extract()?;
+        let (fields, whole) =
+            it.call_method1("collate", (fields, batch.id_texts(), seed))?.extract()?;
         batch.fields.retain(|_, field| field.tensor().is_none());
         with_collated(batch, fields, whole)
     })

@@ -114,7 +114,8 @@ impl Parts for Mixed<'_> {
         context: &RunContext,
     ) -> Result<Data> {
         let collate_of = |split: &str| {
-            let object = self.construct("collate", &format!("data.{split}"), context, &Named::new())?;
+            let object =
+                self.construct("collate", &format!("data.{split}"), context, &Named::new())?;
             Ok(object.map(|it| Rc::new(move |batch, seed| collate(&it, batch, seed)) as Collate))
         };
         self.native.data_with(splits, origin, &|key| self.dataset(key, context), &collate_of)

@@ -41,7 +41,8 @@ fn a_backbone_that_is_thawed_after_two_epochs() {
     let lab = tiny();
     let run = train(&lab, &[&late], &["training.epochs=3", "model.hidden=[3]"]);
     let state = read_tensors(run.checkpoint("last").join("optimizer.safetensors"));
-    let updates = ["head.layers.1", "backbone.layers.0"].map(|it| state[&format!("{it}.bias.step")].values()[0]);
+    let updates = ["head.layers.1", "backbone.layers.0"]
+        .map(|it| state[&format!("{it}.bias.step")].values()[0]);
     let steps = run.json["steps"].as_f64().unwrap();
     assert_eq!(updates, [steps, steps / 3.0]);
 }

@@ -11,7 +11,9 @@ pub fn all_pages() -> Vec<Page> {
         entries.map(move |entry| format!("{folder}/{}", entry.file_name().display()))
     };
     let examples = within("examples").map(|folder| folder + "/README.md");
-    let names = within("docs").chain(examples).chain(["README.md".into()]);
+    let names = within("docs").chain(examples).chain(
+        ["README.md", "CHANGELOG.md", "CONTRIBUTING.md", "examples/README.md"].map(Into::into),
+    );
     let is_page = |name: &String| name.ends_with(".md") && repository().join(name).exists();
     names.filter(is_page).map(|name| Page::read(&name)).collect()
 }

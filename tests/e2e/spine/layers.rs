@@ -7,7 +7,7 @@ use orchestrator_tests::{Lab, repository, succeed};
 use super::support::names_in;
 
 /// The worker's crates.
-const WITH_LIBTORCH: [&str; 4] = ["collectives", "engine", "optimizers", "python"];
+const WITH_LIBTORCH: [&str; 5] = ["collectives", "engine", "optimizers", "profiler", "python"];
 
 /// Those in `folder`, by the names of their own folders.
 fn crates(folder: &str) -> Vec<String> {

@@ -5,8 +5,8 @@ use std::f64::consts::TAU;
 use super::Kind;
 
 const PLACEHOLDER: &str = "PLUGIN_NAME";
-const API_VERSION: &str =
-    concat!(env!("CARGO_PKG_VERSION_MAJOR"), ".", env!("CARGO_PKG_VERSION_MINOR"));
+/// Of the crates in `plugin-api`.
+const API_VERSION: &str = "0.1";
 const IGNORED: &str = "/.cargo/config.toml\n/runs/\n/target/\n";
 
 const FIRST_PARTY_MODEL: &str = "[model]\ntype = \"mlp\"\nhidden = [32]\n";

@@ -126,16 +126,7 @@ fn leaderboard(trials: &[TrialResult], objective: &Objective) -> String {
         row.extend(trial.params.values().map(value));
         rows.push(row);
     }
-    aligned(&rows)
-}
-
-fn aligned(rows: &[Vec<String>]) -> String {
-    let width =
-        |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
-    let line = |row: &Vec<String>| {
-        row.iter().enumerate().map(|(at, cell)| format!("{cell:>0$}", width(at))).join("  ")
-    };
-    rows.iter().map(line).join("\n")
+    crate::console::table(&rows, 0)
 }
 
 fn value(value: &Value) -> String {

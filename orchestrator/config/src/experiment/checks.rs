@@ -19,7 +19,8 @@ impl Experiment {
         Invalid::unless(!is_tuned, "launch.cudnn_benchmark", message)?;
         self.check_mixed_splits()?;
         let model = &self.model.plugin;
-        let needs_floats = model.path.is_none() && matches!(model.name.as_deref(), Some("mlp" | "convnet"));
+        let needs_floats =
+            model.path.is_none() && matches!(model.name.as_deref(), Some("mlp" | "convnet"));
         let train = self.data.get("train").and_then(|train| train.files());
         let is_whole = train.is_some_and(|train| train.dtype == InputType::I64);
         let message = "this model computes on floats; whole numbers are for one with an embedding";

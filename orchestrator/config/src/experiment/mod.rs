@@ -12,9 +12,9 @@ mod read;
 mod schema;
 
 mod source;
+mod splits;
 #[cfg(test)]
 mod tests;
-mod splits;
 mod write;
 
 use std::collections::BTreeMap;

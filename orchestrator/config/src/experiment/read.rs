@@ -11,20 +11,20 @@ use toml::{Table, Value};
 
 use super::Experiment;
 use super::python::normalize_numbers;
-use crate::options::data::SplitOptions;
 use super::splits::{held_out_by, is_split};
 use crate::options::class_weights::ClassWeights;
-use crate::options::portion::Portion;
-use crate::options::units::Period;
+use crate::options::data::SplitOptions;
 use crate::options::parts::{
     FIRST_PARTY_HANDLERS, FIRST_PARTY_MODELS, LossOptions, MetricOptions, ModelOptions,
     OptimizerOptions, PluginOptions, Share, SplitSource, UpdateRule, Weights, glob,
 };
+use crate::options::portion::Portion;
 use crate::options::python;
 use crate::options::running::Objective;
 use crate::options::scheduler::SchedulerOptions;
 use crate::options::sweep::SweepOptions;
 use crate::options::training::Training;
+use crate::options::units::Period;
 use crate::section::{Section, type_names};
 
 const BINDING_KEYS: &[&str] = &["output", "target", "class_dim"];
@@ -276,15 +276,20 @@ fn loss(name: &str, mut section: Section) -> Result<LossOptions, Invalid> {
         return Ok(LossOptions { python, binding, stage, ..LossOptions::new(None, scale) });
     }
     let kind: String = section.take("type")?.unwrap_or_else(|| name.to_owned());
-    let goes_by_classes = section.table.get("weight").is_some_and(|it| it.is_str() || it.is_table());
-    let class_weights: Option<ClassWeights> = match ClassWeights::LOSSES.contains(&&*kind) && goes_by_classes {
-        true => section.take("weight")?,
-        false => None,
-    };
+    let goes_by_classes =
+        section.table.get("weight").is_some_and(|it| it.is_str() || it.is_table());
+    let class_weights: Option<ClassWeights> =
+        match ClassWeights::LOSSES.contains(&&*kind) && goes_by_classes {
+            true => section.take("weight")?,
+            false => None,
+        };
     let kind: LossKind = section.rest_as("loss", &kind)?;
-    let options = LossOptions { class_weights, binding, stage, ..LossOptions::new(Some(kind), scale) };
+    let options =
+        LossOptions { class_weights, binding, stage, ..LossOptions::new(Some(kind), scale) };
     (options.kind.iter().try_for_each(LossKind::validate))
-        .and_then(|()| options.class_weights.iter().try_for_each(|it| it.validate(&options.binding.target)))
+        .and_then(|()| {
+            options.class_weights.iter().try_for_each(|it| it.validate(&options.binding.target))
+        })
         .map_err(|invalid| section.locate(invalid))?;
     Ok(options)
 }
@@ -320,7 +325,8 @@ fn optimizer(name: &str, mut section: Section) -> Result<OptimizerOptions, Inval
     // A plugin may have a key of that name, from before the loop had one.
     let start = if section.table.contains_key("plugin") { None } else { section.take("start")? };
     if !matches!(start, None | Some(Period::Epochs(_) | Period::Steps(_))) {
-        return Err(section.refuse("start", r#"must count epochs or steps, as "2 epochs" or "500 steps" do"#));
+        return Err(section
+            .refuse("start", r#"must count epochs or steps, as "2 epochs" or "500 steps" do"#));
     }
     let rule = if names_code(&section.table) {
         let lr = section.take("lr")?.filter(|lr: &f64| lr.is_finite() && *lr >= 0.0);

@@ -14,7 +14,9 @@ impl Experiment {
     pub fn to_table(&self) -> Table {
         let losses = self.losses.iter().map(|(name, loss)| {
             let own = loss.kind.as_ref().map(tagged).or(loss.python.as_ref().map(plugin));
-            let own = own.map(|own| own.all(&loss.binding).set("weight", &loss.class_weights)).unwrap_or_default();
+            let own = own
+                .map(|own| own.all(&loss.binding).set("weight", &loss.class_weights))
+                .unwrap_or_default();
             (name.clone(), own.set("scale", loss.scale).set("stage", &loss.stage).into())
         });
         let metrics = self.metrics.iter().map(|(name, metric)| {
@@ -118,5 +120,8 @@ fn optimizer(options: &OptimizerOptions) -> Keys {
     let scheduler = options.scheduler.as_ref();
     let scheduler = scheduler
         .map(|each| each.kind.as_ref().map(tagged).unwrap_or_default().all(&each.pacing).0);
-    rule.set("start", options.start).set("match", &options.patterns).set("stage", &options.stage).set("scheduler", scheduler)
+    rule.set("start", options.start)
+        .set("match", &options.patterns)
+        .set("stage", &options.stage)
+        .set("scheduler", scheduler)
 }

@@ -8,7 +8,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case", expecting = "a list, \"balanced\", or a number for each class's name")]
+#[serde(
+    rename_all = "snake_case",
+    expecting = "a list, \"balanced\", or a number for each class's name"
+)]
 pub enum ClassWeights {
     /// Each class weighs the same in training, as in scikit-learn.
     Balanced,
@@ -42,13 +45,17 @@ impl ClassWeights {
         let mut weights = vec![1.0; outputs];
         match self {
             Self::Balanced => {
-                let counts = Vec::from_iter(counts.filter(|it| (0..outputs as i64).contains(&it.0)));
+                let counts =
+                    Vec::from_iter(counts.filter(|it| (0..outputs as i64).contains(&it.0)));
                 let mean = counts.iter().map(|it| it.1).sum::<u64>() as f64 / counts.len() as f64;
-                counts.iter().for_each(|&(class, count)| weights[class as usize] = mean / count as f64);
+                counts
+                    .iter()
+                    .for_each(|&(class, count)| weights[class as usize] = mean / count as f64);
             }
             Self::Named(named) => {
                 let numbers = Vec::from_iter((0..outputs).map(|number| number.to_string()));
-                let names = if names.is_empty() { &numbers } else { &names[..outputs.min(names.len())] };
+                let names =
+                    if names.is_empty() { &numbers } else { &names[..outputs.min(names.len())] };
                 for (name, weight) in named {
                     let class = names.iter().position(|it| it == name).ok_or_else(|| {
                         Invalid::new(format!("weight.{name}"), unknown_name("class", name, names))
@@ -63,7 +70,9 @@ impl ClassWeights {
     /// Gives one of the [`LOSSES`](Self::LOSSES) a weight for each output.
     pub fn put(kind: &mut LossKind, weights: Vec<f64>) -> Result<(), Invalid> {
         let along_classes = |has_background: bool| {
-            Some(Numbers::Each(weights.iter().copied().skip(usize::from(!has_background)).collect()))
+            Some(Numbers::Each(
+                weights.iter().copied().skip(usize::from(!has_background)).collect(),
+            ))
         };
         match kind {
             LossKind::CrossEntropy(loss) => loss.weight = Some(weights),

@@ -321,7 +321,9 @@ impl SplitOptions {
         let message = format!("must be at most {MAX_IMAGE_SIDE}");
         Invalid::unless(self.crop_padding <= MAX_IMAGE_SIDE, "crop_padding", message)?;
         let random_crop = self.random_crop();
-        random_crop.iter().try_for_each(|it| it.validate().map_err(|it| it.within("random_crop")))?;
+        random_crop
+            .iter()
+            .try_for_each(|it| it.validate().map_err(|it| it.within("random_crop")))?;
         let has_two_targets = self.mask.is_some() && self.target.is_some();
         Invalid::unless(!has_two_targets, "mask", "a mask is the target, so leave `target` out")?;
         let has_both =

@@ -120,7 +120,25 @@ pub struct LossOptions {
 
 impl LossOptions {
     pub fn new(kind: Option<LossKind>, scale: f64) -> Self {
-        Self { kind, python: None, class_weights: None, binding: Binding::default(), scale, stage: None }
+        Self {
+            kind,
+            python: None,
+            class_weights: None,
+            binding: Binding::default(),
+            scale,
+            stage: None,
+        }
+    }
+
+    /// Of the class or function, if it is in Python.
+    pub fn name_in_python(&self) -> Option<&str> {
+        self.python.as_ref()?.parameters.get("python")?.as_str()?.rsplit(':').next()
+    }
+
+    /// Whether it takes the output for probabilities, and not for logits.
+    pub fn is_bce(&self) -> bool {
+        matches!(self.kind, Some(LossKind::Bce(_)))
+            || matches!(self.name_in_python(), Some("BCELoss" | "binary_cross_entropy"))
     }
 
     pub fn only_scales(&self) -> bool {

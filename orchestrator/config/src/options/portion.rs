@@ -6,7 +6,10 @@ use orchestrator_vocabulary::Invalid;
 pub enum Portion {
     Fraction(f64),
     /// Part number `fold`, from 0, of what the fractions leave.
-    Fold { folds: u32, fold: u32 },
+    Fold {
+        folds: u32,
+        fold: u32,
+    },
 }
 
 impl Portion {
@@ -28,7 +31,11 @@ impl Portion {
         let Some(folds) = folds else {
             return Invalid::unless(fold.is_none(), "fold", "needs `folds`, the number of parts");
         };
-        Invalid::unless(fraction.is_none(), "folds", "a split has `folds` or a `fraction`, not both")?;
+        Invalid::unless(
+            fraction.is_none(),
+            "folds",
+            "a split has `folds` or a `fraction`, not both",
+        )?;
         Invalid::unless(folds >= 2, "folds", "must be at least 2")?;
         let message = format!("must be from 0 to {}, since there are {folds} folds", folds - 1);
         Invalid::unless(fold.unwrap_or(0) < folds, "fold", message)

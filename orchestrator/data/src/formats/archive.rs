@@ -79,7 +79,8 @@ fn list_safetensors<'a>(bytes: Bytes, reading: &Reading) -> Result<Listed<'a>> {
     let (header_len, metadata) = SafeTensors::read_metadata(&bytes).map_err(|error| {
         reading.fault(format!("is truncated, damaged or not safetensors: {error}"))
     })?;
-    let mut tensors: Vec<_> = metadata.tensors().into_iter().map(|(name, info)| (name, info.clone())).collect();
+    let mut tensors: Vec<_> =
+        metadata.tensors().into_iter().map(|(name, info)| (name, info.clone())).collect();
     tensors.sort_by(|a, b| a.0.cmp(&b.0));
     let names = tensors.iter().map(|tensor| tensor.0.clone()).collect();
     let open = move |number: usize| {
@@ -143,10 +144,11 @@ fn join(files: &[PathBuf], reading: &Reading) -> Result<(Layout, Vec<Option<Arra
     let (mut parts, mut lengths) = (Vec::<(Layout, _)>::new(), Vec::new());
     for path in files {
         let (part, bytes) = (&reading.of_part(path), content::whole(path, reading.progress)?);
-        let (names, open) = match Format::among(&[Format::Npz, Format::Safetensors], path, &files[0])? {
-            Format::Npz => list_npz(bytes, part)?,
-            _ => list_safetensors(bytes, part)?,
-        };
+        let (names, open) =
+            match Format::among(&[Format::Npz, Format::Safetensors], path, &files[0])? {
+                Format::Npz => list_npz(bytes, part)?,
+                _ => list_safetensors(bytes, part)?,
+            };
         let header = Header::new(names, "array");
         let layout = match parts.first() {
             Some((first, _)) => first.of_part(path, header)?,
@@ -171,7 +173,10 @@ pub(super) fn read(files: &[PathBuf], reading: &Reading) -> Result<Source> {
     reading.without_text("an archive of arrays")?;
     let (Layout { header, plan, .. }, mut arrays, lengths) = join(files, reading)?;
     let had_columns = reading.trained_numbers().len() > 1;
-    let is_one_array = plan.categorical.is_empty() && plan.texts.is_empty() && plan.targets.len() <= 1 && !had_columns;
+    let is_one_array = plan.categorical.is_empty()
+        && plan.texts.is_empty()
+        && plan.targets.len() <= 1
+        && !had_columns;
     let (&[inputs], true) = (&plan.numbers[..], is_one_array) else {
         return as_table(&header, &arrays, (files, &lengths), reading);
     };
@@ -192,7 +197,12 @@ pub(super) fn read(files: &[PathBuf], reading: &Reading) -> Result<Source> {
 }
 
 /// Several arrays side by side are a table, and are copied into memory as one.
-fn as_table(header: &Header, arrays: &[Option<Array>], (files, lengths): (&[PathBuf], &[usize]), reading: &Reading) -> Result<Source> {
+fn as_table(
+    header: &Header,
+    arrays: &[Option<Array>],
+    (files, lengths): (&[PathBuf], &[usize]),
+    reading: &Reading,
+) -> Result<Source> {
     let (mut names, mut columns) = (Vec::new(), Vec::new());
     for (name, array) in header.names.iter().zip(arrays) {
         let Some(array) = array else { continue };

@@ -16,7 +16,9 @@ impl Array {
     /// The parts, each with its file, one after another. There must be at least one.
     pub fn join(name: &str, parts: Vec<(&Path, Self)>) -> Result<Self> {
         let kind = |array: &Self| match array {
-            Self::Numbers(numbers) => format!("has samples of {:?} {:?}", numbers.kind, numbers.shape),
+            Self::Numbers(numbers) => {
+                format!("has samples of {:?} {:?}", numbers.kind, numbers.shape)
+            }
             Self::Texts(_) => "has text".into(),
         };
         let (first, its) = (parts[0].0, kind(&parts[0].1));

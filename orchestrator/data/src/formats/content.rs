@@ -3,9 +3,9 @@
 use std::io::{self, Read};
 use std::path::Path;
 
+use crate::buffer::map;
 use bytes::Bytes;
 use flate2::bufread::MultiGzDecoder;
-use crate::buffer::map;
 
 use crate::error::{DataError, Result};
 use crate::limits::{BYTES_IN_MEMORY, GIB};

@@ -37,7 +37,14 @@ pub(super) fn read(table: &mut Table, text: &str, reading: &Reading) -> Result<(
 
     let read_block = |number: usize| {
         let mut builder = Builder::new((&layout, &first_layout), Some(delimiter), reading);
-        read_rows(block(number), delimiter, lines_above[number], &layout.header, &mut builder, reading)?;
+        read_rows(
+            block(number),
+            delimiter,
+            lines_above[number],
+            &layout.header,
+            &mut builder,
+            reading,
+        )?;
         Ok(builder.take())
     };
     // Blank lines are no rows, and a row takes at least a byte for each cell.

@@ -24,7 +24,9 @@ pub(super) fn read(reading: &Reading) -> Result<Option<Source>> {
     let mut listing = Listing::default();
     listing.walk(reading.path, "", reading)?;
     let Listing { images, bytes, others, .. } = listing;
-    if images.is_empty() || others.iter().any(|name| name == "_SUCCESS") && reading.options.target.is_some() {
+    if images.is_empty()
+        || others.iter().any(|name| name == "_SUCCESS") && reading.options.target.is_some()
+    {
         return Ok(None);
     }
     reading.without_columns("a folder of images")?;

@@ -78,12 +78,14 @@ fn read_files(files: &[PathBuf], reading: &Reading) -> Result<Source> {
         Format::Image => folder::read_files(files, reading),
         Format::Array => samples::read(files, reading),
         Format::Npz | Format::Safetensors => archive::read(files, reading),
-        Format::Parquet | Format::Tar | Format::Text => match tables::read(files, format, reading) {
-            Err(_) if images::looks_like_image(&files[0], &content::head(&files[0])?) => {
-                folder::read_files(files, reading)
+        Format::Parquet | Format::Tar | Format::Text => {
+            match tables::read(files, format, reading) {
+                Err(_) if images::looks_like_image(&files[0], &content::head(&files[0])?) => {
+                    folder::read_files(files, reading)
+                }
+                read => read,
             }
-            read => read,
-        },
+        }
     }
 }
 
@@ -99,10 +101,15 @@ impl Format {
             _ if extension == "safetensors" => Self::Safetensors,
             [b'P', b'K', 3, 4, ..] | [b'P', b'K', 5, 6, ..] => Self::Npz,
             [b'P', b'A', b'R', b'1', 0..=0x1f, ..] => Self::Parquet,
-            _ if extension == "tar" || (signature.starts_with(b"ustar") && head.contains(&0)) => Self::Tar,
+            _ if extension == "tar" || (signature.starts_with(b"ustar") && head.contains(&0)) => {
+                Self::Tar
+            }
             _ if ["npy", "npz", "parquet"].iter().any(|binary| extension == *binary) => {
                 let wrong = format!("doesn't start as a .{} file does", extension.display());
-                return Err(DataError::in_file(path, if head.is_empty() { "is empty" } else { &wrong }));
+                return Err(DataError::in_file(
+                    path,
+                    if head.is_empty() { "is empty" } else { &wrong },
+                ));
             }
             _ => Self::Text,
         })

@@ -43,7 +43,9 @@ pub(super) fn files(paths: &[PathBuf], reading: &Reading) -> Result<Vec<PathBuf>
     }
     let mut seen = HashSet::new();
     match files.iter().find(|file| !seen.insert(*file)) {
-        Some(file) => Err(DataError::in_file(file, "is named twice, so its samples would count twice")),
+        Some(file) => {
+            Err(DataError::in_file(file, "is named twice, so its samples would count twice"))
+        }
         None => Ok(files),
     }
 }
@@ -67,9 +69,12 @@ fn in_folder(reading: &Reading) -> Result<Vec<PathBuf>> {
         name.trim_end_matches(".gz").rsplit_once('.').is_some_and(|it| EXTENSIONS.contains(&it.1))
     };
     let is_part = if all.iter().any(is_sparks) { is_sparks } else { has_extension };
-    let (parts, others): (Vec<_>, Vec<_>) = all.into_iter().partition(|it| is_part(it) && !it.is_dir());
+    let (parts, others): (Vec<_>, Vec<_>) =
+        all.into_iter().partition(|it| is_part(it) && !it.is_dir());
     if parts.is_empty() {
-        return Err(reading.fault("is a folder without images, and without parts of a table or array"));
+        return Err(
+            reading.fault("is a folder without images, and without parts of a table or array")
+        );
     }
     check_one_split(&parts, reading)?;
     check_complete(&parts, &|_| true)?;
@@ -84,7 +89,8 @@ fn in_folder(reading: &Reading) -> Result<Vec<PathBuf>> {
 fn check_one_split(parts: &[PathBuf], reading: &Reading) -> Result<()> {
     let split_of = |path: &PathBuf| {
         let name = name_of(path).to_lowercase();
-        name.split(|c: char| !c.is_alphabetic()).find_map(|word| SPLITS.iter().find(|it| **it == word))
+        name.split(|c: char| !c.is_alphabetic())
+            .find_map(|word| SPLITS.iter().find(|it| **it == word))
     };
     match Vec::from_iter(BTreeSet::from_iter(parts.iter().filter_map(split_of)))[..] {
         [one, other, ..] => Err(reading.fault(format!(
@@ -110,12 +116,15 @@ fn check_complete(parts: &[PathBuf], is_wanted: &dyn Fn(&str) -> bool) -> Result
             expected.extend((first..first + count).map(name));
         }
         if folders.insert(folder) {
-            let names = fs::read_dir(folder).into_iter().flatten().flatten().map(|it| it.file_name());
+            let names =
+                fs::read_dir(folder).into_iter().flatten().flatten().map(|it| it.file_name());
             let part = |name: &str| Some(name.strip_prefix('.')?.strip_suffix(".crc")?.to_owned());
             expected.extend(names.filter_map(|name| part(name.to_str()?)));
         }
         let is_absent = |name: &&String| {
-            !pattern::is_bookkeeping(name.as_ref()) && is_wanted(name) && !folder.join(name).exists()
+            !pattern::is_bookkeeping(name.as_ref())
+                && is_wanted(name)
+                && !folder.join(name).exists()
         };
         if let Some(absent) = expected.iter().filter(is_absent).min() {
             let message = "this part is missing; to do without it, list the others in `path`";
@@ -130,8 +139,10 @@ fn one_of_several(name: &str) -> Option<(&str, usize, usize, &str)> {
     const MOST: usize = 1_000_000;
     let (before, after) = name.rsplit_once("-of-")?;
     let prefix = before.trim_end_matches(|c: char| c.is_ascii_digit());
-    let (count, rest) = after.split_at(after.find(|c: char| !c.is_ascii_digit()).unwrap_or(after.len()));
-    let (width, count) = (before.len() - prefix.len(), count.parse().ok().filter(|it| *it <= MOST)?);
+    let (count, rest) =
+        after.split_at(after.find(|c: char| !c.is_ascii_digit()).unwrap_or(after.len()));
+    let (width, count) =
+        (before.len() - prefix.len(), count.parse().ok().filter(|it| *it <= MOST)?);
     // The Hub once put a hash of each part's content after the count, so their names can't be told.
     let is_plain = !rest.starts_with('-') && width > 0;
     is_plain.then_some((prefix, width, count, &name[before.len()..]))

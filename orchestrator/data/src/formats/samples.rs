@@ -18,7 +18,9 @@ fn open(path: &Path, name: &str, reading: &Reading) -> Result<Array> {
         true => Some(npy::open(&bytes, name)),
         false => idx::open(&bytes, name).map(|numbers| numbers.map(Array::Numbers)),
     };
-    array.unwrap_or(Err("is neither NPY nor IDX".into())).map_err(|why| DataError::in_file(path, why))
+    array
+        .unwrap_or(Err("is neither NPY nor IDX".into()))
+        .map_err(|why| DataError::in_file(path, why))
 }
 
 /// Their arrays as one, and each one's length.
@@ -35,7 +37,11 @@ fn open_all(files: &[PathBuf], name: &str, reading: &Reading) -> Result<(Array, 
 }
 
 /// Files of labels pair with those of the inputs if they are as many.
-fn read_labels(paths: &[PathBuf], inputs: (&[PathBuf], &[usize]), reading: &Reading) -> Result<Array> {
+fn read_labels(
+    paths: &[PathBuf],
+    inputs: (&[PathBuf], &[usize]),
+    reading: &Reading,
+) -> Result<Array> {
     let files = parts::files(&parts::expand(paths)?, reading)?;
     let (labels, lengths) = open_all(&files, "labels", reading)?;
     let pairs = (0..files.len()).filter(|_| files.len() == inputs.0.len());
@@ -54,7 +60,9 @@ fn read_labels(paths: &[PathBuf], inputs: (&[PathBuf], &[usize]), reading: &Read
 pub(super) fn read(files: &[PathBuf], reading: &Reading) -> Result<Source> {
     reading.without_columns("a single array")?;
     let first = match (files, reading.first_rows) {
-        ([only], Some(rows)) => idx::open_first(&content::as_stored(only)?, rows, "data", reading.progress),
+        ([only], Some(rows)) => {
+            idx::open_first(&content::as_stored(only)?, rows, "data", reading.progress)
+        }
         _ => None,
     };
     let (inputs, lengths) = match first {
@@ -92,7 +100,9 @@ pub(super) fn source(
 
 /// Bytes with a height and a width are images, which models get as `[channels, height, width]`.
 fn as_inputs(mut numbers: Numbers, reading: &Reading) -> Result<Numbers> {
-    numbers.is_pixels = reading.dtype() == InputType::F32 && numbers.kind == Kind::U8 && matches!(numbers.shape.len(), 2 | 3);
+    numbers.is_pixels = reading.dtype() == InputType::F32
+        && numbers.kind == Kind::U8
+        && matches!(numbers.shape.len(), 2 | 3);
     let is_channels = |size| matches!(size, 1 | 3 | 4);
     match (&numbers.shape[..], reading.options.layout) {
         ([], _) => numbers.shape.push(1),

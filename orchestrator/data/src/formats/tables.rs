@@ -20,7 +20,8 @@ pub(super) fn read(files: &[PathBuf], format: Format, reading: &Reading) -> Resu
     let is_indexed = format != Format::Text && reading.options.image.is_some();
     let parse = |spool: &mut Spool| parse(files, spool, reading);
     let cached = (is_indexed || bytes >= reading.cache.least_bytes).then(|| {
-        let Reading { options, trained, task, revision, group, targets_optional, shared, .. } = reading;
+        let Reading { options, trained, task, revision, group, targets_optional, shared, .. } =
+            reading;
         let keys = settings::for_reading(options);
         let way = (LAYOUT, keys, trained, task, revision, group, targets_optional, shared);
         reading.cache.get_or_make(files, &format!("{way:?}"), parse).inspect_err(|why| {
@@ -50,7 +51,8 @@ fn parse(files: &[PathBuf], spool: &mut Spool, reading: &Reading) -> Result<(Con
         }
     }
     let (mut contents, buffers) = table.finish(files)?;
-    [contents.notes, contents.warnings] = [notes, warnings].map(|it| it.into_inner().unwrap_or_default());
+    [contents.notes, contents.warnings] =
+        [notes, warnings].map(|it| it.into_inner().unwrap_or_default());
     Ok((contents, buffers))
 }
 

@@ -40,7 +40,9 @@ pub(super) fn decode<'a>(bytes: &'a [u8], reading: &Reading) -> Result<Cow<'a, s
             WINDOWS_1252.decode_without_bom_handling(bytes).0
         }
         None if encoding.is_none() && memchr(0, bytes).is_some() => {
-            return Err(reading.fault("is not text, nor Parquet, tar, NPY, NPZ, safetensors or IDX"));
+            return Err(
+                reading.fault("is not text, nor Parquet, tar, NPY, NPZ, safetensors or IDX")
+            );
         }
         None => {
             let lossy = tried.decode_without_bom_handling(bytes).0;

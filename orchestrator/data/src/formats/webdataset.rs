@@ -32,14 +32,19 @@ struct Sample {
 pub(super) fn read(table: &mut Table, reading: &Reading) -> Result<()> {
     reading.without_text("a tar file")?;
     if content::is_gzip(&content::as_stored(reading.path)?) {
-        return Err(reading.fault("is compressed, so it can't be read in place; unpack it with gunzip"));
+        return Err(
+            reading.fault("is compressed, so it can't be read in place; unpack it with gunzip")
+        );
     }
     let damaged = |error| reading.fault(format!("is truncated or damaged: {error}"));
     let file = File::open(reading.path).map_err(damaged)?;
     let samples = list(&file, reading).map_err(damaged)?;
     let options = reading.options;
     let has = |key: &&String| samples.iter().any(|sample| sample.image(key).is_some());
-    let images = chain!(&options.image, options.mask.iter().filter(|it| !reading.targets_optional || has(it)));
+    let images = chain!(
+        &options.image,
+        options.mask.iter().filter(|it| !reading.targets_optional || has(it))
+    );
     let images = Vec::from_iter(images);
     for key in &images {
         let lacking = samples.iter().find(|sample| sample.image(key).is_none());
@@ -49,19 +54,25 @@ pub(super) fn read(table: &mut Table, reading: &Reading) -> Result<()> {
             return Err(reading.fault(format!("the sample {stem} has no {key}, only {others}")));
         }
     }
-    let lists = [&options.features, &options.categorical].into_iter().flatten().flat_map(Names::as_slice);
+    let lists =
+        [&options.features, &options.categorical].into_iter().flatten().flat_map(Names::as_slice);
     let trained = reading.trained.iter().flat_map(|it| it.categorical.iter().copied());
-    let columns = chain!(lists, reading.trained_numbers(), reading.targets(), reading.texts(), &options.id);
-    let wanted = Vec::from_iter(chain!(columns.map(String::as_str), trained, reading.group).map(str::to_lowercase));
+    let columns =
+        chain!(lists, reading.trained_numbers(), reading.targets(), reading.texts(), &options.id);
+    let wanted = Vec::from_iter(
+        chain!(columns.map(String::as_str), trained, reading.group).map(str::to_lowercase),
+    );
     let records = Records { count: Some(samples.len()), are_archived: true, ..Records::default() };
     read_records(table, reading, records, || {
         let (mut samples, file, images, wanted) = (samples.iter(), &file, &images, &wanted);
         Ok(move |record: &mut Record| {
             let Some(sample) = samples.next() else { return Ok(false) };
-            sample.fill(record, file, images, wanted).map(|()| true).map_err(|(extension, error)| {
-                let name = quoted(&format!("{}.{extension}", sample.stem));
-                reading.fault(format!("{name} can't be read: {error}"))
-            })
+            sample.fill(record, file, images, wanted).map(|()| true).map_err(
+                |(extension, error)| {
+                    let name = quoted(&format!("{}.{extension}", sample.stem));
+                    reading.fault(format!("{name} can't be read: {error}"))
+                },
+            )
         })
     })
 }

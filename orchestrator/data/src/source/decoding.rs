@@ -42,7 +42,8 @@ impl Decoding {
         // What isn't cropped at random must still be brought to the crop's scale.
         let crop = options.crop.filter(|_| options.random_crop().is_some()).map(Size::sides);
         let resize = options.resize.or(crop.map(|[height, width]| Size::Side(height.max(width))));
-        let mut decoding = Self { resize, has_fast_resizer: reading.revision > 2, ..Self::default() };
+        let mut decoding =
+            Self { resize, has_fast_resizer: reading.revision > 2, ..Self::default() };
         let images = match &source.inputs {
             Inputs::Images(_) if reading.dtype() == InputType::I64 => {
                 return Err(DataError::at_key("dtype", "image files are always read as `f32`"));
@@ -65,7 +66,8 @@ impl Decoding {
         decoding.sizes_vary = matches!(resize, Some(Size::Side(_))) && options.crop.is_some();
         let first = survey.first().filter(|_| !decoding.sizes_vary);
         let [height, width] = decoding.scaled(first.map_or([1, 1], |image| image.size));
-        decoding.shape = vec![channels.unwrap_or(if is_grey { 1 } else { 3 }).into(), height, width];
+        decoding.shape =
+            vec![channels.unwrap_or(if is_grey { 1 } else { 3 }).into(), height, width];
         decoding.assumes_grey = channels.is_none() && is_grey;
         decoding.has_one_grey = reading.revision > 0;
         survey.iter().try_for_each(|image| decoding.check_image(images, image))?;
@@ -95,7 +97,9 @@ impl Decoding {
         match self.resize {
             None => size,
             Some(Size::Exact(sides)) => sides.map(|side| side as usize),
-            Some(Size::Side(shorter)) => size.map(|it| it * shorter as usize / size[0].min(size[1])),
+            Some(Size::Side(shorter)) => {
+                size.map(|it| it * shorter as usize / size[0].min(size[1]))
+            }
         }
     }
 
@@ -114,7 +118,8 @@ impl Decoding {
         let fault = |key, message: &str| Err(images.fault(image.row, message).with_key(key));
         let (size, first) = (self.scaled(image.size), &self.shape[1..]);
         if !self.sizes_vary && size != first {
-            let (state, key) = if self.resize.is_some() { ("resized ", "crop") } else { ("", "resize") };
+            let (state, key) =
+                if self.resize.is_some() { ("resized ", "crop") } else { ("", "resize") };
             let message = format!(
                 "its {state}height and width are {size:?}, but the first training image has \
                  {first:?}; set `{key}`"
@@ -122,7 +127,8 @@ impl Decoding {
             return fault(key, &message);
         }
         if image.has_colour && self.assumes_grey {
-            let message = "is in colour, but the training images looked grey; set `channels` to 1 or 3";
+            let message =
+                "is in colour, but the training images looked grey; set `channels` to 1 or 3";
             return fault("channels", message);
         }
         Ok(())
@@ -158,10 +164,12 @@ impl Decoding {
         };
         let size = Seen::of(row, &layers[0]).size;
         let view = framing.view((size, self.scaled(size)), row, augment);
-        let append = if self.has_fast_resizer { pixels::append } else { pixels::append_as_at_first };
+        let append =
+            if self.has_fast_resizer { pixels::append } else { pixels::append_as_at_first };
         out.clear();
         for (first, image) in layers.iter().enumerate() {
-            let scale = |channel, value| scale.map_or(value, |it| it.scaled(first + channel, value));
+            let scale =
+                |channel, value| scale.map_or(value, |it| it.scaled(first + channel, value));
             append(image, view, &scale, out);
         }
         Ok(view)

@@ -106,7 +106,9 @@ impl Images {
     /// Of an image as it is stored.
     pub fn size(&self, row: usize) -> Option<u64> {
         match &self.store {
-            Store::Files { root, names } => Some(fs::metadata(root.join(names.get(row))).ok()?.len()),
+            Store::Files { root, names } => {
+                Some(fs::metadata(root.join(names.get(row))).ok()?.len())
+            }
             Store::Packed(packed) => Some(packed.place(row).len().into()),
         }
     }
@@ -132,7 +134,9 @@ impl Images {
     pub fn decode_with<T>(&self, row: usize, what: &str, decode: Decoder<T>) -> Result<T> {
         let bytes = self.read(row)?;
         let decoded = without_panic(|| decode(&bytes).map_err(|error| error.to_string())).flatten();
-        decoded.map_err(|why| self.fault(row, format!("can't be read as {what}: {why}")).of_bad_sample())
+        decoded.map_err(|why| {
+            self.fault(row, format!("can't be read as {what}: {why}")).of_bad_sample()
+        })
     }
 
     pub fn decode(&self, row: usize) -> Result<DynamicImage> {

@@ -89,7 +89,8 @@ impl Labels {
     /// Their size is their images', so no row has [`codes`](Self::codes).
     pub fn of_masks(column: &str, first_rows: Vec<Option<usize>>) -> Self {
         let label = |value: usize| Label::new(&value.to_string(), Some(value as f64));
-        let all = Self::listed(column, (0..first_rows.len()).map(label).collect(), Buffer::default());
+        let all =
+            Self::listed(column, (0..first_rows.len()).map(label).collect(), Buffer::default());
         Self { shape: vec![0, 0], codes: Codes::InMasks(first_rows), ..all }
     }
     /// Nothing if there are too many different values for them to be labels.

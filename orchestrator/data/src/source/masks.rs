@@ -70,7 +70,9 @@ fn decode(bytes: &[u8]) -> Result<Mask, Box<dyn Error>> {
         let starts = (0..size[1]).map(|x| x * channels);
         let is_grey = |at| sample(at) == sample(at + 1) && sample(at) == sample(at + 2);
         if is_rgb && !starts.clone().all(is_grey) {
-            return Err("it has colours, and no labels; save it as a grey or a palette image".into());
+            return Err(
+                "it has colours, and no labels; save it as a grey or a palette image".into()
+            );
         }
         values.extend(starts.map(sample));
     }

@@ -74,7 +74,17 @@ impl Source {
             Inputs::Images(images) => images.len(),
         };
         let (categorical, texts) = (Vec::new(), Vec::new());
-        Self { origin, len, ids: None, inputs, categorical, texts, targets, masks: None, groups: None }
+        Self {
+            origin,
+            len,
+            ids: None,
+            inputs,
+            categorical,
+            texts,
+            targets,
+            masks: None,
+            groups: None,
+        }
     }
 
     pub fn id(&self, row: usize) -> SampleId {

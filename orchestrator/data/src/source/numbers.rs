@@ -237,7 +237,9 @@ impl Numbers {
             let exact = || Some(self.kind.float(bits)).filter(|value| value.fract() == 0.0);
             let whole = self.kind.integer(bits).or_else(|| exact().map(|value| value as i128));
             let whole = whole.and_then(|whole| i64::try_from(whole).ok());
-            out.push(whole.filter(|whole| !self.is_table || *whole != NO_WHOLE_NUMBER).ok_or(index)?);
+            out.push(
+                whole.filter(|whole| !self.is_table || *whole != NO_WHOLE_NUMBER).ok_or(index)?,
+            );
         }
         Ok(())
     }

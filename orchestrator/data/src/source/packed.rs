@@ -27,11 +27,24 @@ const MOST_BLOCKS_IN_A_WINDOW: u64 = 128;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Place {
     Absent,
-    Plain { start: u64, len: u32 },
+    Plain {
+        start: u64,
+        len: u32,
+    },
     /// In the [`snappy`] frames that are `stored` there and unpack to `unpacked` bytes.
-    Snappy { start: u64, stored: u32, unpacked: u32, skip: u32, len: u32 },
+    Snappy {
+        start: u64,
+        stored: u32,
+        unpacked: u32,
+        skip: u32,
+        len: u32,
+    },
     /// In a Parquet page that can only be unpacked whole.
-    Paged { page: Page, index: u32, len: u32 },
+    Paged {
+        page: Page,
+        index: u32,
+        len: u32,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -28,7 +28,12 @@ pub(super) fn append(image: &DynamicImage, view: View, scale: Scale, out: &mut V
 }
 
 /// As [`append`], with the slower resizer that stored runs began with, which rounds otherwise.
-pub(super) fn append_as_at_first(image: &DynamicImage, view: View, scale: Scale, out: &mut Vec<f32>) {
+pub(super) fn append_as_at_first(
+    image: &DynamicImage,
+    view: View,
+    scale: Scale,
+    out: &mut Vec<f32>,
+) {
     let [rows, columns] = view.axes;
     let is_whole = view.axes.iter().all(|axis| axis.part == axis.whole);
     if !is_whole || (rows.scaled, columns.scaled) == (rows.whole, columns.whole) {
@@ -56,7 +61,8 @@ fn resized<P: PixelTrait>(image: &DynamicImage, View { axes, .. }: View) -> Vec<
     let options = ResizeOptions::new().resize_alg(ResizeAlg::Convolution(FilterType::Bilinear));
     let [[y, rows], [x, columns]] = axes.map(|axis| [axis.start as u32, axis.part as u32]);
     let mut resize = || -> Result<(), Box<dyn std::error::Error>> {
-        let whole = TypedImageRef::<P>::from_buffer(image.width(), image.height(), image.as_bytes())?;
+        let whole =
+            TypedImageRef::<P>::from_buffer(image.width(), image.height(), image.as_bytes())?;
         let part = TypedCroppedImage::from_ref(&whole, x, y, columns, rows)?;
         let bytes = bytemuck::cast_slice_mut(&mut pixels);
         let mut out = TypedImage::<P>::from_buffer(width as u32, height as u32, bytes)?;
@@ -93,7 +99,9 @@ fn lay_out(
                 (false, 3) => values
                     .zip(pixels.as_chunks::<3>().0)
                     .for_each(|(value, pixel)| *value = table[usize::from(pixel[channel])]),
-                (false, _) => values.zip(pixels).for_each(|(it, grey)| *it = table[usize::from(*grey)]),
+                (false, _) => {
+                    values.zip(pixels).for_each(|(it, grey)| *it = table[usize::from(*grey)])
+                }
                 (true, _) => values.zip(pixels.chunks_exact(size)).for_each(|(value, pixel)| {
                     let deep = u16::from_ne_bytes([pixel[2 * channel], pixel[2 * channel + 1]]);
                     *value = scale(channel, f32::from(deep) / 65_535.0);

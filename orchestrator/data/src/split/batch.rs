@@ -15,21 +15,30 @@ use crate::vocabulary::{CLASS_ADVICE, NO_NUMBER};
 
 const _: () = assert!(cfg!(target_endian = "little"), "batches are little-endian");
 
-pub(super) fn fetch(split: &Split, indices: &[u64], augment: Option<Augment>, room: Option<&mut [u8]>) -> Result<Fetched> {
+pub(super) fn fetch(
+    split: &Split,
+    indices: &[u64],
+    augment: Option<Augment>,
+    room: Option<&mut [u8]>,
+) -> Result<Fetched> {
     if let Some(index) = indices.iter().find(|&&index| index >= split.len()) {
         return Err(DataError::new(format!("there is no sample {index} among {}", split.len())));
     }
     let rows = indices.iter().map(|&index| split.row(index)).collect();
-    let mut batch = Batch { split, augment, rows, views: Vec::new(), masks: Vec::new(), skipped: Vec::new() };
+    let mut batch =
+        Batch { split, augment, rows, views: Vec::new(), masks: Vec::new(), skipped: Vec::new() };
     let input = match room {
         Some(room) => {
-            let put = |place, input: &[u8]| room[place * input.len()..][..input.len()].copy_from_slice(input);
+            let put = |place, input: &[u8]| {
+                room[place * input.len()..][..input.len()].copy_from_slice(input)
+            };
             batch.read_each(put).map(|()| None)?
         }
         None => split.fitted.has_input().then(|| batch.inputs()).transpose()?,
     };
     let named = [(INPUT, input), (TARGET, batch.targets()?)];
-    let mut fields = Vec::from_iter(named.into_iter().filter_map(|(name, it)| Some((name.into(), it?))));
+    let mut fields =
+        Vec::from_iter(named.into_iter().filter_map(|(name, it)| Some((name.into(), it?))));
     for (name, texts) in &split.source.texts {
         let texts = batch.rows.iter().map(|row| texts.get(*row).to_owned());
         fields.push((name.clone(), Column::Text(texts.collect())));
@@ -56,11 +65,14 @@ impl Batch<'_> {
         if let Inputs::Numbers(numbers) = &source.inputs {
             if fitted.dtype == InputType::I64 {
                 let read = |row, values: &mut _| self.split.whole_numbers(numbers, row, values);
-                self.views.extend(self.rows.iter().filter_map(|row| self.split.view(*row, self.augment)));
+                self.views
+                    .extend(self.rows.iter().filter_map(|row| self.split.view(*row, self.augment)));
                 return self.gather(DType::I64, &fitted.shape, read);
             }
             let is_plain = !is_changed && fitted.decoding.resize.is_none() && categories.is_empty();
-            if let Some(bytes) = is_plain.then(|| numbers.gather(self.rows.iter().copied())).flatten() {
+            if let Some(bytes) =
+                is_plain.then(|| numbers.gather(self.rows.iter().copied())).flatten()
+            {
                 return Ok(self.column(DType::F32, &fitted.shape, bytes));
             }
         }
@@ -132,17 +144,21 @@ impl Batch<'_> {
                 let classes = self.rows.iter().map(|row| classes[labels.code(*row)].to_le_bytes());
                 self.column(dtype, shape, Vec::from_iter(classes).into_flattened())
             }
-            Targets::Labels(labels) => self.gather(dtype, shape, |row, values: &mut Vec<i64>| {
-                values.clear();
-                values.extend(labels.codes(row).map(|code| classes[code]));
-                Ok(())
-            })?,
-            Targets::Numbers(numbers) => self.gather(dtype, shape, |row, values: &mut Vec<f32>| {
-                numbers.read(row, values);
-                self.split.make_finite(numbers, row, values, None)?;
-                fitted.target_statistics.as_ref().inspect(|scale| scale.standardize(values));
-                Ok(())
-            })?,
+            Targets::Labels(labels) => {
+                self.gather(dtype, shape, |row, values: &mut Vec<i64>| {
+                    values.clear();
+                    values.extend(labels.codes(row).map(|code| classes[code]));
+                    Ok(())
+                })?
+            }
+            Targets::Numbers(numbers) => {
+                self.gather(dtype, shape, |row, values: &mut Vec<f32>| {
+                    numbers.read(row, values);
+                    self.split.make_finite(numbers, row, values, None)?;
+                    fitted.target_statistics.as_ref().inspect(|scale| scale.standardize(values));
+                    Ok(())
+                })?
+            }
         }))
     }
 
@@ -173,7 +189,8 @@ impl Batch<'_> {
 impl Split {
     /// Of a sample that isn't resized, if it is cut at all.
     fn view(&self, row: usize, augment: Option<Augment>) -> Option<View> {
-        let size = *self.fitted.shape.last_chunk().filter(|_| self.framing != Framing::default())?;
+        let size =
+            *self.fitted.shape.last_chunk().filter(|_| self.framing != Framing::default())?;
         Some(self.framing.view((size, size), row, augment))
     }
 
@@ -190,13 +207,18 @@ impl Split {
             let class = self.classes.get(usize::from(value)).filter(|class| **class != NO_NUMBER);
             class.copied().ok_or_else(|| {
                 let known = quoted_list(&self.fitted.classes.names);
-                masks.fault(row, format!("has the label {value}, and the classes are {known}; {CLASS_ADVICE}"))
+                masks.fault(
+                    row,
+                    format!("has the label {value}, and the classes are {known}; {CLASS_ADVICE}"),
+                )
             })
         };
         let mut bytes = Vec::with_capacity(cut.len() * size_of::<i64>());
         for value in cut {
             match self.fitted.task {
-                Some(Task::Classification) => bytes.extend(value.map_or(Ok(0), class)?.to_le_bytes()),
+                Some(Task::Classification) => {
+                    bytes.extend(value.map_or(Ok(0), class)?.to_le_bytes())
+                }
                 Some(Task::Multilabel) => bytes.extend(f32::from(value > Some(0)).to_le_bytes()),
                 _ => bytes.extend(f32::from(value.unwrap_or(0)).to_le_bytes()),
             }
@@ -204,7 +226,12 @@ impl Split {
         Ok(bytes)
     }
 
-    pub(super) fn whole_numbers(&self, numbers: &Numbers, row: usize, out: &mut Vec<i64>) -> Result<()> {
+    pub(super) fn whole_numbers(
+        &self,
+        numbers: &Numbers,
+        row: usize,
+        out: &mut Vec<i64>,
+    ) -> Result<()> {
         numbers.read_whole(row, out).map_err(|index| {
             let message = r#"the value is no whole number that dtype = "i64" holds"#;
             self.source.origin.fault(row, &numbers.column(index), message)

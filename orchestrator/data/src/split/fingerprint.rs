@@ -26,7 +26,8 @@ pub(super) fn of(split: &Split) -> u64 {
     };
     add(&split.len().to_le_bytes());
     split.fitted.classes.names.iter().for_each(|name| add(name.as_bytes()));
-    let width = split.fitted.shape.iter().product::<usize>().max(1) + split.source.texts.len() * VALUES_PER_TEXT;
+    let width = split.fitted.shape.iter().product::<usize>().max(1)
+        + split.source.texts.len() * VALUES_PER_TEXT;
     let most = match &split.source.inputs {
         Inputs::Numbers(numbers) if numbers.is_table => usize::MAX,
         Inputs::Numbers(_) => (MOST_ARRAY_VALUES / width).max(LEAST_SAMPLES),
@@ -64,10 +65,13 @@ fn of_stored(split: &Split, images: &Images, row: usize) -> u64 {
     let source = &split.source;
     let files = [Some(images), source.masks.as_ref()].into_iter().flatten();
     // One that can't be read is reported when the run reaches it.
-    let mut parts = Vec::from_iter(files.map(|images| images.read(row).unwrap_or_default().to_vec()));
+    let mut parts =
+        Vec::from_iter(files.map(|images| images.read(row).unwrap_or_default().to_vec()));
     parts.extend(source.texts.iter().map(|(_, texts)| texts.get(row).into()));
     if let crate::source::Targets::Numbers(numbers) = &source.targets {
-        parts.push((0..numbers.width()).flat_map(|at| numbers.bits(row, at).to_le_bytes()).collect());
+        parts.push(
+            (0..numbers.width()).flat_map(|at| numbers.bits(row, at).to_le_bytes()).collect(),
+        );
     }
     parts.iter().fold(0, |digest, bytes| xxh3_64_with_seed(bytes, digest))
 }
@@ -89,7 +93,9 @@ fn of_batch(split: &Split, indices: &[u64]) -> u64 {
     for (_, column) in split.fetch(indices, None).map(|it| it.fields).unwrap_or_default() {
         digest = match column {
             Column::Array(array) => xxh3_64_with_seed(&array.bytes, digest),
-            Column::Text(texts) => texts.iter().fold(digest, |all, it| xxh3_64_with_seed(it.as_bytes(), all)),
+            Column::Text(texts) => {
+                texts.iter().fold(digest, |all, it| xxh3_64_with_seed(it.as_bytes(), all))
+            }
         };
     }
     digest

@@ -50,10 +50,14 @@ impl Split {
     ) -> Result<Self> {
         let origin = &source.origin;
         let classes = match &source.targets {
-            Targets::Labels(labels) => fitted.classes.number(labels, &rows, origin, CLASS_ADVICE)?,
+            Targets::Labels(labels) => {
+                fitted.classes.number(labels, &rows, origin, CLASS_ADVICE)?
+            }
             _ => Vec::new(),
         };
-        if let Some(target_shape) = fitted.target_shape_in(&source)?.filter(|it| *it != fitted.target_shape) {
+        if let Some(target_shape) =
+            fitted.target_shape_in(&source)?.filter(|it| *it != fitted.target_shape)
+        {
             let message = format!(
                 "a target has the shape {target_shape:?}, but {:?} in training",
                 fitted.target_shape
@@ -94,10 +98,12 @@ impl Split {
 
     /// A large array of floats is checked as its samples are fetched.
     fn check_whole_numbers(&self) -> Result<()> {
-        let (Inputs::Numbers(numbers), InputType::I64) = (&self.source.inputs, self.fitted.dtype) else {
+        let (Inputs::Numbers(numbers), InputType::I64) = (&self.source.inputs, self.fitted.dtype)
+        else {
             return Ok(());
         };
-        let is_due = numbers.kind.is_float() && self.rows.len() * numbers.width() <= MOST_VALUES_SCANNED;
+        let is_due =
+            numbers.kind.is_float() && self.rows.len() * numbers.width() <= MOST_VALUES_SCANNED;
         let (mut rows, mut values) = (self.rows.iter().take_while(|_| is_due), Vec::new());
         rows.try_for_each(|row| self.whole_numbers(numbers, row, &mut values))
     }
@@ -199,11 +205,7 @@ impl Split {
             || self.fitted.shape.iter().product::<usize>() >= LARGE_SAMPLE
     }
 
-    pub fn fetch(
-        &self,
-        indices: &[u64],
-        augment: Option<Augment>,
-    ) -> Result<Fetched, DataError> {
+    pub fn fetch(&self, indices: &[u64], augment: Option<Augment>) -> Result<Fetched, DataError> {
         batch::fetch(self, indices, augment, None).map_err(|error| error.in_split(&self.name))
     }
 

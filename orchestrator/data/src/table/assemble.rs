@@ -37,7 +37,8 @@ pub(crate) fn assemble(
     let (ids, len) = (plan.id.map(|_| Texts::written(buffers, ids)), contents.lengths.iter().sum());
     let parsed = Parsed { contents, buffers, reading, origin, ids, len };
 
-    let mut labels = Vec::from_iter((0..).zip(plan.labels(reading.task)).map(|it| parsed.labels(it)));
+    let mut labels =
+        Vec::from_iter((0..).zip(plan.labels(reading.task)).map(|it| parsed.labels(it)));
     let classes = labels.pop_if(|_| plan.has_classes(reading.task));
     let groups = labels.pop_if(|_| plan.group.is_some());
     let inputs = match (plan.image, reading.dtype()) {
@@ -96,7 +97,10 @@ impl Parsed<'_> {
             return Ok(Targets::None);
         }
         if let Some(classes) = classes {
-            if self.reading.task.is_some() || classes.declared.is_some() || !classes.look_continuous() {
+            if self.reading.task.is_some()
+                || classes.declared.is_some()
+                || !classes.look_continuous()
+            {
                 return Ok(Targets::Labels(classes));
             }
             let value = |label: &Label| label.number.as_ref().map_or(f32::NAN, |n| n.0 as f32);
@@ -118,8 +122,10 @@ impl Parsed<'_> {
                 Some(name) => name.trim(),
                 None if label.is(-1) => "",
                 None => {
-                    let (column, label, count) = (quoted(&labels.column), quoted(&label.text), names.len());
-                    let message = format!("{column} has the label {label}, but names {count} classes");
+                    let (column, label, count) =
+                        (quoted(&labels.column), quoted(&label.text), names.len());
+                    let message =
+                        format!("{column} has the label {label}, but names {count} classes");
                     return Err(self.reading.fault(message));
                 }
             };
@@ -142,7 +148,8 @@ impl Parsed<'_> {
         }
         let listed = Texts::written(self.buffers, buffer);
         if listed.len() != self.len {
-            let message = format!("{} holds images in some parts, and names in others", quoted(column));
+            let message =
+                format!("{} holds images in some parts, and names in others", quoted(column));
             return Err(self.reading.fault(message));
         }
         let table = &self.origin.parts[self.origin.part_of(0)].1;

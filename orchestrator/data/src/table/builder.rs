@@ -131,7 +131,9 @@ impl<'a> Builder<'a> {
             self.chunk.ids.push(&id);
         }
         for (role, column) in [plan.image, plan.mask].into_iter().enumerate() {
-            column.into_iter().try_for_each(|column| self.push_image(role, cell(column), column))?;
+            column
+                .into_iter()
+                .try_for_each(|column| self.push_image(role, cell(column), column))?;
         }
         if let Some(&column) = plan.nameless.iter().find(|&&column| !cell(column).text().is_empty())
         {
@@ -214,7 +216,8 @@ impl<'a> Builder<'a> {
             Cell::Float(_) => None,
             _ => cell.text().parse().ok().filter(|whole| *whole != NO_WHOLE_NUMBER),
         };
-        let message = || format!(r#"{} is no whole number that dtype = "i64" holds"#, quoted(&cell.text()));
+        let message =
+            || format!(r#"{} is no whole number that dtype = "i64" holds"#, quoted(&cell.text()));
         whole.ok_or_else(|| self.fault(column, message()))
     }
 
@@ -263,7 +266,8 @@ impl<'a> Builder<'a> {
             "if the column holds text, name it in `categorical` or `text` or as `id`, or leave it \
              out of `features`"
         };
-        let unlike = self.first_part.map(|it| format!(", as that column's are in {}", it.display()));
+        let unlike =
+            self.first_part.map(|it| format!(", as that column's are in {}", it.display()));
         let (text, unlike) = (quoted(text), unlike.unwrap_or_default());
         Err(self.fault(column, format!("{text} is not a number{unlike}; {advice}")))
     }

@@ -31,7 +31,9 @@ impl ImageFinder {
             Some(root) => vec![root.clone()],
             None => vec![beside(table), table.with_extension(""), beside(reading.path)],
         };
-        let has_first = |root: &PathBuf| Some(at(root.clone())).and_then(|mut it| it.find(first).is_ok().then_some(it));
+        let has_first = |root: &PathBuf| {
+            Some(at(root.clone())).and_then(|mut it| it.find(first).is_ok().then_some(it))
+        };
         roots.iter().find_map(has_first).unwrap_or_else(|| at(roots[0].clone()))
     }
 

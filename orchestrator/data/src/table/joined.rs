@@ -113,7 +113,12 @@ impl<'a> Table<'a> {
     }
 
     /// What a part says that the classes of its target `column` are called.
-    pub fn declare_classes(&mut self, classes: Option<Vec<String>>, column: &str, part: &Path) -> Result<()> {
+    pub fn declare_classes(
+        &mut self,
+        classes: Option<Vec<String>>,
+        column: &str,
+        part: &Path,
+    ) -> Result<()> {
         let Some(first) = self.first.as_ref().filter(|first| first.path != part) else {
             self.contents.classes = classes;
             return Ok(());
@@ -122,7 +127,9 @@ impl<'a> Table<'a> {
             return Ok(());
         }
         let [then, now] = [&self.contents.classes, &classes].map(|names| {
-            names.as_ref().map_or("names no classes".into(), |it| format!("has {}", quoted_list(it)))
+            names
+                .as_ref()
+                .map_or("names no classes".into(), |it| format!("has {}", quoted_list(it)))
         });
         Err(disagreement(column, (&first.path, &then), (part, &now)))
     }
@@ -133,7 +140,9 @@ impl<'a> Table<'a> {
         let values = rows as u64 * (plan.numbers.len() + plan.targets.len() + 1) as u64;
         self.spool.check_room(self.spool.len() + 4 * values, self.reading.path)?;
         match (self.len + rows) as u64 > limits::SAMPLES {
-            true => Err(self.reading.fault(format!("is past the limit of {} rows", limits::SAMPLES))),
+            true => {
+                Err(self.reading.fault(format!("is past the limit of {} rows", limits::SAMPLES)))
+            }
             false => Ok(()),
         }
     }
@@ -170,7 +179,8 @@ impl<'a> Table<'a> {
 
     fn add_places(&mut self, role: usize, places: &[Place]) -> Result<()> {
         let name = IMAGES[role];
-        self.contents.packed_bytes[role] += places.iter().map(|it| u64::from(it.len())).sum::<u64>();
+        self.contents.packed_bytes[role] +=
+            places.iter().map(|it| u64::from(it.len())).sum::<u64>();
         self.contents.has_pages |= places.iter().any(|it| matches!(it, Place::Paged { .. }));
         let starts_block = |(row, place): &(usize, &Place)| match place {
             Place::Paged { index, .. } => *index == 0,
@@ -210,8 +220,10 @@ impl<'a> Table<'a> {
         let (ids, name) = (Texts::written(buffers, "ids"), &self.contents.names[column]);
         let last = ids.get(self.len - 1);
         if self.delimiter.is_some() && TOTALS.contains(&&last.to_lowercase()[..]) {
-            let message =
-                format!("{} in the last row looks like a total, not a sample; remove it", quoted(last));
+            let message = format!(
+                "{} in the last row looks like a total, not a sample; remove it",
+                quoted(last)
+            );
             return Err(origin.fault(self.len - 1, name, message));
         }
         let is_archive = self.first.as_ref().is_some_and(|first| first.header.is_archive);

@@ -69,7 +69,12 @@ impl Marks {
     pub fn see(&mut self, Mark { mark, is_sure }: Mark, row: usize, column: &str, text: &str) {
         let first = if mark == '.' { &mut self.point } else { &mut self.comma };
         first
-            .get_or_insert_with(|| Sighting { row, column: column.into(), text: text.into(), is_sure })
+            .get_or_insert_with(|| Sighting {
+                row,
+                column: column.into(),
+                text: text.into(),
+                is_sure,
+            })
             .is_sure |= is_sure;
     }
 

@@ -78,7 +78,10 @@ impl Layout {
 pub(crate) fn disagreement(column: &str, one: (&Path, &str), other: (&Path, &str)) -> DataError {
     let [one, other] = [one, other].map(|(path, fact)| format!("{} {fact}", path.display()));
     let column = quoted(column);
-    DataError::at_key("path", format!("the parts disagree on the column {column}: {one}, and {other}"))
+    DataError::at_key(
+        "path",
+        format!("the parts disagree on the column {column}: {one}, and {other}"),
+    )
 }
 
 struct Finder<'a> {
@@ -180,7 +183,8 @@ impl Plan {
         let options = reading.options;
         let categories = reading.trained.as_ref().map_or(&[][..], |trained| &trained.categorical);
         let has_texts = !self.texts.is_empty();
-        if !trained.is_empty() || !categories.is_empty() || (has_texts && reading.trained.is_some()) {
+        if !trained.is_empty() || !categories.is_empty() || (has_texts && reading.trained.is_some())
+        {
             self.numbers = find.all("path", trained)?;
             self.categorical = find.all("path", categories)?;
             return Ok(());

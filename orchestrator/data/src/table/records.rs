@@ -171,7 +171,8 @@ pub(crate) fn read_records<Next: FnMut(&mut Record) -> Result<bool>>(
         Some(first) => first,
         None => {
             let Some(names) = column_names(open()?, reading)? else { return Ok(()) };
-            let mut header = Header::new(names, if records.are_archived { "member" } else { "column" });
+            let mut header =
+                Header::new(names, if records.are_archived { "member" } else { "column" });
             header.is_archive = records.are_archived;
             table.layout(header, None, reading)?.0
         }
@@ -246,7 +247,9 @@ impl<'a> Matcher<'a> {
             let kind = self.seen[column].get_or_insert(None);
             *kind = kind.or_else(|| match record.cell(leaf) {
                 Cell::Empty => None,
-                Cell::Text("true" | "false") | Cell::Integer(_) | Cell::Float(_) => Some("has numbers"),
+                Cell::Text("true" | "false") | Cell::Integer(_) | Cell::Float(_) => {
+                    Some("has numbers")
+                }
                 Cell::Text(_) => Some("has text"),
                 Cell::Packed(_) => Some("has images"),
             });
@@ -263,7 +266,9 @@ impl<'a> Matcher<'a> {
         let advice = if matches!(record.cell(leaf), Cell::Empty) {
             return Ok(());
         } else if reading.targets_optional && is_target() && !header.is_list(list) {
-            reading.warn("the first row has no target, so all are predicted without `target` and `loss`");
+            reading.warn(
+                "the first row has no target, so all are predicted without `target` and `loss`",
+            );
             return Ok(());
         } else if self.used.contains(&folded_list(name)) {
             "a list must be equally long in every row"
@@ -272,7 +277,8 @@ impl<'a> Matcher<'a> {
         } else {
             return Ok(());
         };
-        let of = if path == reading.path { String::new() } else { format!(" of {}", path.display()) };
+        let of =
+            if path == reading.path { String::new() } else { format!(" of {}", path.display()) };
         let (row, name) = (row_name(record.line, self.rows), quoted(name));
         Err(reading.fault(format!("{row} has {name}, which the first row{of} lacks; {advice}")))
     }
@@ -283,7 +289,8 @@ impl<'a> Matcher<'a> {
         for column in plan.used().filter(|_| self.rows > 0) {
             let name = &header.names[column];
             // A list that is null or empty throughout has no items, but it is there.
-            let has_list = || self.columns.keys().any(|other| folded_list(other) == folded_list(name));
+            let has_list =
+                || self.columns.keys().any(|other| folded_list(other) == folded_list(name));
             match self.seen[column] {
                 None if (is_whole || is_typed) && first != part && !has_list() => {
                     return Err(disagreement(name, (first, "has it"), (part, "doesn't")));

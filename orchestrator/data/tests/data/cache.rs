@@ -7,7 +7,8 @@ use std::path::PathBuf;
 use crate::support::*;
 
 const TABLE: &str = "Results\n\nname,x,colour,note,y\np,1,red,\"a\nb\",cat\nq,2,blue,c,dog\n";
-const DATA: &str = "train = { path = 't.csv', target = 'y', id = 'name', categorical = 'colour', text = 'note' }";
+const DATA: &str =
+    "train = { path = 't.csv', target = 'y', id = 'name', categorical = 'colour', text = 'note' }";
 
 fn caching() -> Case {
     let mut case = Case::new().with("t.csv", TABLE);
@@ -24,7 +25,9 @@ fn entries(case: &Case) -> Vec<PathBuf> {
 #[test]
 fn a_cached_table_is_parsed_once_and_gives_what_it_gave() {
     let (case, plain) = (caching(), Case::new().with("t.csv", TABLE).open(DATA));
-    let opened = std::thread::scope(|scope| [(); 4].map(|()| scope.spawn(|| case.open(DATA))).map(|it| it.join().unwrap()));
+    let opened = std::thread::scope(|scope| {
+        [(); 4].map(|()| scope.spawn(|| case.open(DATA))).map(|it| it.join().unwrap())
+    });
     let [entry] = &entries(&case)[..] else { panic!("{:?}", entries(&case)) };
     let written = entry.metadata().unwrap();
     for data in opened.iter().chain([&case.open(&DATA.replace(" }", ", limit = 2 }"))]) {
@@ -40,7 +43,8 @@ fn a_cached_table_is_parsed_once_and_gives_what_it_gave() {
 #[test]
 fn a_changed_file_and_a_damaged_or_deleted_cache_are_noticed() {
     let case = caching();
-    let (before, time) = (case.open(DATA), case.path("t.csv").metadata().unwrap().modified().unwrap());
+    let (before, time) =
+        (case.open(DATA), case.path("t.csv").metadata().unwrap().modified().unwrap());
     // As long as before, and with its old date.
     fs::write(case.path("new.csv"), TABLE.replace("p,1", "p,7")).unwrap();
     fs::File::open(case.path("new.csv")).unwrap().set_modified(time).unwrap();
@@ -62,7 +66,8 @@ fn the_cache_keeps_to_its_bound_and_forgets_files_that_are_gone() {
     // An entry has 12 bytes a row, and a little more.
     case.cache.most_bytes = 30_000;
     let open = |name| case.open(&format!("train = {{ path = '{name}', target = 'y' }}"));
-    let source = |entry: &PathBuf| fs::read_to_string(entry.with_file_name("sources.json")).unwrap();
+    let source =
+        |entry: &PathBuf| fs::read_to_string(entry.with_file_name("sources.json")).unwrap();
     let has = |name| entries(&case).iter().any(|it| source(it).ends_with(&format!("/{name}\"]")));
     ["a", "b", "a", "c"].into_iter().for_each(|name| drop(open(name)));
     assert_eq!(["a", "b", "c"].map(has), [true, false, true]);

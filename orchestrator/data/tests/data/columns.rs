@@ -15,21 +15,28 @@ fn text_stays_as_it_is_written() {
     let case = Case::new()
         .with("a.csv", "Body,y\n\" two\nlines, \"\"quoted\"\"\",0\nNA,1\n,0\n007.50,1\n")
         .with("b.jsonl", r#"{"y": 1, "body": "=1+1", "extra": 5}"#);
-    let data = case.open("target = 'y' & train = { path = 'a.csv', text = 'body' } & test = { path = 'b.jsonl' }");
+    let data = case.open(
+        "target = 'y' & train = { path = 'a.csv', text = 'body' } & test = { path = 'b.jsonl' }",
+    );
     assert_eq!(texts(&data, "train", "body"), [" two\nlines, \"quoted\"", "NA", "", "007.50"]);
     assert_eq!(texts(&data, "test", "body"), ["=1+1"]);
-    let fields = Vec::from_iter(data.description.fields.iter().map(|(name, it)| (&**name, it.dtype)));
+    let fields =
+        Vec::from_iter(data.description.fields.iter().map(|(name, it)| (&**name, it.dtype)));
     assert_eq!(fields, [("body", DType::Text), ("target", DType::I64)]);
 
     let hash = |text: &str| {
         let case = Case::new().with("t.csv", format!("t,y\n{text},0\n"));
-        case.open("train = { path = 't.csv', text = 't', target = 'y' }").splits["train"].fingerprint()
+        case.open("train = { path = 't.csv', text = 't', target = 'y' }").splits["train"]
+            .fingerprint()
     };
     assert_ne!(hash("good"), hash("gold"));
     let clash = Case::new().with("t.csv", "input,x,y\na,1,0\n");
     clash.refuses("train = { path = 't.csv', text = 'input', target = 'y' }", &["a field already"]);
     let renamed = clash.open("train = { path = 't.csv', text = 'Input', target = 'y' }");
-    assert_eq!((texts(&renamed, "train", "Input"), inputs(&renamed, "train")), (vec!["a".into()], vec![1.0]));
+    assert_eq!(
+        (texts(&renamed, "train", "Input"), inputs(&renamed, "train")),
+        (vec!["a".into()], vec![1.0])
+    );
 }
 
 #[test]
@@ -53,11 +60,17 @@ fn whole_numbers_stay_whole() {
     assert_eq!(whole(&data, "train"), [past_f32, past_f64, -3, 4]);
     assert_eq!(whole(&data, "test"), [past_f64, 1000]);
     assert_eq!(data.description.fields["input"].dtype, DType::I64);
-    assert_eq!(whole(&case.open("train = { path = 'y.npy', dtype = 'i64' }"), "train")[..3], [10, 2, 1]);
+    assert_eq!(
+        whole(&case.open("train = { path = 'y.npy', dtype = 'i64' }"), "train")[..3],
+        [10, 2, 1]
+    );
     case.refuses("train = { path = 'a.csv', dtype = 'i64' }", &["row 4, column `b`", "missing"]);
     case.refuses("train = { path = 'c.csv', dtype = 'i64' }", &["row 2, column `b`", "`2.5`"]);
     case.refuses("train = { path = 'x.npy', dtype = 'i64' }", &["no whole number"]);
-    case.refuses("train = { path = 'c.csv', dtype = 'i64', normalize = 'standard' }", &["normalize"]);
+    case.refuses(
+        "train = { path = 'c.csv', dtype = 'i64', normalize = 'standard' }",
+        &["normalize"],
+    );
 }
 
 #[test]
@@ -72,7 +85,8 @@ fn given_statistics_scale_each_column() {
 
 #[test]
 fn files_beside_a_dataset_keep_its_class_numbers() {
-    let mut case = Case::new().with("numbers.csv", "x,y\n1,2\n1,0\n").with("words.csv", "x,y\n1,cat\n1,dog\n");
+    let mut case =
+        Case::new().with("numbers.csv", "x,y\n1,2\n1,0\n").with("words.csv", "x,y\n1,cat\n1,dog\n");
     let data = |file: &str| format!("test = {{ path = '{file}.csv', target = 'y' }}");
     case.dataset = Some(DataDescription::default());
     assert_eq!(targets(&case.open(&data("numbers")), "test"), [2.0, 0.0]);

@@ -116,11 +116,14 @@ fn folds_partition_what_fractions_leave_by_class() {
     let case = case(200, |row| [0, 0, 0, 0, 0, 0, 0, 1, 1, 2][row % 10]);
     let (mut validated, mut tests) = (Vec::new(), BTreeSet::new());
     for fold in 0..5 {
-        let data = case.open(&format!("{DATA} & valid = {{ folds = 5, fold = {fold} }} & test.fraction = 0.25"));
+        let data = case.open(&format!(
+            "{DATA} & valid = {{ folds = 5, fold = {fold} }} & test.fraction = 0.25"
+        ));
         let classes = targets(&data, "valid");
         let counts = [0.0, 1.0, 2.0].map(|class| classes.iter().filter(|&&c| c == class).count());
         assert_eq!(counts, [21, 6, 3]);
-        let all = BTreeSet::from_iter(["train", "valid", "test"].iter().flat_map(|it| rows(&data, it)));
+        let all =
+            BTreeSet::from_iter(["train", "valid", "test"].iter().flat_map(|it| rows(&data, it)));
         assert_eq!((all.len(), rows(&data, "train").len()), (200, 120));
         validated.extend(rows(&data, "valid"));
         tests.insert(rows(&data, "test"));
@@ -129,7 +132,9 @@ fn folds_partition_what_fractions_leave_by_class() {
     validated.extend(tests.into_iter().flatten());
     validated.sort();
     assert_eq!(validated, Vec::from_iter(0..200));
-    let valid = |seed| rows(&case.open(&format!("{DATA} & valid = {{ folds = 5, split_seed = {seed} }}")), "valid");
+    let valid = |seed| {
+        rows(&case.open(&format!("{DATA} & valid = {{ folds = 5, split_seed = {seed} }}")), "valid")
+    };
     assert_ne!(valid(0), valid(1));
 }
 
@@ -138,7 +143,8 @@ fn folds_keep_groups_whole() {
     // Ten groups of seven rows, in folds of three, three, two and two groups.
     let (case, mut sizes) = (case(70, |row| row % 2), Vec::new());
     for fold in 0..4 {
-        let data = case.open(&format!("{DATA} & valid = {{ folds = 4, fold = {fold}, group = 'g' }}"));
+        let data =
+            case.open(&format!("{DATA} & valid = {{ folds = 4, fold = {fold}, group = 'g' }}"));
         let groups = |split| BTreeSet::from_iter(rows(&data, split).iter().map(|row| row / 7));
         assert!(groups("valid").is_disjoint(&groups("train")));
         sizes.push(rows(&data, "valid").len());
@@ -165,7 +171,8 @@ fn impossible_folds_are_refused() {
 #[test]
 fn plugins_get_sorted_shares_of_the_stated_size() {
     let fractions = [("valid", 0.1), ("test", 0.3)];
-    let fractions = BTreeMap::from(fractions.map(|(name, it)| (name.to_owned(), Portion::Fraction(it))));
+    let fractions =
+        BTreeMap::from(fractions.map(|(name, it)| (name.to_owned(), Portion::Fraction(it))));
     for (len, sizes) in [(3, [1, 1, 1]), (10, [3, 6, 1]), (1005, [302, 602, 101])] {
         let shares = hold_out(len, &fractions, 0).unwrap();
         assert_eq!(["test", "train", "valid"].map(|name| shares[name].len()), sizes);

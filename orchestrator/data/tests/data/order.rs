@@ -30,12 +30,16 @@ fn every_sample_comes_once() {
 fn shuffling_by_blocks_takes_every_sample_once_and_few_blocks_at_a_time() {
     // 100 blocks of 50 samples and one of 7, in 5 windows of 20 or 21.
     let blocks = Blocks::new((0..=5000).step_by(50), 5007, 24);
-    let listed = |seed, epoch| Vec::from_iter((0..5007).map(|at| blocks.order(seed, epoch).get(at)).take(60));
+    let listed = |seed, epoch| {
+        Vec::from_iter((0..5007).map(|at| blocks.order(seed, epoch).get(at)).take(60))
+    };
     assert_eq!(listed(1, 1), listed(1, 1));
     assert!(listed(1, 1) != listed(1, 2) && listed(1, 1) != listed(2, 1));
     let order = blocks.order(1, 1);
     let mut all = Vec::from_iter((0..5007).map(|position| order.get(position)));
-    let among = |samples: &[u64]| std::collections::BTreeSet::from_iter(samples.iter().map(|it| it / 50)).len();
+    let among = |samples: &[u64]| {
+        std::collections::BTreeSet::from_iter(samples.iter().map(|it| it / 50)).len()
+    };
     assert_eq!(among(&all[..900]), 20);
     // 64 draws from 20 blocks miss 20 × 0.95^64 = 0.75 of them on average.
     assert!(all.chunks_exact(64).all(|batch| (15..=42).contains(&among(batch))));
@@ -91,9 +95,11 @@ fn reading_ahead_changes_nothing() {
 fn a_rank_without_samples_gets_empty_fields() {
     let data = Case::new().open("train = { path = 'x.npy', labels = 'y.npy' }");
     let shapes =
-        data.splits["train"].fetch(&[], None).unwrap().fields.into_iter().map(|field| match field.1 {
-            orchestrator_store::array::Column::Array(array) => array.shape,
-            text => panic!("{text:?}"),
-        });
+        data.splits["train"].fetch(&[], None).unwrap().fields.into_iter().map(
+            |field| match field.1 {
+                orchestrator_store::array::Column::Array(array) => array.shape,
+                text => panic!("{text:?}"),
+            },
+        );
     assert_eq!(shapes.collect::<Vec<_>>(), [vec![0, 3], vec![0]]);
 }

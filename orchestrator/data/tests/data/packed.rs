@@ -29,12 +29,14 @@ fn pixels(images: &[usize]) -> Vec<f32> {
 
 #[test]
 fn the_hubs_parquet_gives_its_images_and_its_classes_in_their_order() {
-    let data = Case::new().open(&format!("train = {{ path = 'hub.parquet', {HUB}, id = 'image.path' }}"));
+    let data =
+        Case::new().open(&format!("train = {{ path = 'hub.parquet', {HUB}, id = 'image.path' }}"));
     assert_eq!(inputs(&data, "train"), pixels(&[0, 1, 2, 3]));
     assert_eq!(data.description.classes, ["dog", "cat", "eel"]);
     assert_eq!(targets(&data, "train"), [1.0, 1.0, 0.0, 0.0]);
     assert_eq!(ids(&data, "train"), ["a.png", "b.png", "c.png", "d.png"]);
-    let listed = Case::new().open(&format!("train = {{ path = 'hub.parquet', {HUB}, classes = ['cat', 'dog'] }}"));
+    let listed = Case::new()
+        .open(&format!("train = {{ path = 'hub.parquet', {HUB}, classes = ['cat', 'dog'] }}"));
     assert_eq!(targets(&listed, "train"), [0.0, 0.0, 1.0, 1.0]);
 }
 
@@ -45,12 +47,21 @@ fn a_tar_files_samples_are_its_stems() {
     let [long_image, long_json] = ["png", "json"].map(|extension| format!("{long}.{extension}"));
     let json = |label| format!(r#"{{"meta": {{"label": "{label}"}}}}"#).into_bytes();
     let first = tar(&[
-        ("./v1.0/a.PNG", a), ("v1.0/._a.png", b"macOS"), ("b.png", b), ("LICENSE", b"none"),
-        ("v1.0/a.json", &json("cat")), ("b.json", &json("cat")), ("b.txt", b"a cat"), ("v1.0/a.txt", b"too"),
+        ("./v1.0/a.PNG", a),
+        ("v1.0/._a.png", b"macOS"),
+        ("b.png", b),
+        ("LICENSE", b"none"),
+        ("v1.0/a.json", &json("cat")),
+        ("b.json", &json("cat")),
+        ("b.txt", b"a cat"),
+        ("v1.0/a.txt", b"too"),
     ]);
     let second = tar(&[
-        ("c.jpg", c), ("c.json", &json("dog")), ("c.txt", b""),
-        (&long_image, d), (&long_json, &json("dog")),
+        ("c.jpg", c),
+        ("c.json", &json("dog")),
+        ("c.txt", b""),
+        (&long_image, d),
+        (&long_json, &json("dog")),
     ]);
     let case = Case::new().with("0.tar", first).with("1.tar", second);
     let data = case.open("train = { path = '{0..1}.tar', image = 'png;jpg', target = 'json.meta.label', text = 'txt' }");
@@ -58,7 +69,10 @@ fn a_tar_files_samples_are_its_stems() {
     assert_eq!(inputs(&data, "train"), pixels(&[0, 1, 2, 3]));
     assert_eq!(targets(&data, "train"), [0.0, 0.0, 1.0, 1.0]);
     assert_eq!(texts(&data, "train", "txt"), ["too", "a cat", "", ""]);
-    case.refuses("train = { path = '*.tar', image = 'png', target = 'txt' }", &["1.tar", "`c` has no `png`", "`jpg`"]);
+    case.refuses(
+        "train = { path = '*.tar', image = 'png', target = 'txt' }",
+        &["1.tar", "`c` has no `png`", "`jpg`"],
+    );
     case.refuses("train = { path = '0.tar', target = 'txt' }", &["which of", "is the input"]);
 }
 
@@ -90,7 +104,13 @@ fn a_file_that_changes_in_a_run_is_never_taken_for_a_bad_sample() {
 fn a_bad_sample_fails_unless_it_may_be_skipped() {
     let [a, b, _, d] = &images();
     let members: [(_, &[u8]); 7] = [
-        ("a.png", a), ("a.cls", b"0"), ("b.png", &b[..60]), ("b.cls", b"0"), ("c.cls", b"1"), ("d.png", d), ("d.cls", b"1"),
+        ("a.png", a),
+        ("a.cls", b"0"),
+        ("b.png", &b[..60]),
+        ("b.cls", b"0"),
+        ("c.cls", b"1"),
+        ("d.png", d),
+        ("d.cls", b"1"),
     ];
     let case = Case::new()
         .with("0.tar", tar(&members))

@@ -75,10 +75,19 @@ fn parts_that_disagree_are_refused_with_both_names_and_the_column() {
     };
     for other in ["a,y\n1,0\n", "a,b,y\n1,high,0\n"] {
         refuses("csv", [b"a,b,y\n1,2,0\n", other.as_bytes()], "target = 'y'", "`b`");
-        refuses("csv", [other.replace(",high", "").replace(",b", "").as_bytes(), b"a,b,y\n1,2,0\n"], "target = 'y'", "`b`");
+        refuses(
+            "csv",
+            [other.replace(",high", "").replace(",b", "").as_bytes(), b"a,b,y\n1,2,0\n"],
+            "target = 'y'",
+            "`b`",
+        );
     }
     let (two, one) = (br#"{"a":1,"b":2,"y":0}"#, br#"{"a":1,"y":0}"#);
-    for (parts, keys) in [([&two[..], one], "missing = 'mean'"), ([two, one], "missing = 'error'"), ([one, two], "limit = 9")] {
+    for (parts, keys) in [
+        ([&two[..], one], "missing = 'mean'"),
+        ([two, one], "missing = 'error'"),
+        ([one, two], "limit = 9"),
+    ] {
         refuses("jsonl", [parts[0], parts[1]], &format!("target = 'y', {keys}"), "`b`");
     }
     let [numbers, words] = ["zstd.parquet", "worded.parquet"].map(fixture_bytes);
@@ -93,8 +102,14 @@ fn parts_that_disagree_are_refused_with_both_names_and_the_column() {
 #[test]
 fn a_fault_names_its_part_and_its_row_there() {
     let case = three_parts("set").with("set/part-3.csv", "name,a,b,y\n\nq,7,,cat\n");
-    case.refuses(&format!("{KEYS} & train = {{ path = 'set' }}"), &["part-3.csv, row 3", "row 3 of", "part-0.csv"]);
-    case.refuses("train = { path = 'set', target = 'y', features = ['b'] }", &["part-3.csv, row 3, column `b`"]);
+    case.refuses(
+        &format!("{KEYS} & train = {{ path = 'set' }}"),
+        &["part-3.csv, row 3", "row 3 of", "part-0.csv"],
+    );
+    case.refuses(
+        "train = { path = 'set', target = 'y', features = ['b'] }",
+        &["part-3.csv, row 3, column `b`"],
+    );
 }
 
 #[test]
@@ -125,6 +140,7 @@ fn what_is_missing_or_would_count_twice_is_refused_by_name() {
 
 #[test]
 fn a_part_that_train_has_too_gets_a_warning() {
-    let data = "target = 'y' & features = 'a' & train = { path = 'set' } & test = { path = 'set/*1.csv' }";
+    let data =
+        "target = 'y' & features = 'a' & train = { path = 'set' } & test = { path = 'set/*1.csv' }";
     assert!(three_parts("set").open(data).warnings[0].contains("same file as train"));
 }

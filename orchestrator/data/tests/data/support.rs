@@ -40,7 +40,11 @@ impl Case {
     pub fn new() -> Self {
         let (folder, task) = (TempDir::new().unwrap(), Some(Task::Classification));
         Self {
-            cache: Cache { folder: folder.path().join("cache"), most_bytes: 1 << 30, least_bytes: 16 << 20 },
+            cache: Cache {
+                folder: folder.path().join("cache"),
+                most_bytes: 1 << 30,
+                least_bytes: 16 << 20,
+            },
             dataset: None,
             folder,
             task,
@@ -83,7 +87,8 @@ impl Case {
             });
             for path in paths.chain(&mut options.image_root) {
                 let name = path.to_str().unwrap();
-                let is_fixture = !pattern::exists(&self.path(name)) && pattern::exists(&fixture(name));
+                let is_fixture =
+                    !pattern::exists(&self.path(name)) && pattern::exists(&fixture(name));
                 *path = if is_fixture { fixture(name) } else { self.path(name) };
             }
             (name, options)

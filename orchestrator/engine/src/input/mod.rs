@@ -78,7 +78,14 @@ impl<'a> Input<'a> {
         let (len, mut batch) = (self.data.samples(split), Batch::default());
         for start in 0..=len.saturating_sub(samples) {
             let indices = Vec::from_iter(start..len.min(start + samples));
-            batch = load(&mut self.data, split, (&indices, &|_| Vec::new()), draw, self.gpu, self.reporter)?;
+            batch = load(
+                &mut self.data,
+                split,
+                (&indices, &|_| Vec::new()),
+                draw,
+                self.gpu,
+                self.reporter,
+            )?;
             if batch.ids.len() == indices.len() {
                 break;
             }

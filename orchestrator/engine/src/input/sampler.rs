@@ -54,8 +54,7 @@ impl Sampler {
         if experiment.training.samples_per_class.is_some() {
             let all = class_of_each(train, experiment.seed, sync, reporter)?;
             let message = format!("needs a `{TARGET}` that is one class for each training sample");
-            sampler.classes =
-                all.ok_or(Stop::invalid("training.samples_per_class", message))?;
+            sampler.classes = all.ok_or(Stop::invalid("training.samples_per_class", message))?;
         }
         Ok(sampler)
     }
@@ -92,13 +91,20 @@ impl Sampler {
 
     /// The index in its split of each sample that plugins see among `rows`. A skipped step or
     /// sample leaves a gap, so their number alone doesn't tell.
-    pub fn indices_of(&self, phase: Phase, rows: &RowLog, source: &dyn BatchSource) -> Result<Vec<u64>> {
+    pub fn indices_of(
+        &self,
+        phase: Phase,
+        rows: &RowLog,
+        source: &dyn BatchSource,
+    ) -> Result<Vec<u64>> {
         let mut indices = Vec::new();
         for block in rows.blocks()? {
             let Block { position, ids, .. } = block?;
             let mut asked = (position..source.samples()).map(|at| self.index(phase, at));
             for id in ids {
-                indices.extend(asked.find(|it| !source.may_skip() || source.id(*it).to_string() == id));
+                indices.extend(
+                    asked.find(|it| !source.may_skip() || source.id(*it).to_string() == id),
+                );
             }
         }
         Ok(indices)

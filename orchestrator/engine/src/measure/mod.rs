@@ -127,7 +127,9 @@ impl Measurer {
             wanted.filter(|it| it.contains(LOSS)).and_then(|_| self.per_sample(&losses));
         let mut pending = self.download_losses(losses, forward);
         self.apply_metrics(phase, batch, &outputs.fields, rows, &mut pending)?;
-        if let Some(skipped) = batch.skipped.as_ref().filter(|_| rows.counted.insert(BAD_SAMPLES.into())) {
+        if let Some(skipped) =
+            batch.skipped.as_ref().filter(|_| rows.counted.insert(BAD_SAMPLES.into()))
+        {
             pending.measured.sums.add_sums(BAD_SAMPLES, [skipped.len() as f64].into_iter())?;
         }
         if let Some(wanted) = wanted {

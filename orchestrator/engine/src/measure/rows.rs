@@ -95,7 +95,11 @@ impl Measurer {
             None if embedding.is_empty() => (None, main?, 1),
             None => return None,
         };
-        let threshold = if matches!(kind, Some(LossKind::Bce(_))) { 0.5 } else { 0.0 };
+        let mut in_python =
+            self.losses.values().filter(|it| it.binding.target == TARGET && it.python.is_some());
+        let is_bce = kind
+            .map_or_else(|| in_python.any(|it| it.is_bce()), |it| matches!(it, LossKind::Bce(_)));
+        let threshold = if is_bce { 0.5 } else { 0.0 };
         let (output, classes) = (output.detach(), self.data.classes.len() as i64);
         let is_set = |output: &Tensor| output.gt(threshold).to_kind(Kind::Int64);
         match self.data.task.or(kind.and_then(LossKind::implied_task))? {

@@ -22,7 +22,9 @@ impl Measurer {
         let mut metrics = readings(&sums.scalars);
         metrics.extend(sums.mean_losses().map(|(name, mean)| (name.clone(), mean.into())));
         metrics.extend(self.total_loss(sums).map(|total| (LOSS.to_owned(), total.into())));
-        metrics.extend(sums.sums.get(BAD_SAMPLES).map(|count| (BAD_SAMPLES.into(), count[0].0.into())));
+        metrics.extend(
+            sums.sums.get(BAD_SAMPLES).map(|count| (BAD_SAMPLES.into(), count[0].0.into())),
+        );
         let sums = sums
             .sums
             .iter()

@@ -6,9 +6,9 @@ use orchestrator_protocol::message::Job;
 use orchestrator_store::checkpoint::Origin;
 use orchestrator_vocabulary::{DType, DataDescription, FieldDescription};
 
+use super::Native;
 use super::files::{self, Collate};
 use super::splits::{self, Construct};
-use super::Native;
 use crate::parts::{BatchSource, Data, Draw, Field, Result, Stop};
 
 impl Native<'_> {
@@ -23,8 +23,10 @@ impl Native<'_> {
     ) -> Result<Data> {
         let (experiment, job) = (self.experiment, &self.assignment.job);
         let learnt = origin.filter(|_| matches!(job, Job::Evaluate { .. } | Job::Predict { .. }));
-        let is_files = |name: &str| experiment.data.get(name).and_then(SplitSource::files).is_some();
-        let (of_files, others): (Vec<_>, Vec<_>) = wanted.iter().cloned().partition(|it| is_files(it));
+        let is_files =
+            |name: &str| experiment.data.get(name).and_then(SplitSource::files).is_some();
+        let (of_files, others): (Vec<_>, Vec<_>) =
+            wanted.iter().cloned().partition(|it| is_files(it));
         let (datasets, declared) = splits::open(experiment, &others, construct)?;
         // Train describes the data, or else the first split that there is.
         let leader = if experiment.data.contains_key("train") { "train" } else { &wanted[0] };
@@ -49,8 +51,12 @@ impl Native<'_> {
         // Only a sample shows what a dataset or a `collate` gives.
         if !is_files(leader) || experiment.collates.contains_key(leader) {
             match (learnt, data.splits.get(leader)) {
-                (None, Some(split)) => describe_fields(&**split, experiment.seed, &mut description)?,
-                _ => description.fields = learnt.map(|it| it.data.fields.clone()).unwrap_or_default(),
+                (None, Some(split)) => {
+                    describe_fields(&**split, experiment.seed, &mut description)?
+                }
+                _ => {
+                    description.fields = learnt.map(|it| it.data.fields.clone()).unwrap_or_default()
+                }
             }
         }
         Ok(Data { description, ..data })
@@ -64,7 +70,11 @@ impl Native<'_> {
     }
 }
 
-fn describe_fields(split: &dyn BatchSource, seed: u64, description: &mut DataDescription) -> Result<()> {
+fn describe_fields(
+    split: &dyn BatchSource,
+    seed: u64,
+    description: &mut DataDescription,
+) -> Result<()> {
     let describe = |(name, field): (String, Field)| {
         let description = match field {
             Field::Tensor(tensor) => {
@@ -88,8 +98,12 @@ fn describe_fields(split: &dyn BatchSource, seed: u64, description: &mut DataDes
 /// be scored wrongly.
 fn check_classes(split: &str, own: &[String], trained: &[String]) -> Result<()> {
     let moved = |(place, name): (usize, &String)| {
-        let other = (trained.get(place) != Some(name)).then(|| trained.iter().position(|it| it == name))??;
+        let other = (trained.get(place) != Some(name))
+            .then(|| trained.iter().position(|it| it == name))??;
         Some(format!("its class {place} is `{name}`, which is class {other} in train"))
     };
-    own.iter().enumerate().find_map(moved).map_or(Ok(()), |why| Err(Stop::invalid(format!("data.{split}"), why)))
+    own.iter()
+        .enumerate()
+        .find_map(moved)
+        .map_or(Ok(()), |why| Err(Stop::invalid(format!("data.{split}"), why)))
 }

@@ -30,7 +30,8 @@ pub fn open(
     let Native { experiment, assignment, reporter } = native;
     let job = &assignment.job;
     let is_evaluation = matches!(job, Job::Evaluate { .. } | Job::Predict { .. });
-    let files = experiment.data.iter().filter_map(|(name, it)| Some((name.clone(), it.files()?.clone())));
+    let files =
+        experiment.data.iter().filter_map(|(name, it)| Some((name.clone(), it.files()?.clone())));
     let stored: Option<Fitted> = match (origin, job) {
         (Some(origin), _) => serde_json::from_value(origin.fitted.clone())?,
         (None, Job::Check { readers: Readers::FirstRelease }) => Some(Fitted::default()),
@@ -68,7 +69,8 @@ pub fn open(
         ..Data::default()
     };
     for (name, split) in opened.splits {
-        let (threads, shared) = (if split.is_costly() { native.loaders() } else { 0 }, split.clone());
+        let (threads, shared) =
+            (if split.is_costly() { native.loaders() } else { 0 }, split.clone());
         let ahead = ReadAhead::new(threads, move |request| fetch(&shared, request));
         let source = FileSplit { split, ahead, collate: collate_of(&name)? };
         data.splits.insert(name, Box::new(source));
@@ -85,7 +87,8 @@ fn fetch(split: &Split, (indices, augment): &Wanted) -> Fetched {
     let fetched = match split.image_shape() {
         None => split.fetch(indices, *augment)?,
         Some(shape) => {
-            let shape = Vec::from_iter([indices.len()].into_iter().chain(shape).map(|it| it as i64));
+            let shape =
+                Vec::from_iter([indices.len()].into_iter().chain(shape).map(|it| it as i64));
             let images = Tensor::f_empty(shape, (Kind::Float, Device::Cpu))?;
             let fill = |room: &mut [u8]| {
                 orchestrator_os::prefer_huge_pages(room);
@@ -112,7 +115,13 @@ struct FileSplit {
 }
 
 impl FileSplit {
-    fn batch(&self, fetched: Fetched, indices: &[u64], mut ids: Vec<SampleId>, draw: Draw) -> Result<Batch> {
+    fn batch(
+        &self,
+        fetched: Fetched,
+        indices: &[u64],
+        mut ids: Vec<SampleId>,
+        draw: Draw,
+    ) -> Result<Batch> {
         let (mut fields, skipped) = fetched?;
         skipped.iter().rev().for_each(|(place, _)| drop(ids.remove(*place)));
         fields.retain(|_, _| !ids.is_empty());
@@ -175,4 +184,3 @@ impl BatchSource for FileSplit {
 fn augment(Draw { phase, epoch, seed }: Draw) -> Option<Augment> {
     (phase == Phase::Train).then_some(Augment { seed, epoch })
 }
-

@@ -52,7 +52,6 @@ impl<'a> Native<'a> {
         Self { experiment, assignment, reporter }
     }
 
-
     pub fn dataset(
         &self,
         key: &str,

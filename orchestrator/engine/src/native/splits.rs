@@ -68,7 +68,8 @@ pub fn open(
     }
     if let Some((train, first)) = splits.get("train").cloned().zip(shares.values().next()) {
         let portions = shares.iter().filter_map(|(name, it)| Some((name.clone(), it.portion()?)));
-        for (name, indices) in orchestrator_data::hold_out(train.len, &portions.collect(), first.split_seed)?
+        for (name, indices) in
+            orchestrator_data::hold_out(train.len, &portions.collect(), first.split_seed)?
         {
             let (len, indices) = (indices.len() as u64, Some(indices));
             splits.insert(name, PluginSplit { len, indices, ..train.clone() });
@@ -106,7 +107,6 @@ impl PluginSplit {
         let seeds = rows.iter().map(|row| seed::derive(draw.seed, "sample", &[epoch, *row]));
         Samples { seeds: seeds.collect(), rows }
     }
-
 }
 
 impl BatchSource for PluginSplit {

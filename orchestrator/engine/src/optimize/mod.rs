@@ -103,7 +103,8 @@ impl<'a> Optimizers<'a> {
             has_changed |= std::mem::replace(&mut member.is_started, is_due) != is_due;
         }
         for index in (0..self.stages.len()).filter(|_| has_changed) {
-            self.stages[index] = self.plan_stage(index, self.stages[index].options, &state.weights)?;
+            self.stages[index] =
+                self.plan_stage(index, self.stages[index].options, &state.weights)?;
         }
         Ok(())
     }
@@ -118,7 +119,10 @@ impl<'a> Optimizers<'a> {
         let mut plan = StagePlan { options, optimizers: Vec::new(), trainable, has_trained: false };
         let (stage, mut claims) = (plan.name(), BTreeMap::new());
         let Trainable { names, parameters, order, .. } = &mut plan.trainable;
-        for member in self.members.iter().filter(|each| each.is_started && (each.stage.is_none() || each.stage == stage))
+        for member in self
+            .members
+            .iter()
+            .filter(|each| each.is_started && (each.stage.is_none() || each.stage == stage))
         {
             plan.optimizers.push(member.name);
             for (name, parameter) in &member.parameters {

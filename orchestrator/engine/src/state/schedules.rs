@@ -54,7 +54,8 @@ impl Schedules {
                     "optimizers.{name} would start after step {start}, but the run has only {steps}"
                 ));
             }
-            let length = RunLength { total_steps: length.total_steps.saturating_sub(start), ..length };
+            let length =
+                RunLength { total_steps: length.total_steps.saturating_sub(start), ..length };
             let scheduler = options.scheduler.as_ref();
             if scheduler.is_some_and(|each| each.follows_run_length())
                 && training.epochs.or(training.max_steps).is_none()

@@ -51,7 +51,8 @@ impl Trainer<'_> {
         if self.sync.rank() == 0 {
             let (state, sampler) = (&self.state, &self.input.sampler);
             let source = &*self.input.data.splits[split];
-            let indices = LazyCell::new(|| sampler.indices_of(phase, rows, source).unwrap_or_default());
+            let indices =
+                LazyCell::new(|| sampler.indices_of(phase, rows, source).unwrap_or_default());
             let reread = |number: u64| self.reread(split, *indices.get(number as usize)?).ok();
             let gathered = Gathered { rows, index: rows.index()?, reread: &reread };
             metrics.extend(self.measurer.row_scores(&gathered)?);

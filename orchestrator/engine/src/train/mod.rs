@@ -65,9 +65,12 @@ impl Trainer<'_> {
             return Ok(Summary::default());
         }
         // Waits while loading are none of the loop's.
-        [Cell::DataNanos, Cell::SyncNanos].into_iter().for_each(|it| self.reporter.status().set(it, 0));
+        [Cell::DataNanos, Cell::SyncNanos]
+            .into_iter()
+            .for_each(|it| self.reporter.status().set(it, 0));
         if matches!(job, Job::Train { profile: true, .. }) {
-            self.profile = Profile::of(self.state.progress.position.step..self.plan.length.total_steps);
+            self.profile =
+                Profile::of(self.state.progress.position.step..self.plan.length.total_steps);
         }
         self.plugins.announce_now(&mut self.state, EventKind::RunStart)?;
         let summary = match job {
@@ -129,7 +132,9 @@ impl Trainer<'_> {
             Task::LogStep => self.log_step(),
             Task::CloseTraining => self.close_training(),
             Task::Validate => self.validate(),
-            Task::Announce { event, phase } => during(c"handlers", || self.plugins.announce(state, event, phase)),
+            Task::Announce { event, phase } => {
+                during(c"handlers", || self.plugins.announce(state, event, phase))
+            }
             Task::Tell { event, phase, only } => {
                 self.plugins.tell(state, event, phase, only.as_deref())
             }

@@ -54,20 +54,25 @@ impl<'a> Trainer<'a> {
                 let (batch, moment) =
                     (step.batch(piece, input, *reporter)?, step.moment_of(plan.name(), piece));
                 let replies = &mut local.shard(piece.shard).sent.replies;
-                forwards.push(during(c"forward", || plugins.forward(state, moment, batch, replies))?);
+                forwards
+                    .push(during(c"forward", || plugins.forward(state, moment, batch, replies))?);
             }
             let joined = measurer.join(&forwards, *sync)?;
             for ((&piece, forward), joined) in pieces.iter().zip(forwards).zip(joined) {
                 turns.enter(piece.shard)?;
                 let (own, is_last) = (local.shard(piece.shard), step.is_last_batch(piece));
-                let mut losses = during(c"loss", || measurer.losses(&forward, &joined, Some(step.prescale)))?;
+                let mut losses =
+                    during(c"loss", || measurer.losses(&forward, &joined, Some(step.prescale)))?;
                 let is_all = is_last && shards.own().len() == 1;
-                during(c"backward", || sync.backward(&mut own.gradients, losses.take_sums(), &plan.trainable, is_all))?;
+                during(c"backward", || {
+                    sync.backward(&mut own.gradients, losses.take_sums(), &plan.trainable, is_all)
+                })?;
                 plugins.after_backward(state)?;
                 if pieces.last() == Some(&piece) {
                     step.prefetch(stage, piece, &forward.batch, input);
                 }
-                let mut pending = during(c"metrics", || measurer.start(&forward, losses, step.rows(piece)))?;
+                let mut pending =
+                    during(c"metrics", || measurer.start(&forward, losses, step.rows(piece)))?;
                 let scores = || Ok(measurer.scores(pending.read(&measurer.gpus)?));
                 plugins.batch_end(state, &forward, scores, &mut own.sent.replies)?;
                 own.pieces.push((piece, step.release(stage, piece, forward.batch), pending));

@@ -56,7 +56,9 @@ pub fn supervise(
     }
     result.run_dir = Some(session.folder().path().to_owned());
     result.timing.total_s = start.elapsed().as_secs_f64();
-    super::timing::advice(&result.timing).into_iter().for_each(|text| context.tell(Update::Note(text)));
+    super::timing::advice(&result.timing)
+        .into_iter()
+        .for_each(|text| context.tell(Update::Note(text)));
     Ok(Outcome { result, refusal: None, plan })
 }
 
@@ -219,11 +221,19 @@ impl Attempts<'_, '_> {
                 let text = "the run has no checkpoint yet, so it starts from its beginning";
                 self.context.note(text.into());
             }
-            return Ok((Job::Train { resume: None, spent, profile: self.context.profile }, None, LogPosition::default()));
+            return Ok((
+                Job::Train { resume: None, spent, profile: self.context.profile },
+                None,
+                LogPosition::default(),
+            ));
         };
         let (resume, manifest) =
             (Some(Resume { checkpoint: checkpoint.path, changes }), checkpoint.manifest);
-        Ok((Job::Train { resume, spent, profile: self.context.profile }, Some(manifest.origin), manifest.progress.metrics_log))
+        Ok((
+            Job::Train { resume, spent, profile: self.context.profile },
+            Some(manifest.origin),
+            manifest.progress.metrics_log,
+        ))
     }
 
     fn warn_of_changed_code(&mut self, origin: &Origin) {

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use orchestrator_config::experiment::{Experiment, Refusal, Source};
 use orchestrator_install::Host;
-use orchestrator_protocol::message::Readers;
 use orchestrator_protocol::message::Job;
+use orchestrator_protocol::message::Readers;
 use orchestrator_protocol::replay::Replayed;
 use orchestrator_store::checkpoint::{Checkpoint, STATE_FILE};
 use orchestrator_store::files::replace_file;
@@ -137,6 +137,10 @@ impl<'a> Supervisor<'a> {
                 "{} is a checkpoint: name its run's folder, and pick it with --checkpoint",
                 folder.display()
             ))),
+            false if run_dir.holds_sweep() => Err(Refusal::new(format!(
+                "{} is a sweep's folder; name one of its runs, such as `best.run_dir` of its result",
+                folder.display()
+            ))),
             false => Err(Refusal::new(match run_dir.runs_within().last() {
                 Some(run) => format!(
                     "{} is no run's folder; name one within it, such as {}",
@@ -216,11 +220,7 @@ impl<'a> Supervisor<'a> {
         self.check_reading(source, Readers::Current)
     }
 
-    pub fn check_reading(
-        &mut self,
-        source: &Source,
-        readers: Readers,
-    ) -> Result<Outcome, Refusal> {
+    pub fn check_reading(&mut self, source: &Source, readers: Readers) -> Result<Outcome, Refusal> {
         if let Some(follower) = &mut self.follower {
             return Ok(follow(&mut self.context, follower, source, None));
         }

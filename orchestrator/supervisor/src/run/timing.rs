@@ -23,14 +23,29 @@ pub fn add(timing: &mut Timing, slots: &[Slot]) {
 /// About the longest wait, if that dominates.
 pub fn advice(timing: &Timing) -> Option<String> {
     let waits = [
-        (timing.data_s, "data", "raise `launch.loaders` if cores are free, or store samples so that they are cheaper to read"),
-        (timing.sync_s, "other ranks", "raise `training.batch_size` or `training.accumulate`, or lower `launch.processes`"),
-        (timing.save_s, "checkpoints", "save less often, with `checkpoint.every`, or put the run on a faster disk"),
+        (
+            timing.data_s,
+            "data",
+            "raise `launch.loaders` if cores are free, or store samples so that they are cheaper to read",
+        ),
+        (
+            timing.sync_s,
+            "other ranks",
+            "raise `training.batch_size` or `training.accumulate`, or lower `launch.processes`",
+        ),
+        (
+            timing.save_s,
+            "checkpoints",
+            "save less often, with `checkpoint.every`, or put the run on a faster disk",
+        ),
     ];
     let (seconds, what, help) = waits.into_iter().max_by(|a, b| a.0.total_cmp(&b.0))?;
     let share = seconds / timing.total_s;
     (seconds >= LEAST_SECONDS && share >= DOMINANT_SHARE).then(|| {
-        format!("the run waited for {what} for {seconds:.1} s, {:.0}% of its time; {help}", share * 100.0)
+        format!(
+            "the run waited for {what} for {seconds:.1} s, {:.0}% of its time; {help}",
+            share * 100.0
+        )
     })
 }
 
@@ -46,9 +61,15 @@ mod tests {
             timing.total_s = total;
             advice(&timing).unwrap_or_default()
         };
-        assert!(said(10.0, [6.0, 3.5, 0.0]).contains("data for 6.0 s, 60% of its time; raise `launch.loaders`"));
+        assert!(
+            said(10.0, [6.0, 3.5, 0.0])
+                .contains("data for 6.0 s, 60% of its time; raise `launch.loaders`")
+        );
         assert!(said(10.0, [1.0, 4.0, 0.0]).contains("`training.accumulate`"));
         assert!(said(10.0, [0.0, 0.0, 9.0]).contains("`checkpoint.every`"));
-        assert_eq!([said(10.0, [3.0; 3]), said(1.0, [0.9, 0.0, 0.0]), said(0.0, [0.0; 3])], ["", "", ""]);
+        assert_eq!(
+            [said(10.0, [3.0; 3]), said(1.0, [0.9, 0.0, 0.0]), said(0.0, [0.0; 3])],
+            ["", "", ""]
+        );
     }
 }

@@ -129,7 +129,6 @@ fn an_installed_clone_runs_digits_and_a_new_plugin_of_each_kind() {
     }
 
     let first_plugin = block("docs/install.md", "orchestrator new");
-    assert_eq!(block("README.md", "orchestrator new"), first_plugin);
     let script = format!("PATH=$0:$PATH\n{first_plugin}");
     let said =
         succeed(away(&lab, "", "sh").args(["-ec", &script]).arg(lab.path(PREFIX).join("bin")));

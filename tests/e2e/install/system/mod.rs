@@ -3,3 +3,4 @@
 mod fetching;
 mod index;
 mod installed;
+mod tutorial;

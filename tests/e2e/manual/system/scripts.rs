@@ -10,12 +10,14 @@ use crate::spine::support::tiny;
 
 #[test]
 #[ignore = "make test-system"]
-fn the_readmes_experiment_learns_and_is_extended() {
+fn the_readmes_module_learns_across_a_kill() {
     let lab = digits();
-    lab.write("experiment.toml", block("README.md", "[model]"));
+    lab.write("net.py", block("README.md", "# net.py"));
+    lab.write("experiment.toml", block("README.md", "# experiment.toml"));
     let answers = printed(&lab, &block("README.md", "| jq"));
-    assert!(answers[0].as_f64().unwrap() >= 0.9, "{answers:#?}");
-    assert_eq!(answers[1]["epochs"], 20);
+    assert_eq!(answers[0]["failure"]["signal"], 9, "{answers:#?}");
+    assert!(answers[0]["failure"]["saved_step"].as_u64() > Some(0), "{answers:#?}");
+    assert!(answers[1].as_f64().unwrap() >= 0.9, "{answers:#?}");
 }
 
 #[test]

@@ -29,7 +29,11 @@ impl Dataset for Ahead {
         ensure!(self.fails_at != Some(request.index), "as planned");
         let is_home = self.home == Some(std::thread::current().id());
         let input = Tensor::from_slice(&[(request.seed % 100) as f32 / 100.0, 1.0]);
-        let sample = Sample::new().id(format!("{}-{}", if is_home { "loop" } else { "ahead" }, request.index));
+        let sample = Sample::new().id(format!(
+            "{}-{}",
+            if is_home { "loop" } else { "ahead" },
+            request.index
+        ));
         Ok(sample.tensor(INPUT, input).tensor(TARGET, (request.index as i64 % 2).into()))
     }
 }

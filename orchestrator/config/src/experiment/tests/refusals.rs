@@ -2,6 +2,17 @@
 
 use super::{TINY, assert_refused};
 
+#[test]
+fn a_refusal_hides_the_password_of_a_url() {
+    let in_file =
+        super::read(&TINY.replace("epochs = 2", "epochs = 'http://ada:hunter2@host'"), &[]);
+    for read in [in_file, super::read(TINY, &["training.epochs=http://ada:hunter2@host"])] {
+        let (refusal, mut shown) = (read.unwrap_err(), String::new());
+        miette::GraphicalReportHandler::new().render_report(&mut shown, &refusal).unwrap();
+        assert!(shown.contains("ada:***@host") && !shown.contains("hunter2"), "{shown}");
+    }
+}
+
 /// Text of the tiny experiment, what replaces it, the line to blame, and words of the message.
 const IN_THE_FILE: &[(&str, &str, u32, &str)] = &[
     ("[training]", "[trainig]", 11, "did you mean `training`"),

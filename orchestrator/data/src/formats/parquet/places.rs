@@ -24,17 +24,25 @@ use crate::source::{Page, Place};
 /// The first that isn't null, in the first row group.
 pub(super) fn first_value(file: &impl FileReader, column: usize) -> Option<Vec<u8>> {
     let group = (file.num_row_groups() > 0).then(|| file.get_row_group(0))?.ok()?;
-    let mut reader = get_typed_column_reader::<ByteArrayType>(group.get_column_reader(column).ok()?);
+    let mut reader =
+        get_typed_column_reader::<ByteArrayType>(group.get_column_reader(column).ok()?);
     let (mut levels, mut values) = (Vec::new(), Vec::new());
-    while values.is_empty() && reader.read_records(1, Some(&mut levels), None, &mut values).ok()?.0 > 0 {}
+    while values.is_empty()
+        && reader.read_records(1, Some(&mut levels), None, &mut values).ok()?.0 > 0
+    {}
     Some(values.first()?.data().to_vec())
 }
 
 /// How a page's bytes can be found in the file.
 enum Storage {
-    Plain { start: u64 },
+    Plain {
+        start: u64,
+    },
     /// The page starts with `levels` bytes that aren't compressed. `frames` are places in the file.
-    Snappy { levels: usize, frames: Vec<u64> },
+    Snappy {
+        levels: usize,
+        frames: Vec<u64>,
+    },
     Whole,
 }
 
@@ -166,8 +174,10 @@ impl<'a> Places<'a> {
         let group = group.ok_or(ParquetError::EOF("it has fewer images than rows".into()))?;
         let (chunk, file) = (group.column(self.column), Arc::clone(&self.file));
         *file.noted() = Noted::default();
-        let pages = SerializedPageReader::new(file.clone(), chunk, group.num_rows() as usize, None)?;
-        let pages = NotingPages { pages, file, is_snappy: chunk.compression() == Compression::SNAPPY };
+        let pages =
+            SerializedPageReader::new(file.clone(), chunk, group.num_rows() as usize, None)?;
+        let pages =
+            NotingPages { pages, file, is_snappy: chunk.compression() == Compression::SNAPPY };
         self.reader = Some(ColumnReaderImpl::new(chunk.column_descr_ptr(), Box::new(pages)));
         (self.next_group, self.row) = (self.next_group + 1, 0);
         Ok(())
@@ -179,13 +189,16 @@ impl<'a> Places<'a> {
             let offset = (value.as_ptr().addr()).checked_sub(bytes.as_ptr().addr())?;
             match storage {
                 _ if offset + value.len() > bytes.len() => None,
-                Storage::Plain { start } => Some(Place::Plain { start: start + offset as u64, len }),
+                Storage::Plain { start } => {
+                    Some(Place::Plain { start: start + offset as u64, len })
+                }
                 Storage::Snappy { levels, frames } => {
                     let offset = offset.checked_sub(*levels)?;
                     let (first, end) = (offset / FRAME, (offset + value.len()).div_ceil(FRAME));
                     let (start, stored) = (*frames.get(first)?, frames.get(end)? - frames[first]);
                     let unpacked = (end * FRAME).min(bytes.len() - levels) - first * FRAME;
-                    let [stored, unpacked, skip] = [stored as usize, unpacked, offset % FRAME].map(|it| it as u32);
+                    let [stored, unpacked, skip] =
+                        [stored as usize, unpacked, offset % FRAME].map(|it| it as u32);
                     Some(Place::Snappy { start, stored, unpacked, skip, len })
                 }
                 Storage::Whole => None,
@@ -195,8 +208,13 @@ impl<'a> Places<'a> {
             return Place::Absent;
         }
         noted.pages.iter().flatten().find_map(in_page).unwrap_or_else(|| {
-            let (group, column, (first, rows)) = (self.next_group as u32 - 1, self.column as u32, noted.rows);
-            Place::Paged { page: Page { group, column, first, rows }, index: self.row - 1 - first, len }
+            let (group, column, (first, rows)) =
+                (self.next_group as u32 - 1, self.column as u32, noted.rows);
+            Place::Paged {
+                page: Page { group, column, first, rows },
+                index: self.row - 1 - first,
+                len,
+            }
         })
     }
 }

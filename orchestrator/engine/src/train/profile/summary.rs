@@ -35,7 +35,9 @@ pub fn of(trace: &str, steps: u64) -> serde_json::Result<String> {
     let mut lines = Vec::new();
     for (category, title) in kinds {
         let costs = own_costs(events.iter().filter(|event| event.cat == category).collect());
-        lines.extend(costs.first().map(|_| format!("  {:>9}  {:>6}  {title}", "ms a step", "calls")));
+        lines.extend(
+            costs.first().map(|_| format!("  {:>9}  {:>6}  {title}", "ms a step", "calls")),
+        );
         for (name, (microseconds, calls)) in costs.into_iter().take(SHOWN) {
             let name = String::from_iter(name.chars().take(80));
             lines.push(format!("  {:9.3}  {calls:6}  {name}", microseconds / 1e3 / steps as f64));
@@ -71,7 +73,8 @@ mod tests {
 
     #[test]
     fn an_operation_costs_what_those_within_it_leave() {
-        let events = [("linear", 1, 0, 100), ("mm", 1, 10, 70), ("mm", 2, 20, 5), ("add", 1, 100, 9)];
+        let events =
+            [("linear", 1, 0, 100), ("mm", 1, 10, 70), ("mm", 2, 20, 5), ("add", 1, 100, 9)];
         let events = events.map(|(name, tid, ts, dur)| Event {
             name: name.into(),
             tid: Value::from(tid),

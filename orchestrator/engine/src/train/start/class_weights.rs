@@ -32,7 +32,10 @@ pub fn with_counts(
     let mut data = parts.data(&[splits, extra.as_slice()].concat(), origin, context)?;
     let classes = class_of_each(&*data.splits["train"], experiment.seed, sync, reporter)?;
     let mut counts = BTreeMap::new();
-    classes.ok_or_else(refusal)?.into_iter().for_each(|class| *counts.entry(class).or_default() += 1);
+    classes
+        .ok_or_else(refusal)?
+        .into_iter()
+        .for_each(|class| *counts.entry(class).or_default() += 1);
     data.class_counts = counts.into_iter().collect();
     extra.and_then(|train| data.splits.remove(&train)).map(|train| train.destroy()).transpose()?;
     Ok(data)

@@ -61,12 +61,9 @@ fn readers<'a>(
 }
 
 fn activation_of(loss: &LossOptions, usual: Activation) -> Option<Activation> {
-    use LossKind::{Bce, BceWithLogits, CrossEntropy, KlDiv, Nll};
-    let python = loss.python.as_ref().and_then(|it| it.parameters.get("python")?.as_str());
-    Some(match (&loss.kind, python.and_then(|name| name.rsplit(':').next())) {
-        (None, Some("BCELoss" | "binary_cross_entropy")) | (Some(Bce(_)), _) => {
-            Activation::Identity
-        }
+    use LossKind::{BceWithLogits, CrossEntropy, KlDiv, Nll};
+    Some(match (&loss.kind, loss.name_in_python()) {
+        _ if loss.is_bce() => Activation::Identity,
         (None, Some("BCEWithLogitsLoss" | "binary_cross_entropy_with_logits")) => {
             Activation::Sigmoid
         }
