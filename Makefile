@@ -93,7 +93,7 @@ bench: setup
 		(apt-get update && apt-get install -y dataset-fashion-mnist)
 	cargo build --release --locked --bins --lib --examples
 	$(PYTHON) -m venv $(BENCH_PYTHON)
-	$(BENCH_PYTHON)/bin/pip install --quiet -r benches/requirements.txt
+	$(BENCH_PYTHON)/bin/pip install --quiet --compile -r benches/requirements.txt
 	for name in peers hosted growth crashes saves shards data images sweeps background; do $(BENCH_PYTHON)/bin/python benches/$$name.py || exit; done
 
 lint: setup $(LINTERS)/mypy

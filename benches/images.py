@@ -1,7 +1,8 @@
-"""Images a second with the ImageNet recipe, beside torchvision, webdataset and datasets on their own
-formats; and how time and private memory grow with the number of images.
+"""Images a second with the ImageNet recipe, beside torchvision, webdataset and datasets on their
+own formats; and how time and private memory grow with the number of images.
 
-Each side trains the same linear model, with a loader for each core. Needs 6 GB in the temporary folder.
+Each side trains the same linear model, with a loader for each core. Needs 6 GB in the temporary
+folder.
 """
 
 import io
@@ -63,7 +64,7 @@ def photo(seed: int) -> bytes:
 
 
 def write_set(folder: Path, count: int, photos: list[bytes]) -> None:
-    """The Parquet files are as most on the Hub are: compressed with Snappy, in groups of 100 rows."""
+    """The Parquet files are as most on the Hub: compressed with Snappy, in groups of 100 rows."""
     for label in range(CLASSES):
         (folder / "folder" / str(label)).mkdir(parents=True)
     for first in range(0, count, PER_PART):
@@ -193,9 +194,8 @@ def main() -> None:
     if arguments.peer:
         return peer(Path(arguments.peer[0]), *arguments.peer[1:])
     binary, photos = arguments.binaries / "orchestrator", [photo(it) for it in range(DIFFERENT)]
-    print(
-        f"JPEG, {SIZE[0]}×{SIZE[1]}, {statistics.mean(map(len, photos)) / 1000:.0f} kB, {CORES} cores"
-    )
+    kilobytes = statistics.mean(map(len, photos)) / 1000
+    print(f"JPEG, {SIZE[0]}×{SIZE[1]}, {kilobytes:.0f} kB, {CORES} cores")
     with tempfile.TemporaryDirectory() as temporary:
         small, large = Path(temporary, "small"), Path(temporary, "large")
         os.environ["ORCHESTRATOR_DATA_CACHE"] = f"{temporary}/cache"

@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 import torch
 from harness import assert_says, part
-from PIL import Image
+from PIL import Image, ImageOps
 from safetensors.torch import load_file
 from torchvision.transforms import v2
 
@@ -129,9 +129,15 @@ def test_images_come_out_of_parquet_however_it_is_written(lab):
 
 
 def test_a_set_from_the_hub_has_its_class_names_and_its_masks(lab):
-    photos, masks = [photo((8, 8), it) for it in range(4)], [np.eye(8, dtype="u1")] * 4
-    columns = {"image": photos, "mask": list(map(Image.fromarray, masks)), "label": [2, 0, 1, 2]}
-    names = datasets.ClassLabel(names=["tench", "goldfish", "shark"])
+    photos, masks = (
+        [photo((8, 8), it) for it in range(4)],
+        [Image.fromarray(np.eye(8, dtype="u1"))] * 3,
+    )
+    mirrored = Image.Exif()
+    mirrored[274] = 2
+    masks = [*map(encoded, masks), encoded(ImageOps.mirror(masks[0]), exif=mirrored)]
+    columns = {"image": photos, "mask": masks, "label": [2, 0, 1, 2]}
+    names = datasets.ClassLabel(names=["crane", "crane", "shark"])
     features = {"image": datasets.Image(), "mask": datasets.Image(), "label": names}
     datasets.Dataset.from_dict(columns, datasets.Features(features)).to_parquet(
         lab.folder / "a.parquet"
@@ -140,7 +146,15 @@ def test_a_set_from_the_hub_has_its_class_names_and_its_masks(lab):
     lab.run(name="run", model=POOL, data={"train": {**train, "target": "label"}})
     lab.command("predict", "run", "--split=train", "--output=out.jsonl")
     rows = map(json.loads, (lab.folder / "out.jsonl").read_text().splitlines())
-    assert [it["target"] for it in rows] == ["shark", "tench", "goldfish", "shark"]
+    assert [it["target"] for it in rows] == ["shark", "crane (0)", "crane (1)", "shark"]
+    unlabelled = datasets.Dataset.from_dict(
+        {**columns, "label": [-1] * 4}, datasets.Features(features)
+    )
+    unlabelled.to_parquet(lab.folder / "b.parquet")
+    refused = lab.command(
+        "evaluate", "run", "--set=data.test={path='b.parquet', image='image'}", code=2
+    )
+    assert_says(refused.failure["message"], "no label in any row", "predict --data")
     segmenter = part("Segmenter", file="published.py")
     lab.run(name="masks", model=segmenter, data={"train": {**train, "mask": "mask"}})
     assert (predicted(lab, run="masks")["target"] == torch.eye(8)).all()

@@ -272,7 +272,10 @@ impl Fitted {
                     read => read.map(|()| Some(values)),
                 }
             };
-            let add = |values: Option<Vec<f32>>| Ok(values.iter().for_each(|it| moments.add(it)));
+            let add = |values: Option<Vec<f32>>| {
+                values.iter().for_each(|it| moments.add(it));
+                Ok(())
+            };
             threads::in_order(rows.len(), read, add)?;
         } else {
             let mut values = Vec::new();

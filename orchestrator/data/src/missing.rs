@@ -23,6 +23,16 @@ pub(crate) fn usable_rows(source: &Source, reading: &Reading) -> Result<Rows> {
                 || numbers.is_table
                 || numbers.len * numbers.width() <= MOST_VALUES_SCANNED)
     };
+    if let Targets::Labels(targets) = &source.targets
+        && !targets.distinct.is_empty()
+        && targets.distinct.iter().all(Label::is_missing)
+    {
+        let message = format!(
+            "{} has no label in any row, so it can't be scored; `predict --data` takes such a file",
+            quoted(&targets.column)
+        );
+        return Err(DataError::in_file(&source.origin.path, message));
+    }
     let mut numbers = Vec::new();
     let mut labels: Vec<(&Labels, bool)> = source.categorical.iter().map(|l| (l, true)).collect();
     labels.extend(source.groups.iter().map(|groups| (groups, false)));

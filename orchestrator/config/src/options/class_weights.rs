@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(
     rename_all = "snake_case",
-    expecting = "a list, \"balanced\", or a number for each class's name"
+    expecting = "expected a list, \"balanced\", or a number for each class's name"
 )]
 pub enum ClassWeights {
     /// Each class weighs the same in training, as in scikit-learn.

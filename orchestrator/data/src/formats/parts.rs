@@ -1,6 +1,6 @@
 //! Which files a split has: those of its globs and lists, and those in its folders of parts.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -37,12 +37,12 @@ pub(super) fn files(paths: &[PathBuf], reading: &Reading) -> Result<Vec<PathBuf>
     let mut files = Vec::new();
     for path in paths {
         match path.is_dir() {
-            true => files.extend(in_folder(&reading.of_part(path))?),
+            true => files.extend(in_folder(&reading.of_part(path), paths.len() == 1)?),
             false => files.push(path.clone()),
         }
     }
     let mut seen = HashSet::new();
-    match files.iter().find(|file| !seen.insert(*file)) {
+    match files.iter().find(|file| !seen.insert(file.canonicalize().unwrap_or(file.into()))) {
         Some(file) => {
             Err(DataError::in_file(file, "is named twice, so its samples would count twice"))
         }
@@ -50,7 +50,7 @@ pub(super) fn files(paths: &[PathBuf], reading: &Reading) -> Result<Vec<PathBuf>
     }
 }
 
-fn in_folder(reading: &Reading) -> Result<Vec<PathBuf>> {
+fn in_folder(reading: &Reading, is_alone: bool) -> Result<Vec<PathBuf>> {
     let entries = fs::read_dir(reading.path).and_then(Iterator::collect::<Result<Vec<_>, _>>);
     let entries = entries.map_err(|error| reading.fault(format!("can't be read: {error}")))?;
     let mut all = Vec::from_iter(entries.iter().map(fs::DirEntry::path));
@@ -73,7 +73,10 @@ fn in_folder(reading: &Reading) -> Result<Vec<PathBuf>> {
         all.into_iter().partition(|it| is_part(it) && !it.is_dir());
     if parts.is_empty() {
         return Err(
-            reading.fault("is a folder without images, and without parts of a table or array")
+            reading.fault(match is_alone {
+    true => "is a folder without images, and without parts of a table or array",
+    false => "has no parts of a table or array; images are read from one folder, with a folder in it for each class",
+})
         );
     }
     check_one_split(&parts, reading)?;
@@ -103,47 +106,57 @@ fn check_one_split(parts: &[PathBuf], reading: &Reading) -> Result<()> {
 
 /// Refuses a part that `is_wanted` but absent, going by the others' names or by its checksum file.
 fn check_complete(parts: &[PathBuf], is_wanted: &dyn Fn(&str) -> bool) -> Result<()> {
-    let (mut series, mut folders) = (HashSet::new(), HashSet::new());
+    let (mut series, mut folders) = (HashSet::new(), HashMap::new());
     for part in parts {
-        let (name, folder) = (name_of(part), part.parent().unwrap_or(part));
+        let (name, folder) = (without_hash(&name_of(part)), part.parent().unwrap_or(part));
         let mut expected = Vec::new();
-        if let Some((prefix, width, count, suffix)) = one_of_several(&name)
+        let present = folders.entry(folder).or_insert_with(|| {
+            let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+            let names = Vec::from_iter(entries.filter_map(|it| it.file_name().into_string().ok()));
+            let part =
+                |name: &String| Some(name.strip_prefix('.')?.strip_suffix(".crc")?.to_owned());
+            expected.extend(names.iter().filter_map(part));
+            HashSet::<String>::from_iter(names.iter().map(|name| without_hash(name)))
+        });
+        if let Some((prefix, width, count)) = one_of_several(&name)
             && series.insert((folder, prefix.to_owned(), count))
         {
+            // With this part's hash, if it has one, so that a glob can match it.
+            let suffix = name_of(part)[prefix.len() + width..].to_owned();
             let name = |number: usize| format!("{prefix}{number:0width$}{suffix}");
             // Some writers count from 1.
-            let first = usize::from(folder.join(name(count)).exists());
+            let first = usize::from(present.contains(&without_hash(&name(count))));
             expected.extend((first..first + count).map(name));
-        }
-        if folders.insert(folder) {
-            let names =
-                fs::read_dir(folder).into_iter().flatten().flatten().map(|it| it.file_name());
-            let part = |name: &str| Some(name.strip_prefix('.')?.strip_suffix(".crc")?.to_owned());
-            expected.extend(names.filter_map(|name| part(name.to_str()?)));
         }
         let is_absent = |name: &&String| {
             !pattern::is_bookkeeping(name.as_ref())
                 && is_wanted(name)
-                && !folder.join(name).exists()
+                && !present.contains(&without_hash(name))
         };
         if let Some(absent) = expected.iter().filter(is_absent).min() {
             let message = "this part is missing; to do without it, list the others in `path`";
-            return Err(DataError::in_file(&folder.join(absent), message));
+            return Err(DataError::in_file(&folder.join(without_hash(absent)), message));
         }
     }
     Ok(())
 }
 
-/// For `train-00003-of-00010.parquet`: what is before and after the 3, its digits, and the 10.
-fn one_of_several(name: &str) -> Option<(&str, usize, usize, &str)> {
+/// The Hub once put a hash of each part's content after the count. A `*` takes its place.
+fn without_hash(name: &str) -> String {
+    let hash = || {
+        let (_, after) = name.rsplit_once("-of-")?;
+        let hash = after.trim_start_matches(|c: char| c.is_ascii_digit()).strip_prefix('-')?;
+        Some((&name[..name.len() - hash.len()], &hash[hash.find('.')?..]))
+    };
+    hash().map_or(name.into(), |(before, after)| format!("{before}*{after}"))
+}
+
+/// For `train-00003-of-00010.parquet`: what is before the 3, its digits, and the 10.
+fn one_of_several(name: &str) -> Option<(&str, usize, usize)> {
     const MOST: usize = 1_000_000;
     let (before, after) = name.rsplit_once("-of-")?;
     let prefix = before.trim_end_matches(|c: char| c.is_ascii_digit());
-    let (count, rest) =
-        after.split_at(after.find(|c: char| !c.is_ascii_digit()).unwrap_or(after.len()));
-    let (width, count) =
-        (before.len() - prefix.len(), count.parse().ok().filter(|it| *it <= MOST)?);
-    // The Hub once put a hash of each part's content after the count, so their names can't be told.
-    let is_plain = !rest.starts_with('-') && width > 0;
-    is_plain.then_some((prefix, width, count, &name[before.len()..]))
+    let count = after.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok();
+    let width = Some(before.len() - prefix.len()).filter(|width| *width > 0)?;
+    Some((prefix, width, count.filter(|count| *count <= MOST)?))
 }

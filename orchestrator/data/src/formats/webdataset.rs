@@ -62,6 +62,12 @@ pub(super) fn read(table: &mut Table, reading: &Reading) -> Result<()> {
     let wanted = Vec::from_iter(
         chain!(columns.map(String::as_str), trained, reading.group).map(str::to_lowercase),
     );
+    let is_wanted = |extension: &&str| {
+        let mut rests = wanted.iter().filter_map(|column| column.strip_prefix(extension));
+        rests.any(|rest| rest.is_empty() || rest.starts_with(['.', '[']))
+    };
+    let extensions = samples.iter().flat_map(|sample| &sample.members).map(|it| &*it.extension);
+    let wanted = extensions.unique().filter(is_wanted).collect_vec();
     let records = Records { count: Some(samples.len()), are_archived: true, ..Records::default() };
     read_records(table, reading, records, || {
         let (mut samples, file, images, wanted) = (samples.iter(), &file, &images, &wanted);
@@ -128,13 +134,13 @@ impl Sample {
         key.split(';').find_map(named)
     }
 
-    /// Reads only the files that the `wanted` columns are in. Fails with one's extension.
+    /// Reads only the files with the `wanted` extensions. Fails with one's extension.
     fn fill(
         &self,
         record: &mut Record,
         file: &File,
         images: &[&String],
-        wanted: &[String],
+        wanted: &[&str],
     ) -> Result<(), (&str, Box<dyn std::error::Error>)> {
         record.in_key(KEY, |record| record.push(Cell::Text(&self.stem)));
         for key in images {
@@ -148,15 +154,20 @@ impl Sample {
             images.iter().any(|key| self.image(key).is_some_and(|it| it.start == member.start))
         };
         for member in self.members.iter().filter(|member| !is_image(member)) {
-            let holds = |column: &String| {
-                let rest = column.strip_prefix(&member.extension);
-                rest.is_some_and(|rest| rest.is_empty() || rest.starts_with(['.', '[']))
-            };
-            let read = |record: &mut Record| match wanted.iter().any(holds) {
+            let read = |record: &mut Record| match wanted.contains(&&*member.extension) {
                 true => member.read(file, record),
-                false => Ok(record.push(Cell::Text("(not read)"))),
+                false => {
+                    record.push(Cell::Text("(not read)"));
+                    Ok(())
+                }
             };
             record.in_key(&member.extension, read).map_err(|error| (&*member.extension, error))?;
+        }
+        // The first sample names the columns, also those that it lacks.
+        for lacking in
+            wanted.iter().filter(|it| self.members.iter().all(|own| own.extension != **it))
+        {
+            record.in_key(lacking, |record| record.push(Cell::Empty));
         }
         Ok(())
     }

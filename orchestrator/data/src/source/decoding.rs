@@ -121,7 +121,7 @@ impl Decoding {
             let (state, key) =
                 if self.resize.is_some() { ("resized ", "crop") } else { ("", "resize") };
             let message = format!(
-                "its {state}height and width are {size:?}, but the first training image has \
+                "has the {state}height and width {size:?}, but the first training image has \
                  {first:?}; set `{key}`"
             );
             return fault(key, &message);

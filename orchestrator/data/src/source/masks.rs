@@ -4,6 +4,8 @@ use std::error::Error;
 use std::io::Cursor;
 use std::sync::Mutex;
 
+use image::metadata::Orientation;
+use image::{DynamicImage, ImageBuffer};
 use png::{ColorType, Decoder};
 
 use super::{Images, Labels, Rows, images};
@@ -76,5 +78,13 @@ fn decode(bytes: &[u8]) -> Result<Mask, Box<dyn Error>> {
         }
         values.extend(starts.map(sample));
     }
-    Ok(Mask { size, values })
+    // It is turned as a photo is, so that a pair which was saved alike stays aligned.
+    let exif = reader.info().exif_metadata.as_deref();
+    let pixels = ImageBuffer::from_raw(width, height, values).ok_or("it is truncated")?;
+    let mut mask = DynamicImage::ImageLuma16(pixels);
+    exif.and_then(Orientation::from_exif_chunk)
+        .into_iter()
+        .for_each(|it| mask.apply_orientation(it));
+    let size = [mask.height(), mask.width()].map(|side| side as usize);
+    Ok(Mask { size, values: mask.into_luma16().into_raw() })
 }

@@ -10,9 +10,10 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::time::SystemTime;
 
 use bytes::Bytes;
-use parquet::column::reader::get_typed_column_reader;
+use parquet::column::reader::ColumnReaderImpl;
 use parquet::data_type::ByteArrayType;
-use parquet::file::reader::{FileReader, SerializedFileReader};
+use parquet::file::metadata::{ParquetMetaData, ParquetMetaDataReader};
+use parquet::file::reader::SerializedPageReader;
 
 use super::{Origin, Texts, snappy};
 use crate::buffer::Buffer;
@@ -22,6 +23,8 @@ use crate::limits;
 /// About how many bytes of images are shuffled among each other, where they lie in pages.
 const WINDOW_BYTES: u64 = 256 << 20;
 const MOST_BLOCKS_IN_A_WINDOW: u64 = 128;
+/// A large file's footer takes longer to parse than a page, but all files' would fill the memory.
+const FOOTERS_KEPT: usize = 16;
 
 /// Where an image lies in its file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -96,8 +99,26 @@ impl From<Words> for Place {
     }
 }
 
-/// A page's images by their rows in it, once one thread has unpacked it.
-type Unpacked = Arc<OnceLock<Result<Vec<Bytes>, String>>>;
+/// The values that were used last, the newest first. One thread makes each, and others wait for it.
+struct Recent<K, V>(Mutex<VecDeque<(K, Slot<V>)>>);
+type Slot<V> = Arc<OnceLock<Result<Arc<V>, String>>>;
+
+impl<K: PartialEq, V> Recent<K, V> {
+    fn get(
+        &self,
+        key: K,
+        kept: usize,
+        make: impl FnOnce() -> Result<V, Box<dyn Error>>,
+    ) -> Result<Arc<V>, String> {
+        let mut all = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let known = all.iter().position(|(its, _)| *its == key);
+        let slot = known.and_then(|at| all.remove(at)).map(|it| it.1).unwrap_or_default();
+        all.push_front((key, Arc::clone(&slot)));
+        all.truncate(kept);
+        drop(all);
+        slot.get_or_init(|| make().map(Arc::new).map_err(|error| error.to_string())).clone()
+    }
+}
 
 pub(crate) struct Packed {
     origin: Origin,
@@ -109,8 +130,9 @@ pub(crate) struct Packed {
     pub blocks_in_a_window: usize,
     /// Each part's, when it was opened.
     versions: Vec<Option<(u64, SystemTime)>>,
-    /// By part and page, the most recently used first.
-    pages: Mutex<VecDeque<((usize, Page), Unpacked)>>,
+    /// By part and page: its images, by their rows in it.
+    pages: Recent<(usize, Page), Vec<Bytes>>,
+    footers: Recent<usize, ParquetMetaData>,
 }
 
 fn version(file: std::io::Result<fs::Metadata>) -> Option<(u64, SystemTime)> {
@@ -136,7 +158,8 @@ impl Packed {
             places,
             blocks,
             blocks_in_a_window: fitting as usize,
-            pages: Mutex::default(),
+            pages: Recent(Mutex::default()),
+            footers: Recent(Mutex::default()),
         }
     }
 
@@ -192,23 +215,21 @@ impl Packed {
     }
 
     fn in_page(&self, part: usize, page: Page, index: usize) -> Result<Bytes, Box<dyn Error>> {
-        let mut pages = self.pages.lock().unwrap_or_else(PoisonError::into_inner);
-        let known = pages.iter().position(|(key, _)| *key == (part, page));
-        let unpacked = known.and_then(|at| pages.remove(at)).map(|it| it.1).unwrap_or_default();
-        pages.push_front(((part, page), Arc::clone(&unpacked)));
-        pages.truncate(self.pages_kept());
-        drop(pages);
-        let unpack = || self.unpack(part, page).map_err(|error| error.to_string());
-        let images = unpacked.get_or_init(unpack).as_ref().map_err(String::as_str)?;
+        let images = self.pages.get((part, page), self.pages_kept(), || self.unpack(part, page))?;
         Ok(images.get(index).ok_or("its page is shorter than it was")?.clone())
     }
 
     fn unpack(&self, part: usize, page: Page) -> Result<Vec<Bytes>, Box<dyn Error>> {
-        let file = SerializedFileReader::new(self.open(part)?)?;
-        let column = page.column as usize;
-        let present = file.metadata().file_metadata().schema_descr().column(column).max_def_level();
-        let reader = file.get_row_group(page.group as usize)?.get_column_reader(column)?;
-        let mut reader = get_typed_column_reader::<ByteArrayType>(reader);
+        let file = self.open(part)?;
+        let parse = || Ok(ParquetMetaDataReader::new().parse_and_finish(&file)?);
+        let footer = self.footers.get(part, FOOTERS_KEPT, parse)?;
+        let group = footer.row_group(page.group as usize);
+        let column = group.column(page.column as usize);
+        let pages =
+            SerializedPageReader::new(Arc::new(file), column, group.num_rows() as usize, None)?;
+        let mut reader =
+            ColumnReaderImpl::<ByteArrayType>::new(column.column_descr_ptr(), Box::new(pages));
+        let present = column.column_descr().max_def_level();
         let (mut levels, mut values) = (Vec::new(), Vec::new());
         reader.skip_records(page.first as usize)?;
         reader.read_records(page.rows as usize, Some(&mut levels), None, &mut values)?;

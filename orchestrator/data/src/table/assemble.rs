@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use bytes::Bytes;
+use itertools::Itertools;
 use orchestrator_config::options::data::{ClassName, InputType};
 use orchestrator_vocabulary::Task;
 
@@ -117,6 +118,13 @@ impl Parsed<'_> {
         let Some(names) = self.contents.classes.as_ref().filter(|_| !are_numbered) else {
             return Ok(());
         };
+        // ImageNet has two classes called `crane`.
+        let counts = names.iter().map(|name| name.trim()).counts();
+        let apart = |(place, name): (usize, &String)| match counts[name.trim()] {
+            1 if !name.trim().is_empty() => name.clone(),
+            _ => format!("{} ({place})", name.trim()),
+        };
+        let names = Vec::from_iter(names.iter().enumerate().map(apart));
         for label in labels.distinct.iter_mut().filter(|label| !label.is_missing()) {
             let name = match label.text.parse().ok().and_then(|place: usize| names.get(place)) {
                 Some(name) => name.trim(),
@@ -131,7 +139,7 @@ impl Parsed<'_> {
             };
             *label = Label::new(name, name.parse().ok());
         }
-        labels.declared = Some(names.clone());
+        labels.declared = Some(names);
         Ok(())
     }
 

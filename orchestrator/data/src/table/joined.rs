@@ -237,8 +237,13 @@ impl<'a> Table<'a> {
             "{} is both in {one} and in {other}, so ids include the file's name",
             quoted(ids.get(first))
         ));
+        // Files in different folders may have one name.
+        let holds_all =
+            |folder: &&Path| origin.parts.iter().all(|(_, path)| path.starts_with(folder));
+        let root = origin.parts[0].1.ancestors().skip(1).find(holds_all).unwrap_or(Path::new(""));
         for (row, id) in ids.iter().enumerate() {
-            let file = origin.parts[origin.part_of(row)].1.file_name().unwrap_or_default();
+            let path = &origin.parts[origin.part_of(row)].1;
+            let file = path.strip_prefix(root).unwrap_or(path);
             let mut long = TextList::default();
             long.push(&format!("{}/{id}", file.display()));
             self.add_texts("long-ids", long)?;

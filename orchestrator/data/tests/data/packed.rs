@@ -76,6 +76,16 @@ fn a_tar_files_samples_are_its_stems() {
     case.refuses("train = { path = '0.tar', target = 'txt' }", &["which of", "is the input"]);
 }
 
+#[test]
+fn tar_files_of_one_name_keep_their_ids_apart_and_a_first_sample_may_lack_its_label() {
+    let [a, b, ..] = &images();
+    let file = tar(&[("0.png", a), ("1.png", b), ("1.json", br#"{"y": 1}"#)]);
+    let case = Case::new().with("a/0.tar", &file).with("b/0.tar", &file);
+    let data = case
+        .open("train = { path = '*/0.tar', image = 'png', target = 'json.y', missing = 'drop' }");
+    assert_eq!(ids(&data, "train"), ["a/0.tar/1", "b/0.tar/1"]);
+}
+
 const TAR: &str = "train = { path = '*.tar', image = 'png', target = 'cls' }";
 
 #[test]

@@ -119,6 +119,10 @@ fn what_is_missing_or_would_count_twice_is_refused_by_name() {
         .with("hub/train-00000-of-00003.csv", table)
         .with("hub/train-00002-of-00003.csv", table)
         .with("hub/test-00000-of-00001.csv", table)
+        .with("old/train-00000-of-00003-0abc.csv", table)
+        .with("old/train-00002-of-00003-2def.csv", table)
+        .with("whole/train-00000-of-00002-0abc.csv", table)
+        .with("whole/train-00001-of-00002-1def.csv", table)
         .with("spark/part-0.csv", table)
         .with("spark/.part-1.csv.crc", "")
         .with("hive/y=0/part-0.csv", table);
@@ -127,6 +131,8 @@ fn what_is_missing_or_would_count_twice_is_refused_by_name() {
         ("['spark/part-0.csv', 'gone.csv']", &["gone.csv", "can't be read"]),
         ("'spark/part-{0..1}.csv'", &["part-1.csv", "can't be read"]),
         ("'hub/train-*'", &["train-00001-of-00003.csv", "this part is missing"]),
+        ("'old/train-*'", &["train-00001-of-00003-*.csv", "this part is missing"]),
+        ("['spark/part-0.csv', 'hub/../spark/part-0.csv']", &["named twice"]),
         ("'spark'", &["part-1.csv", "this part is missing"]),
         ("'hub'", &["both `test` and `train`"]),
         ("'hive'", &["is partitioned", "`y=0`"]),
@@ -134,8 +140,10 @@ fn what_is_missing_or_would_count_twice_is_refused_by_name() {
     ] {
         case.refuses(&format!("train = {{ path = {path}, target = 'y' }}"), words);
     }
-    let some = case.open("train = { path = 'hub/train-0000[02]-*', target = 'y' }");
-    assert_eq!(some.splits["train"].len(), 2);
+    for path in ["hub/train-0000[02]-*", "whole"] {
+        let some = case.open(&format!("train = {{ path = '{path}', target = 'y' }}"));
+        assert_eq!(some.splits["train"].len(), 2);
+    }
 }
 
 #[test]

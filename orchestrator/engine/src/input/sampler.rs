@@ -52,6 +52,13 @@ impl Sampler {
             sampler.weights = Some(("weights".into(), zeros));
         }
         if experiment.training.samples_per_class.is_some() {
+            if sampler.blocks.is_some() {
+                reporter.warn_for_all(
+                    "`samples_per_class` draws from the whole of train, so each sample costs a \
+                     compressed Parquet page; the same files with Snappy would be much faster"
+                        .into(),
+                );
+            }
             let all = class_of_each(train, experiment.seed, sync, reporter)?;
             let message = format!("needs a `{TARGET}` that is one class for each training sample");
             sampler.classes = all.ok_or(Stop::invalid("training.samples_per_class", message))?;
