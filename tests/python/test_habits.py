@@ -83,7 +83,7 @@ def test_probabilities_under_a_loss_in_python_are_predicted_from_a_half_up(lab):
     )
     lab.command("predict", "run", "--split=train", "--output=rows.jsonl")
     rows = map(json.loads, (lab.folder / "rows.jsonl").read_text().splitlines())
-    assert [row["prediction"] for row in rows] == [[0], [1]]
+    assert [row["prediction"] for row in rows] == [0, 1]
 
 
 def test_a_dataset_is_cut_into_folds_and_balanced(lab):

@@ -258,7 +258,9 @@ def test_a_login_goes_in_the_header_and_nowhere_else(lab, server, gateway, monke
         monkeypatch.setenv(f"MLFLOW_TRACKING_{key}", value)
     echo = json.dumps({"error_code": "BAD_REQUEST", "message": f"{header} at {gateway.uri}"})
     gateway.open(lambda *_: (401 if way == "token" else 400, echo.encode()))
-    name = write(lab, variables={"database": "postgres://bob:swordfish@localhost/rows"})
+    monkeypatch.setenv("HF_TOKEN", "hf_marlin")
+    database = "postgres://bob:swordfish@localhost/rows"
+    name = write(lab, variables={"database": database, "hub": "hf_marlin"})
     refused = lab.command(*RUN).stderr
     assert_says(refused, "check MLFLOW_TRACKING_TOKEN" if way == "token" else "Basic *** at ***")
 
@@ -271,7 +273,7 @@ def test_a_login_goes_in_the_header_and_nowhere_else(lab, server, gateway, monke
     secrets = ["hunter2", "annabel", basic, gateway.uri.removeprefix("http://")]
     assert_nowhere_in(lab.folder, *secrets)
     sent = b"".join(it.path.encode() + it.body for it in gateway.requests)
-    assert not [it for it in [*secrets, "swordfish"] if it.encode() in sent]
+    assert not [it for it in [*secrets, "swordfish", "hf_marlin"] if it.encode() in sent]
 
 
 def test_https_needs_a_trusted_certificate(lab, server, gateway, monkeypatch):
@@ -358,6 +360,20 @@ def test_a_sweep_that_ends_with_a_pruned_trial_is_finished(lab, server):
     parent, [_, pruned] = family(server, name)
     assert (pruned.status, pruned.tags["orchestrator.failure"]) == ("KILLED", "pruned")
     assert parent.status == "FINISHED"
+
+
+def test_a_sweep_fails_with_the_one_trial_whose_second_run_fails(lab, server):
+    name = write(lab, sweep={"repeat": {"model.panic_at": [99, 7]}})
+    lab.command(*SWEEP, code=1)
+    parent, children = family(server, name)
+    assert [it.status for it in [parent, *children]] == ["FAILED", "FINISHED", "FAILED"]
+
+
+def test_a_sweep_says_once_that_its_runs_miss_the_server(lab, gateway, monkeypatch):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", gateway.uri)
+    gateway.open(lambda *_: (403, b"{}"))
+    write(lab, sweep={"repeat": {"seed": [3, 4]}})
+    assert lab.command(*SWEEP).stderr.count("can't send to MLflow") == 1
 
 
 def test_each_run_of_a_repeated_trial_is_a_child(lab, server):

@@ -137,11 +137,15 @@ def test_a_set_from_the_hub_has_its_class_names_and_its_masks(lab):
     mirrored[274] = 2
     masks = [*map(encoded, masks), encoded(ImageOps.mirror(masks[0]), exif=mirrored)]
     columns = {"image": photos, "mask": masks, "label": [2, 0, 1, 2]}
-    names = datasets.ClassLabel(names=["crane", "crane", "shark"])
+    names = datasets.ClassLabel(names=["crane", "twin", "shark"])
     features = {"image": datasets.Image(), "mask": datasets.Image(), "label": names}
     datasets.Dataset.from_dict(columns, datasets.Features(features)).to_parquet(
         lab.folder / "a.parquet"
     )
+    # Earlier versions of datasets let a name repeat.
+    table = pq.read_table(lab.folder / "a.parquet")
+    metadata = {key: it.replace(b"twin", b"crane") for key, it in table.schema.metadata.items()}
+    pq.write_table(table.replace_schema_metadata(metadata), lab.folder / "a.parquet")
     train = {"path": "a.parquet", "image": "image"}
     lab.run(name="run", model=POOL, data={"train": {**train, "target": "label"}})
     lab.command("predict", "run", "--split=train", "--output=out.jsonl")

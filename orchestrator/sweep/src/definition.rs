@@ -1,15 +1,12 @@
 //! What is searched: the experiment as it was written, and its space.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::num::NonZeroU32;
-use std::path::PathBuf;
 
 use orchestrator_config::experiment::{Experiment, Refusal, Source};
 use orchestrator_config::options::sweep::{Dimension, MOST_TRIALS, Sampler, Search, SweepOptions};
 use orchestrator_config::section::Section;
 use orchestrator_vocabulary::Invalid;
 
-use crate::trial::Trial;
 use crate::{Point, Space};
 
 const DEFAULT_TRIALS: u32 = 20;
@@ -120,20 +117,6 @@ impl<'a> Definition<'a> {
         Ok(wanted.min(points.unwrap_or(wanted)))
     }
 
-    /// The point of `varied` at which a trial's run with this index is.
-    pub fn point_of(&self, trial: &Trial, run: usize) -> Point {
-        [trial.point.clone(), self.repeat.nth(run as u64)].concat()
-    }
-
-    /// A trial's folder within the sweep's, or that of one of its runs.
-    pub fn folder_of(&self, trial: &Trial, run: Option<usize>) -> PathBuf {
-        let mut folder = PathBuf::from(format!("trials/{:04}", trial.number));
-        let digits = self.runs_per_trial().to_string().len();
-        let run = run.filter(|_| self.is_repeated());
-        folder.extend(run.map(|run| format!("run-{:0digits$}", run + 1)));
-        folder
-    }
-
     /// `point` is one of `varied`.
     pub fn source_at(&self, point: &Point) -> Result<Source, Refusal> {
         let mut source = self.source.clone();
@@ -146,14 +129,6 @@ impl<'a> Definition<'a> {
 
     pub fn experiment_at(&self, point: &Point) -> Result<Experiment, Refusal> {
         self.source_at(point)?.experiment()
-    }
-
-    pub fn experiment_of(&self, trial: &Trial, run: usize) -> Result<Experiment, Refusal> {
-        let mut experiment = self.experiment_at(&self.point_of(trial, run))?;
-        let launch = &mut experiment.launch;
-        let each = trial.threads / launch.processes.0.map_or(1, Into::into);
-        launch.threads.0.get_or_insert(NonZeroU32::new(each).unwrap_or(NonZeroU32::MIN));
-        Ok(experiment)
     }
 }
 

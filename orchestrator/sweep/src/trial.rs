@@ -1,7 +1,10 @@
 //! A trial, and how its outcome follows from those of its runs.
 
 use std::collections::BTreeMap;
+use std::num::NonZeroU32;
+use std::path::PathBuf;
 
+use orchestrator_config::experiment::{Experiment, Refusal};
 use orchestrator_store::packed::{Pack, PackedReading};
 use orchestrator_store::result::{RunResult, Status};
 use orchestrator_vocabulary::{Failure, FailureKind};
@@ -173,5 +176,29 @@ impl Trial {
             runs: self.runs.iter().enumerate().filter(|_| is_repeated).map(of_run).collect(),
             failure: self.outcome.failure.clone(),
         }
+    }
+}
+
+impl Definition<'_> {
+    /// The point of `varied` at which a trial's run with this index is.
+    pub fn point_of(&self, trial: &Trial, run: usize) -> Point {
+        [trial.point.clone(), self.repeat.nth(run as u64)].concat()
+    }
+
+    /// A trial's folder within the sweep's, or that of one of its runs.
+    pub fn folder_of(&self, trial: &Trial, run: Option<usize>) -> PathBuf {
+        let mut folder = PathBuf::from(format!("trials/{:04}", trial.number));
+        let digits = self.runs_per_trial().to_string().len();
+        let run = run.filter(|_| self.is_repeated());
+        folder.extend(run.map(|run| format!("run-{:0digits$}", run + 1)));
+        folder
+    }
+
+    pub fn experiment_of(&self, trial: &Trial, run: usize) -> Result<Experiment, Refusal> {
+        let mut experiment = self.experiment_at(&self.point_of(trial, run))?;
+        let launch = &mut experiment.launch;
+        let each = trial.threads / launch.processes.0.map_or(1, Into::into);
+        launch.threads.0.get_or_insert(NonZeroU32::new(each).unwrap_or(NonZeroU32::MIN));
+        Ok(experiment)
     }
 }

@@ -23,7 +23,7 @@ pub use gathered::{Block, Numbers};
 pub use handler::Handler;
 pub use orchestrator_vocabulary::media::{Histogram, Image, Media, MediaRecord};
 pub use orchestrator_vocabulary::plot::{PlotKind, PlotOptions, Plots};
-pub use orchestrator_vocabulary::secrets::{HIDDEN, without_passwords};
+pub use orchestrator_vocabulary::secrets::{HIDDEN, without_secrets};
 pub use orchestrator_vocabulary::{
     DType, DataDescription, EventKind, Failure, FailureKind, FieldDescription, Goal, INPUT,
     Invalid, OUTPUT, Phase, SampleId, Subscription, TARGET, Task, listing, unknown_name,

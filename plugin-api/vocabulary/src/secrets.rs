@@ -1,10 +1,31 @@
 //! Keeping passwords out of what is stored, shown or sent.
 
+use std::cmp::Reverse;
+use std::env;
+use std::sync::LazyLock;
+
 /// What stands in a secret's place.
 pub const HIDDEN: &str = "***";
+/// A shorter value, such as `true`, is more likely a switch, and occurs in texts by chance.
+const SHORTEST_SECRET: usize = 6;
+
+/// The values of this process's variables that have a secret's name, the longest first.
+static SECRETS: LazyLock<Vec<String>> = LazyLock::new(|| {
+    let variables = env::vars_os().filter(|(name, _)| names_a_secret(&name.to_string_lossy()));
+    let values = variables.filter_map(|(_, value)| value.into_string().ok());
+    let mut secrets = Vec::from_iter(values.filter(|value| value.len() >= SHORTEST_SECRET));
+    secrets.sort_by_key(|value| Reverse(value.len()));
+    secrets
+});
+
+/// `text` with `***` for the passwords of URLs, and for the secrets that the shell may have put there.
+pub fn without_secrets(text: &str) -> String {
+    let hide = |text: String, secret: &String| text.replace(secret, HIDDEN);
+    without_passwords(&SECRETS.iter().fold(text.to_owned(), hide))
+}
 
 /// Whether a variable or a URL's parameter of this name usually holds a secret.
-pub fn names_a_secret(name: &str) -> bool {
+fn names_a_secret(name: &str) -> bool {
     const ENDINGS: [&str; 8] = [
         "password",
         "passwd",
@@ -24,7 +45,7 @@ pub fn names_a_secret(name: &str) -> bool {
 }
 
 /// `text` with `***` for the password of every URL in it, and for the tokens in their queries.
-pub fn without_passwords(text: &str) -> String {
+fn without_passwords(text: &str) -> String {
     let mut pieces = text.split("://");
     let mut clean = pieces.next().unwrap_or_default().to_owned();
     for piece in pieces {

@@ -3,7 +3,7 @@
 use std::fs::{self, File};
 use std::path::Path;
 
-use orchestrator_plugin_base::{Context, Result, without_passwords};
+use orchestrator_plugin_base::{Context, Result, without_secrets};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 
 use crate::server::Server;
@@ -41,7 +41,7 @@ impl<'a> Artifacts<'a> {
         }
         let encoded = percent_encode(name.as_os_str().as_encoded_bytes(), ESCAPED);
         let target = format!("{}/{encoded}", self.root);
-        let text = || fs::read(&path).map(|it| without_passwords(&String::from_utf8_lossy(&it)));
+        let text = || fs::read(&path).map(|it| without_secrets(&String::from_utf8_lossy(&it)));
         match name.extension().is_some_and(|own| TEXT.iter().any(|each| own == *each)) {
             true => self.server.upload(&target, text),
             false => self.server.upload(&target, || File::open(&path)),

@@ -6,7 +6,7 @@ use std::path::{Component, Path, PathBuf};
 use std::time::SystemTime;
 
 use orchestrator_plugin_base::{
-    Context, Failure, FailureKind, Invalid, Result, Setup, ensure, without_passwords,
+    Context, Failure, FailureKind, Invalid, Result, Setup, ensure, without_secrets,
 };
 use serde_json::{Value, json};
 
@@ -50,7 +50,7 @@ impl Description {
         }
         let parameters = setup.settings().into_iter().map(|(name, value)| {
             let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
-            (name, limits::cut(&without_passwords(&text), PARAMETER_BYTES))
+            (name, limits::cut(&without_secrets(&text), PARAMETER_BYTES))
         });
         Ok(Self {
             run_dir: setup.run_dir().to_owned(),
@@ -159,7 +159,7 @@ impl<'a> Entry<'a> {
 
     pub fn close(&self, run: &Description, failure: Option<&Failure>) -> Result<()> {
         let is_interrupted = failure.is_some_and(|it| it.kind == FailureKind::Interrupt);
-        let is_pruned = is_interrupted && run.trial.as_ref().is_some_and(Trial::is_pruned);
+        let is_pruned = is_interrupted && run.trial.as_ref().is_some_and(|it| it.is("pruned"));
         self.end(match failure {
             None => "FINISHED",
             Some(_) if is_interrupted => "KILLED",
@@ -170,14 +170,22 @@ impl<'a> Entry<'a> {
             self.log("tags", &[tag(FAILURE, message)])?;
         }
         // No handler hears of the sweep's end, so the last trial to end speaks for it.
-        match &self.parent {
-            Some(parent) if !parent.has_child("RUNNING")? => parent.end(match failure {
-                Some(_) if is_interrupted && !is_pruned => "KILLED",
-                Some(_) if !parent.has_child("FINISHED")? => "FAILED",
-                _ => "FINISHED",
-            }),
-            _ => Ok(()),
+        let Some((parent, trial)) = self.parent.as_ref().zip(run.trial.as_ref()) else {
+            return Ok(());
+        };
+        if parent.has_child("RUNNING")? {
+            return Ok(());
         }
+        let has_failed = trial.is("failed");
+        // The sweep may not have heard yet of a run that has just finished.
+        let has_result = (failure.is_none() && !has_failed)
+            || trial.follows_a_completed_one()
+            || (!trial.is_repeated() && parent.has_child("FINISHED")?);
+        parent.end(match has_result {
+            _ if is_interrupted && !is_pruned && !has_failed => "KILLED",
+            true => "FINISHED",
+            false => "FAILED",
+        })
     }
 
     fn end(&self, status: &str) -> Result<()> {
@@ -236,7 +244,7 @@ fn checked_id(id: &Value) -> Result<String> {
 }
 
 fn tag(key: &str, value: &str) -> Value {
-    json!({"key": key, "value": limits::cut(&without_passwords(value), TAG_BYTES)})
+    json!({"key": key, "value": limits::cut(&without_secrets(value), TAG_BYTES)})
 }
 
 fn name_of(folder: &Path) -> String {

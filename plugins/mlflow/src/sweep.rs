@@ -22,11 +22,26 @@ impl Trial {
         Some(Self { sweep_dir: sweep_dir.to_owned(), number, name: within.display().to_string() })
     }
 
-    /// The sweep saves that decision before it sends the signal.
-    pub fn is_pruned(&self) -> bool {
+    /// The sweep saves its decision to stop a trial before it sends the signal.
+    pub fn is(&self, status: &str) -> bool {
+        self.all().iter().any(|trial| trial["number"] == self.number && trial["status"] == status)
+    }
+
+    pub fn follows_a_completed_one(&self) -> bool {
+        self.all().iter().any(|trial| trial["status"] == "completed")
+    }
+
+    pub fn is_repeated(&self) -> bool {
+        self.name.matches('/').count() > 1
+    }
+
+    fn all(&self) -> Vec<Value> {
         let state = fs::read(self.sweep_dir.join(STATE)).unwrap_or_default();
-        let state: Value = serde_json::from_slice(&state).unwrap_or_default();
-        let mut trials = state["trials"].as_array().into_iter().flatten();
-        trials.any(|trial| trial["number"] == self.number && trial["status"] == "pruned")
+        let mut state: Value = serde_json::from_slice(&state).unwrap_or_default();
+        state
+            .get_mut("trials")
+            .and_then(Value::as_array_mut)
+            .map(std::mem::take)
+            .unwrap_or_default()
     }
 }

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use orchestrator_plugin_base::{Invalid, Result, ensure, without_passwords};
+use orchestrator_plugin_base::{Invalid, Result, ensure, without_secrets};
 use serde_json::{Value, json};
 use ureq::Agent;
 use ureq::http::Uri;
@@ -74,7 +74,7 @@ impl Mirror for Server {
         format!(
             "can't reach Visdom at {}; the run goes on and will catch up if it can, and {} keeps \
              the plots for `replay_log`",
-            without_passwords(&self.url),
+            without_secrets(&self.url),
             self.log.display()
         )
     }

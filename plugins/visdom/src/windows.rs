@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use orchestrator_plugin_base::{
     Event, EventKind, Histogram, Media, MediaRecord, Phase, PlotKind, PlotOptions, Plots, Setup,
-    without_passwords,
+    without_secrets,
 };
 use serde_json::{Value, json};
 
@@ -27,7 +27,7 @@ impl Painter {
         Self {
             plots: setup.subscribe_to_plots(),
             classes: setup.data().classes.iter().map(|class| escape(class)).collect(),
-            experiment: without_passwords(setup.experiment_toml()),
+            experiment: without_secrets(setup.experiment_toml()),
             groups: BTreeMap::new(),
         }
     }

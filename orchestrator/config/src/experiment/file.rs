@@ -7,7 +7,7 @@ use std::path::{self, Path, PathBuf};
 use std::sync::Arc;
 
 use miette::{Diagnostic, NamedSource, SourceSpan};
-use orchestrator_vocabulary::secrets::without_passwords;
+use orchestrator_vocabulary::secrets::without_secrets;
 use orchestrator_vocabulary::{FailureKind, Invalid, abridged};
 use toml::de::{DeTable, DeValue};
 use toml::{Table, Value};
@@ -35,7 +35,7 @@ pub struct Refusal {
 impl Refusal {
     pub fn new(message: impl Into<String>) -> Self {
         Self {
-            message: abridged(&without_passwords(&message.into())),
+            message: abridged(&without_secrets(&message.into())),
             kind: FailureKind::Error,
             backtrace: String::new(),
             log_tail: String::new(),
@@ -118,7 +118,7 @@ impl File {
         let refusal = Refusal::new(format!("{path}:{line}: {message}"));
         let lines_spanned = self.text.get(span.clone()).map_or(0, |text| text.lines().count());
         let mut shown = self.text.lines().skip(line.saturating_sub(2)).take(lines_spanned + 3);
-        if shown.any(|line| line.len() > MOST_BYTES_SHOWN || without_passwords(line) != line) {
+        if shown.any(|line| line.len() > MOST_BYTES_SHOWN || without_secrets(line) != line) {
             return refusal;
         }
         Refusal {

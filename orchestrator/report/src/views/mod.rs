@@ -11,7 +11,7 @@ use std::collections::BTreeSet;
 use itertools::Itertools;
 use maud::{Markup, html};
 use orchestrator_vocabulary::LOSS;
-use orchestrator_vocabulary::secrets::without_passwords;
+use orchestrator_vocabulary::secrets::without_secrets;
 use serde_json::Value;
 
 use crate::run::{plain, split_order};
@@ -53,6 +53,6 @@ fn score_columns<'a>(rows: &[&'a Value]) -> Vec<(&'a str, &'a str)> {
 
 /// A report is for passing on, so it has no URL's password.
 fn configuration(text: &str) -> Markup {
-    let text = without_passwords(text);
+    let text = without_secrets(text);
     html! { details { summary { h2 { "Configuration" } } pre #configuration { (text) } } }
 }

@@ -5,7 +5,7 @@ use itertools::Itertools;
 use maud::{Markup, html};
 use orchestrator_store::result::ObjectiveResult;
 use orchestrator_vocabulary::Goal;
-use orchestrator_vocabulary::secrets::without_passwords;
+use orchestrator_vocabulary::secrets::without_secrets;
 use serde_json::json;
 
 use super::{badge, cell, score_columns, single, timing};
@@ -52,7 +52,7 @@ pub fn show(runs: &[Run]) -> Markup {
                 thead { tr { th {} @for label in &labels { th { (label) } } } }
                 tbody { @for key in keys { tr {
                     th { (key) }
-                    @for each in &settings { td { (each.get(key).map_or("–".into(), |it| without_passwords(it))) } }
+                    @for each in &settings { td { (each.get(key).map_or("–".into(), |it| without_secrets(it))) } }
                 } } }
             }
         }

@@ -9,6 +9,7 @@ use std::thread;
 use std::time::Duration;
 
 use orchestrator_store::provenance::Git;
+use orchestrator_vocabulary::secrets::without_secrets;
 
 const MOST_PATCH_BYTES: usize = 1 << 20;
 /// Small changes may come after some that are too large for the patch.
@@ -17,13 +18,13 @@ const TIME_LIMIT: Duration = Duration::from_secs(3);
 const HEADER: &str = "diff --git ";
 
 /// With the text of the patch. `None` without a repository, a commit or git.
-pub fn describe(folder: &Path, hide: &dyn Fn(&str) -> String) -> Option<(Git, String)> {
+pub fn describe(folder: &Path) -> Option<(Git, String)> {
     let head = String::from_utf8(git(folder, &["rev-parse", "--show-toplevel", "HEAD"])?).ok()?;
     let (repository, commit) = head.trim_end().rsplit_once('\n')?;
     // Unlike `git diff`, it leaves the index alone and ignores the user's taste in diffs.
     let diff = git(repository.as_ref(), &["diff-index", "--patch", commit, "--"]);
     let diff = diff.as_deref().map(String::from_utf8_lossy);
-    let patch = diff.as_ref().map(|diff| patch_of(diff, hide)).unwrap_or_default();
+    let patch = diff.as_ref().map(|diff| patch_of(diff)).unwrap_or_default();
     let git = Git {
         repository: repository.into(),
         commit: commit.into(),
@@ -60,15 +61,18 @@ fn git(folder: &Path, arguments: &[&str]) -> Option<Vec<u8>> {
 }
 
 /// Takes each file's changes whole or not at all, so that the patch still applies.
-fn patch_of(diff: &str, hide: &dyn Fn(&str) -> String) -> String {
+fn patch_of(diff: &str) -> String {
     let later = diff.match_indices(&format!("\n{HEADER}")).map(|(at, _)| at + 1).collect();
     let bounds = [vec![0], later, vec![diff.len()]].concat();
     let mut patch = String::new();
     for file in bounds.windows(2).map(|ends| &diff[ends[0]..ends[1]]) {
         let is_text =
             !file.contains("\nBinary files ") && !file.contains(char::REPLACEMENT_CHARACTER);
-        if is_text && !file.lines().next().is_some_and(sets_variables) {
-            let file = hide(file);
+        // Only an added line can change without the patch failing.
+        let may_stay = |line: &str| line.starts_with('+') || without_secrets(line) == line;
+        if is_text && !file.lines().next().is_some_and(sets_variables) && file.lines().all(may_stay)
+        {
+            let file = without_secrets(file);
             if patch.len() + file.len() <= MOST_PATCH_BYTES {
                 patch += &file;
             }
@@ -96,9 +100,10 @@ mod tests {
             file("first.csv", &half),
             file("net.pt", "Binary files a/net.pt and b/net.pt differ"),
             file("second.csv", &half),
+            file("db.py", " DB = 'postgres://ada:pw@host'\n+A = 1"),
             file("sub/prod.env", "+A=1"),
             file("train.py", "+diff --git a/.env b/.env"),
         ];
-        assert!(patch_of(&files.concat(), &str::to_owned) == files[1].clone() + &files[5]);
+        assert!(patch_of(&files.concat()) == files[1].clone() + &files[6]);
     }
 }

@@ -3,7 +3,6 @@
 //! A new run has the file at once. A resumed one may yet be refused, and must then be left as it
 //! was, so its file changes only when the workers are ready, which is before their first step.
 
-use std::cmp::Reverse;
 use std::path::{Path, PathBuf};
 use std::thread::{self, JoinHandle};
 use std::{env, fs, io};
@@ -17,15 +16,13 @@ use orchestrator_store::files::{naming, replace_file};
 use orchestrator_store::provenance::{Git, Invocation, Provenance, SettingChange};
 use orchestrator_store::result::{RunResult, Status};
 use orchestrator_store::run_dir::RunDir;
-use orchestrator_vocabulary::secrets::{HIDDEN, names_a_secret, without_passwords};
+use orchestrator_vocabulary::secrets::without_secrets;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::git;
 use crate::claim::Claim;
 
 const PATCHES: &str = "patches";
-/// A shorter value, such as `true`, is more likely a switch, and occurs in texts by chance.
-const SHORTEST_SECRET: usize = 6;
 
 pub struct Recorder {
     /// Git is asked while the workers load.
@@ -110,16 +107,14 @@ impl Recorder {
 
 impl Record {
     fn new(run_dir: &RunDir, base_dir: &Path, experiment_file: &Path) -> Self {
-        let hide = hider();
         let mut own = Invocation {
-            command: env::args_os().map(|word| hide(&word.to_string_lossy())).collect(),
+            command: env::args_os().map(|word| without_secrets(&word.to_string_lossy())).collect(),
             directory: env::current_dir().unwrap_or_default().display().to_string(),
             versions: [("orchestrator".into(), env!("CARGO_PKG_VERSION").into())].into(),
             ..Invocation::now()
         };
-        let found = git::describe(base_dir, &hide).or_else(|| {
-            git::describe(&home_of(experiment_file).filter(|home| home != base_dir)?, &hide)
-        });
+        let found = git::describe(base_dir)
+            .or_else(|| git::describe(&home_of(experiment_file).filter(|home| home != base_dir)?));
         let (git, patch) = found.unzip();
         let patch = patch.unwrap_or_default();
         // Named by its contents, so that the resumes of one state of the code share a file.
@@ -187,22 +182,10 @@ fn home_of(experiment_file: &Path) -> Option<PathBuf> {
     Some(invocations.into_iter().rev().find_map(|each| each.git)?.repository)
 }
 
-/// Takes URLs' passwords out of a text, and the secrets that the shell may have put there.
-fn hider() -> impl Fn(&str) -> String {
-    let variables = env::vars_os().filter(|(name, _)| names_a_secret(&name.to_string_lossy()));
-    let values = variables.filter_map(|(_, value)| value.into_string().ok());
-    let long = values.filter(|value| value.len() >= SHORTEST_SECRET);
-    let secrets = long.sorted_by_key(|value| Reverse(value.len())).collect_vec();
-    move |text| {
-        let hide = |text: String, secret: &String| text.replace(secret, HIDDEN);
-        without_passwords(&secrets.iter().fold(text.to_owned(), hide))
-    }
-}
-
 fn changes(before: &Experiment, after: &Experiment) -> Vec<SettingChange> {
     let change = |(key, values): (String, Vec<_>)| {
         let (old, new) = values.into_iter().collect_tuple()?;
         Some(SettingChange { key, old, new })
     };
-    differences(&[before, after], &hider()).into_iter().filter_map(change).collect()
+    differences(&[before, after], &without_secrets).into_iter().filter_map(change).collect()
 }

@@ -138,7 +138,7 @@ impl<'a> Supervisor<'a> {
                 folder.display()
             ))),
             false if run_dir.holds_sweep() => Err(Refusal::new(format!(
-                "{} is a sweep's folder; name one of its runs, such as `best.run_dir` of its result",
+                "{} is a sweep's folder; name one of its runs, which `orchestrator list` shows",
                 folder.display()
             ))),
             false => Err(Refusal::new(match run_dir.runs_within().last() {

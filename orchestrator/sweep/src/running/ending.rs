@@ -1,12 +1,12 @@
 //! What the end of a run's process means for its trial, and for the sweep.
 
-use std::io;
+use std::{fs, io};
 
 use nix::sys::signal::Signal;
 use orchestrator_store::result::{RunResult, Status};
 use orchestrator_vocabulary::{Failure, FailureKind};
 
-use super::{Active, Dispatcher, RunId, blame, drift};
+use super::{Active, Dispatcher, RunId, blame, drift, process};
 use crate::TrialStatus;
 
 impl Dispatcher<'_> {
@@ -40,6 +40,7 @@ impl Dispatcher<'_> {
         let Active { id, process, was_too_large, is_stopped } = active;
         let ending = process.finish(printed);
         ending.iter().for_each(|result| self.warn_of_drift(id, result));
+        ending.iter().for_each(|result| self.pass_on_warnings(result));
         let trial = &self.sweep.state.trials[id.trial];
         if !trial.runs[id.run].is_open() {
             return;
@@ -73,6 +74,18 @@ impl Dispatcher<'_> {
         trial.update(if is_interrupted { status } else { trial.outcome.status });
         if status == TrialStatus::Completed && self.sweep.definition.is_repeated() {
             self.announce(id.trial, Some(id.run));
+        }
+    }
+
+    /// Each of its background handlers' once: otherwise a whole sweep might miss its tracking server.
+    fn pass_on_warnings(&mut self, result: &RunResult) {
+        let log =
+            result.run_dir.as_ref().and_then(|it| fs::read_to_string(it.join(process::LOG)).ok());
+        let lines = log.iter().flat_map(|log| log.lines());
+        for text in lines.filter_map(|line| line.strip_prefix("warning: [observer] ")) {
+            if self.told.insert(text.into()) {
+                self.sweeper.warn(text.to_owned());
+            }
         }
     }
 

@@ -11,7 +11,7 @@ mod process;
 mod publish;
 mod rungs;
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::io;
 use std::time::Duration;
 
@@ -72,6 +72,8 @@ struct Dispatcher<'a> {
     begun: BTreeMap<usize, Vec<Run>>,
     /// Why no more runs are started.
     stop: Option<Failure>,
+    /// What background handlers have warned of.
+    told: BTreeSet<String>,
 }
 
 /// Returns once every run's process is reaped.
@@ -88,8 +90,15 @@ pub fn run(sweeper: &Sweeper, mut sweep: Prepared) -> SweepResult {
         }
     }
     let slots = sweep.shares.iter().map(|_| None).collect();
-    let mut dispatcher =
-        Dispatcher { sweeper, sweep, slots, unfinished, begun: BTreeMap::new(), stop: None };
+    let mut dispatcher = Dispatcher {
+        sweeper,
+        sweep,
+        slots,
+        unfinished,
+        begun: BTreeMap::new(),
+        stop: None,
+        told: BTreeSet::new(),
+    };
     loop {
         match dispatcher.step() {
             Ok(true) => {}

@@ -17,6 +17,9 @@ use orchestrator_vocabulary::{Failure, FailureKind};
 
 use crate::shares::Share;
 
+/// In a run's folder: what its command said.
+pub const LOG: &str = "logs/supervisor.log";
+
 pub struct Process(Child);
 
 impl Process {
@@ -28,7 +31,7 @@ impl Process {
         lock: RawFd,
         on_end: impl FnOnce(String) + Send + 'static,
     ) -> io::Result<Self> {
-        let (file, log) = (run_dir.join("trial.toml"), run_dir.join("logs/supervisor.log"));
+        let (file, log) = (run_dir.join("trial.toml"), run_dir.join(LOG));
         fs::create_dir_all(run_dir.join("logs")).map_err(naming(run_dir))?;
         fs::write(&file, experiment.to_toml()).map_err(naming(&file))?;
         let log = File::options().create(true).append(true).open(&log).map_err(naming(&log))?;
