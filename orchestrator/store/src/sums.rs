@@ -92,6 +92,15 @@ impl MetricSums {
         Ok(())
     }
 
+    /// As `add`, without the copies where there is nothing yet, as in most of a step.
+    pub fn absorb(&mut self, more: Self) -> Result<(), String> {
+        if *self != Self::default() {
+            return self.add(&more);
+        }
+        *self = more;
+        Ok(())
+    }
+
     pub fn add(&mut self, more: &Self) -> Result<(), String> {
         add_means(&mut self.losses, &more.losses);
         add_means(&mut self.scalars, &more.scalars);

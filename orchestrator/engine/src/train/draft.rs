@@ -184,7 +184,7 @@ impl Local {
                 if !measured.sums.losses.values().all(|loss| loss.is_finite()) {
                     culprits.get_or_insert(ids);
                 }
-                sent.sums.add(&measured.sums)?;
+                sent.sums.absorb(measured.sums)?;
                 if step.stages.last() == Some(&stage) {
                     sent.blocks.extend(step.rows.remove(&piece).and_then(Rows::into_block));
                 }

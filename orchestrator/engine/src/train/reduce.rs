@@ -74,7 +74,7 @@ impl<'a> Trainer<'a> {
         let verdict = self.checker().judge(each, named, &own, self.sync)?;
         let (mut sums, mut replies, mut blocks) = (MetricSums::default(), Vec::new(), Vec::new());
         for shard in ranks.into_iter().flat_map(|rank| rank.shards) {
-            sums.add(&shard.sums)?;
+            sums.absorb(shard.sums)?;
             replies.push(shard.replies);
             blocks.extend(shard.blocks);
         }
@@ -83,7 +83,7 @@ impl<'a> Trainer<'a> {
             &self.plugins.apply(&mut self.state, Replies::merge(replies))?,
         );
         if verdict != Verdict::BadLoss {
-            step.outcome.sums.add(&sums)?;
+            step.outcome.sums.absorb(sums)?;
             step.outcome.blocks.extend(blocks);
         }
         step.outcome.overflowed |= verdict == Verdict::Overflow;
