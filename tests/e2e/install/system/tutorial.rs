@@ -25,7 +25,7 @@ fn typed(lab: &Lab, script: &str) -> Vec<Value> {
     }
     shell.env("HOME", lab.path("")).env_remove("PREFIX").env_remove("MAKEFLAGS");
     shell.env("CLONE", repository()).env("BINARIES", binary().parent().unwrap());
-    shell.env("CARGO_TARGET_DIR", Path::new(env!("CARGO_TARGET_TMPDIR")).join("scaffolds"));
+    shell.env("CARGO_TARGET_DIR", Path::new(env!("CARGO_TARGET_TMPDIR")).join("tutorial"));
     let output = succeed(shell.env("CARGO_PROFILE_RELEASE_OPT_LEVEL", "0"));
     serde_json::Deserializer::from_str(&output).into_iter().map(Result::unwrap).collect()
 }
