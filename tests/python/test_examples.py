@@ -135,6 +135,8 @@ def test_lora(lab, is_real):
 def test_lightning_module(lab):
     experiment = example(lab, "lightning-module")
     module = construct(lab, experiment["model"])
+    # The same bits need as many threads as this process has.
+    experiment["launch"] = {"threads": 1}
     finished = runs(lab, experiment, module, steps=10)
     with open(lab.folder / "../digits/train.csv") as file:
         rows = torch.tensor([list(map(float, row[1:])) for row in list(csv.reader(file))[1:641]])
