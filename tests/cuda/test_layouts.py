@@ -37,6 +37,19 @@ def test_four_ranks_take_a_gpu_each(lab, precision):
     assert distance(weights(result), weights(on_cpu)) < (1e-5 if precision == "fp32" else 2e-2)
 
 
+def test_a_late_optimizer_class_weights_and_a_profile(lab):
+    late = {"type": "adam", "match": "layers.0.*", "start": "3 steps", "eps": 1e-3}
+    experiment = digits(
+        optimizers={"sgd": {"match": "layers.1.*", "lr": 0.05}, "late": late},
+        losses={"cross_entropy": {"weight": "balanced"}},
+        training={"max_steps": 8},
+    )
+    on_cpu = lab.run(experiment, *ON_CPU)
+    result = lab.run(experiment, "--processes=2", "--profile")
+    assert distance(weights(result), weights(on_cpu)) < 1e-5
+    assert '"backward"' in Path(result["run_dir"], "profile/rank-1.json").read_text()
+
+
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])
 def test_shards_give_the_same_bits_on_any_number_of_gpus(lab, precision):
     training = {"shards": 4, "max_steps": 6, "clip": {"norm": 0.1}, "precision": precision}
