@@ -10,7 +10,6 @@ use orchestrator_store::result::{SCHEMA, Status};
 use orchestrator_store::run_dir::{Overview, RunDir};
 use orchestrator_supervisor::{Outcome, Supervisor, Update};
 use orchestrator_vocabulary::Phase;
-use orchestrator_vocabulary::secrets::without_secrets;
 use serde::Serialize;
 use serde_json::Value;
 
@@ -50,7 +49,7 @@ pub fn execute(Arguments { folders }: &Arguments, quiet: bool) -> Answer {
         schema: SCHEMA,
         status: Status::Completed,
         run_dirs: runs.iter().map(|run| run.run_dir.clone()).collect(),
-        settings: differences(&experiments.iter().collect_vec(), &without_secrets),
+        settings: differences(&experiments.iter().collect_vec()),
         metrics: metrics(&runs),
     };
     console.show(Update::Note(table(&runs, &compared)));

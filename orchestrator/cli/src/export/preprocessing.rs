@@ -3,7 +3,9 @@
 use std::io;
 
 use orchestrator_config::experiment::Experiment;
-use orchestrator_config::options::data::{InputType, Layout, Missing, UnknownCategory};
+use orchestrator_config::options::data::{
+    InputType, Layout, MISSING_VALUES, Missing, UnknownCategory,
+};
 use orchestrator_config::options::images::Size;
 use orchestrator_config::options::training::Precision;
 use orchestrator_config::seed;
@@ -14,7 +16,6 @@ use toml::Table;
 
 use super::own_code::{collate, exported_name};
 
-const MISSING_VALUES: &[&str] = &["NA", "N/A", "NaN", "null", "#N/A", "<NA>", "?"];
 /// Those of `[model]` that `model.py` reads.
 const MODEL_KEYS: &[&str] = &["type", "python", "args", "inputs", "outputs", "losses"];
 

@@ -12,6 +12,9 @@ use super::portion::Portion;
 use super::python::Name;
 use crate::pattern;
 
+/// The default of `missing_values`.
+pub const MISSING_VALUES: &[&str] = &["NA", "N/A", "NaN", "null", "#N/A", "<NA>", "?"];
+
 /// A split that is read from files, or held out of `train`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]

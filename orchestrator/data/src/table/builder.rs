@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::path::Path;
 
 use itertools::chain;
-use orchestrator_config::options::data::InputType;
+use orchestrator_config::options::data::{InputType, MISSING_VALUES};
 
 use super::number::{self, Marks};
 use super::{Cell, Layout};
@@ -12,7 +12,6 @@ use crate::error::{DataError, Result, quoted};
 use crate::reading::Reading;
 use crate::source::{Interner, NO_WHOLE_NUMBER, Place, TextList, cell_fault, row_name};
 
-const MISSING_VALUES: &[&str] = &["NA", "N/A", "NaN", "null", "#N/A", "<NA>", "?"];
 /// Up to here, a float stands for one whole number alone.
 const EXACT_IN_FLOATS: f64 = (1_u64 << f64::MANTISSA_DIGITS) as f64;
 

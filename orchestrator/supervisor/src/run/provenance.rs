@@ -187,5 +187,5 @@ fn changes(before: &Experiment, after: &Experiment) -> Vec<SettingChange> {
         let (old, new) = values.into_iter().collect_tuple()?;
         Some(SettingChange { key, old, new })
     };
-    differences(&[before, after], &without_secrets).into_iter().filter_map(change).collect()
+    differences(&[before, after]).into_iter().filter_map(change).collect()
 }
