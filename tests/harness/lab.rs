@@ -101,6 +101,14 @@ impl Lab {
         process::marked(self.0.path())
     }
 
+    /// Returns once all its processes have ended, and let go of their files.
+    #[track_caller]
+    pub fn wait_for_all_to_exit(&self) {
+        crate::wait_for("every process to exit", || {
+            (self.processes().is_empty() && !process::any_is_exiting()).then_some(())
+        });
+    }
+
     /// The worker with this rank, once there is one.
     pub fn worker(&self, rank: u32) -> Process {
         let is_worker = |name: &str| name == "orchestrator-worker" || name.starts_with("python");

@@ -42,6 +42,23 @@ pub fn marked(lab: &Path) -> Vec<Process> {
     fs::read_dir("/proc").unwrap().flatten().filter_map(inspect).collect()
 }
 
+/// Whether any process of the machine is half-way out. One in that state has given up its memory,
+/// and with it the mark, but may still hold its files and their locks.
+pub fn any_is_exiting() -> bool {
+    const PF_EXITING: u32 = 4;
+    let state_and_flags = |folder: PathBuf| {
+        let stat = fs::read_to_string(folder.join("stat")).ok()?;
+        let mut fields = stat.rsplit_once(") ")?.1.split(' ');
+        Some((fields.next()?.to_owned(), fields.nth(5)?.parse::<u32>().ok()?))
+    };
+    let folders =
+        |of: PathBuf| fs::read_dir(of).into_iter().flatten().flatten().map(|it| it.path());
+    folders("/proc".into())
+        .filter(|it| state_and_flags(it.clone()).is_some_and(|(_, flags)| flags & PF_EXITING != 0))
+        .flat_map(|process| folders(process.join("task")).filter_map(state_and_flags))
+        .any(|(state, _)| state != "Z" && state != "X")
+}
+
 /// A process that is already gone is no error.
 pub fn send(pid: u32, signal: Signal) {
     let _ = kill(Pid::from_raw(pid as i32), signal);

@@ -198,10 +198,6 @@ impl Rig {
         names
     }
 
-    pub fn wait_for_all_to_exit(&self) {
-        wait_for("every process to exit", || self.lab.processes().is_empty().then_some(()));
-    }
-
     /// No process and no temporary file is left.
     #[track_caller]
     pub fn assert_tidy(&self) {

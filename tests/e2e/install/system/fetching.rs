@@ -71,7 +71,7 @@ fn an_interrupted_killed_or_concurrent_fetch_leaves_a_whole_copy_or_none() {
     let run = index.stalling(|| machine.start(&["run", &digits]));
     run.signal(Signal::SIGINT);
     assert_eq!(run.finish().with_code(130).json["status"], "interrupted");
-    wait_for("pip to end", || lab.processes().is_empty().then_some(()));
+    lab.wait_for_all_to_exit();
     assert!(!lab.path(FETCHED).exists());
 
     let killed = index.stalling(|| machine.start(&["setup"]));
