@@ -3,7 +3,7 @@
 
 use std::fs;
 
-use orchestrator_tests::{Lab, json_lines, repository};
+use orchestrator_tests::{Lab, Running, json_lines, repository};
 use serde_json::Value;
 
 use crate::spine::support::{names_in, read_json};
@@ -87,6 +87,39 @@ fn what_was_trained_on_resized_images_goes_on_with_the_pixels_that_it_had() {
         }
         let sweep = lab.run(&["resume", "sweep", "--set", "sweep.trials=2"]).completed();
         assert!(!sweep.stderr.contains("warning"), "{}", sweep.stderr);
+    }
+}
+
+#[test]
+#[ignore = "make test-system"]
+fn a_python_run_with_a_frozen_part_and_its_sweep_of_repeats_go_on() {
+    for lab in labs("python-") {
+        let run = |words: &str| {
+            Running::start(lab.shell(&format!("orchestrator {words}"))).finish().completed()
+        };
+        let history = json_lines(lab.path("run/metrics.jsonl"));
+        let checkpoints = lab.path("run/checkpoints");
+        let frozen = fs::read(checkpoints.join("step-00000002/frozen.safetensors")).unwrap();
+        for later in names_in(&checkpoints).iter().filter(|name| name.as_str() > "step-00000002") {
+            fs::remove_dir_all(checkpoints.join(later)).unwrap();
+        }
+        fs::remove_file(lab.path("run/result.json")).unwrap();
+        let resumed = run("resume run");
+        assert!(resumed.stderr.contains("step-00000002"), "{}", resumed.stderr);
+        assert_eq!(resumed.records().len(), history.len());
+        for (now, then) in resumed.records().iter().zip(&history) {
+            assert_holds(&now["metrics"], &then["metrics"]);
+        }
+        let last = resumed.checkpoint("last");
+        assert_eq!(fs::read(last.join("frozen.safetensors")).unwrap(), frozen);
+        assert_has_fixture("python", &read_json(last.join("state.json")));
+
+        let result = read_json(lab.path("sweep/result.json"));
+        let trials = &run("resume sweep --set sweep.trials=2").json["trials"];
+        for key in ["params", "objective", "objective_std", "metrics"] {
+            assert_holds(&trials[0][key], &result["trials"][0][key]);
+        }
+        assert_eq!(trials[1]["status"], "completed");
     }
 }
 
