@@ -25,6 +25,8 @@ COMPLETIONS = {
 }
 PARTS = [HOME, COMMAND, SHARED, *COMPLETIONS.values()]
 PROGRAMS = ["orchestrator", "orchestrator-worker", "orchestrator-observer"]
+API_BY_PATH = 'path = "../../plugin-api/torch"'
+API_BY_REGISTRY = 'version = "0.1", registry = "orchestrator"'
 
 
 def copy(source: Path, target: Path) -> None:
@@ -64,12 +66,20 @@ def lay_out_home(binaries: Path, home: Path) -> None:
     lay_out_sdk(home / "sdk")
 
 
+def lay_out_examples(examples: Path) -> None:
+    """In a checkout they name the plugin API by its path, which a copy of one would lose."""
+    copy(SOURCES / "examples", examples)
+    for manifest in examples.glob("*/Cargo.toml"):
+        manifest.write_text(manifest.read_text().replace(API_BY_PATH, API_BY_REGISTRY))
+
+
 def lay_out(binaries: Path, root: Path) -> None:
     lay_out_home(binaries, root / HOME)
     (root / COMMAND).parent.mkdir()
     (root / COMMAND).symlink_to(f"../{HOME}/orchestrator")
-    for name in ["README.md", "CHANGELOG.md", "docs", "examples/digits"]:
+    for name in ["README.md", "CHANGELOG.md", "CONTRIBUTING.md", "docs", "plugin-api/abi/include"]:
         copy(SOURCES / name, root / SHARED / name)
+    lay_out_examples(root / SHARED / "examples")
     for shell, name in COMPLETIONS.items():
         (root / name).parent.mkdir(parents=True)
         (root / name).write_text(run(root / COMMAND, "completions", shell))

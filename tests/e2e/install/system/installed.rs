@@ -134,6 +134,10 @@ fn an_installed_clone_runs_digits_and_a_new_plugin_of_each_kind() {
         succeed(away(&lab, "", "sh").args(["-ec", &script]).arg(lab.path(PREFIX).join("bin")));
     assert!(said.contains(r#""stop_reason": "epochs""#), "{said}");
 
+    let examples = lab.path(PREFIX).join("share/orchestrator/examples");
+    succeed(lab.program("cp").arg("-r").arg(examples.join("custom-schedule")).arg("copied"));
+    orchestrator(&["check", "copied/experiment.toml"]).completed();
+
     lab.write(&format!("{PREFIX}/bin/another"), "");
     make(&lab, &["install", "uninstall", &prefix]);
     let left = succeed(lab.program("find").args([PREFIX, "-not", "-type", "d"]));
