@@ -17,6 +17,12 @@ namespace simulator {
 extern std::recursive_mutex mutex;
 void trace(const std::string& line);
 // The number that follows `name` in SIMULATED_GPU, as in "memory_mb=4,assert=30"; else `usual`.
+//   memory_mb=N      each device has that much memory
+//   out_of_memory=N  allocations fail from the Nth on
+//   assert=N         after the Nth launch every call fails
+//   hang=N           the Nth collective never ends, even when aborted
+//   nccl_start_ms=N  NCCL takes that long to start
+//   rank=N           only that rank has these faults
 int64_t setting(const std::string& name, int64_t usual = 0);
 // From now on every call fails, as after a device-side assertion.
 void lose_context();
