@@ -16,6 +16,10 @@ use orchestrator_torch_ext::{gradients, set_flush_denormal};
 use tch::nn::VarStore;
 use tch::{Device, Kind, Tensor};
 
+/// As the worker has it.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 const BATCH_SIZE: i64 = 64;
 const PIXELS: usize = 28 * 28;
 

@@ -27,8 +27,6 @@ PEER_ARGUMENTS = {
     LIGHTNING: ["lightning"],
     IGNITE: ["ignite"],
 }
-# glibc then keeps freed tensors' pages, as an expert would see to.
-KEEP_PAGES = [f"MALLOC_MMAP_THRESHOLD_={32 << 20}", f"MALLOC_TRIM_THRESHOLD_={1 << 30}"]
 CHECK_TARGET_MS = 50
 # After fewer, accuracy depends on the seed more than on anything else.
 LEAST_SAMPLES_FOR_ACCURACY = 30_000
@@ -74,13 +72,7 @@ class Score(NamedTuple):
 def peer_command(peer: str, work: Work, arguments: argparse.Namespace) -> Command:
     size = [f"--epochs={work.epochs}", *([f"--limit={work.limit}"] if work.limit else [])]
     if peer == BARE:
-        return [
-            "env",
-            *KEEP_PAGES,
-            arguments.binaries / "examples/bare_loop",
-            arguments.data,
-            *size,
-        ]
+        return [arguments.binaries / "examples/bare_loop", arguments.data, *size]
     launcher = []
     if work.processes > 1 and peer != LIGHTNING:
         launcher = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]

@@ -8,11 +8,6 @@ use tempfile::TempDir;
 
 use crate::{Finished, Process, Running, Signal, binary, process, repository, send, target_dir};
 
-/// Most of a short run is libtorch registering its operators, in a great many small allocations.
-/// Huge pages and a longer free list take about a sixth off that.
-const QUICK_MALLOC: &str =
-    "glibc.malloc.hugetlb=1:glibc.malloc.top_pad=0x1000000:glibc.malloc.tcache_count=2000";
-
 pub struct Lab(TempDir);
 
 impl Default for Lab {
@@ -83,7 +78,7 @@ impl Lab {
 
     pub fn command(&self, arguments: &[&str]) -> Command {
         let mut command = self.program(binary());
-        command.args(arguments).env("GLIBC_TUNABLES", QUICK_MALLOC);
+        command.args(arguments);
         command
     }
 

@@ -7,6 +7,11 @@ use std::process::ExitCode;
 use orchestrator_engine::native::Native;
 use orchestrator_engine::worker::Worker;
 
+/// It also replaces `malloc` for libtorch and the plugins. A small step makes some 700 allocations,
+/// most of them in libtorch.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 fn main() -> ExitCode {
     let Err(error) = work();
     eprintln!("orchestrator-worker can't start (it is meant to be run by `orchestrator`): {error}");

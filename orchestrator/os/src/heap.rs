@@ -1,4 +1,4 @@
-//! The C library's allocator, which libtorch's CPU tensors come from.
+//! The C library's allocator, which CPU tensors come from in a Python process.
 
 /// The most that glibc accepts; larger blocks are always mapped by themselves.
 const MAPPED_FROM: i32 = 32 << 20;

@@ -40,6 +40,8 @@ fn serve(py: Python, factory: Py<PyAny>) -> PyResult<()> {
 }
 
 fn work(factory: &Py<PyAny>) -> Result<Infallible, Box<dyn Error>> {
+    // An extension module can't replace `malloc`, as the native worker does.
+    orchestrator_os::keep_freed_memory();
     let (worker, inbox) = Worker::of_this_process()?;
     let parts = parts::Mixed::new(&worker, factory)?;
     worker.run(inbox, &parts, exit)

@@ -362,7 +362,12 @@ Failure shim_fused_adam(TensorRefs parameters, TensorRefs gradients, TensorRefs 
     const List g = lists.scratch(gradients), m = lists.beside(means), v = lists.beside(squares);
     const List top = amsgrad ? lists.beside(maxima) : List();
     const List& p = lists.parameters;
-    const List steps(p.size(), counter.list().at(0).fill_(s->step));
+    const List steps(p.size(), counter.list().at(0));
+    if (is_host_floats(steps[0])) {
+      *steps[0].data_ptr<float>() = s->step;
+    } else {
+      steps[0].fill_(s->step);
+    }
     if (s->decoupled) {
       at::_fused_adamw_(p, g, m, v, top, steps, s->lr, s->beta1, s->beta2, s->weight_decay, s->eps,
                         amsgrad, s->maximize);

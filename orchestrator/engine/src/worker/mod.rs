@@ -81,7 +81,6 @@ impl Worker {
         // Threads inherit the mode, so it comes first. Adam's moments decay into denormals, which are
         // slow.
         orchestrator_torch_ext::set_flush_denormal(true);
-        orchestrator_os::keep_freed_memory();
         let (worker, inbox) = Self::connect(orchestrator_os::take_channel()?)?;
         let link = worker.link.clone();
         orchestrator_os::on_stop_signal(move |signal| link.signalled(signal))?;

@@ -1,6 +1,6 @@
 //! Cross-entropy and NLL, where a sample weighs what its counted targets do.
 
-use tch::{Reduction, Tensor};
+use tch::{Kind, Reduction, Tensor};
 
 use super::{CrossEntropy, Nll, Terms};
 use crate::error::{Fit, require};
@@ -39,7 +39,11 @@ fn by_class_number(
     loss: impl Fn(&Tensor, &Tensor, Option<Tensor>) -> Tensor,
 ) -> Fit<Terms> {
     let numbers = pair.class_numbers(Some(ignore_index))?;
-    let target = pair.beside_output(&Tensor::from_slice(&numbers));
+    // Making a tensor takes as long as a small batch's loss.
+    let is_as_given =
+        pair.target.kind() == Kind::Int64 && pair.target.dim() == 1 && !numbers.contains(&IGNORED);
+    let made = (!is_as_given).then(|| Tensor::from_slice(&numbers));
+    let target = pair.beside_output(made.as_ref().unwrap_or(pair.target));
     let values = loss(&pair.rows(&pair.output), &target, class_weights(pair, weight)?);
     let weigh = |&class: &i64| match class {
         IGNORED => 0.0,
