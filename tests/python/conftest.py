@@ -4,7 +4,6 @@ import os
 import sys
 
 import pytest
-import torch
 from harness import BINARIES, Lab
 
 os.environ["PATH"] = os.pathsep.join(
@@ -12,7 +11,6 @@ os.environ["PATH"] = os.pathsep.join(
 )
 # The expected numbers are the CPU's.
 os.environ["CUDA_VISIBLE_DEVICES"] = ""
-torch.set_num_threads(1)
 
 
 @pytest.fixture

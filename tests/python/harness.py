@@ -15,6 +15,8 @@ TARGET = REPOSITORY / os.environ.get("CARGO_TARGET_DIR", "target")
 BINARIES = Path(os.environ.get("ORCHESTRATOR_TEST_BINARIES", TARGET / "debug"))
 # Only a test that is failing waits this long.
 PATIENCE = 600
+# As the runs have, whose bits are compared with this process's.
+torch.set_num_threads(1)
 
 
 def part(name, file="parts.py", **args):
