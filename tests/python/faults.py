@@ -45,5 +45,6 @@ ACTIONS = {
     "hang": hang_with_the_lock,
     "sleep": lambda: time.sleep(1000),
     "kill-all": kill_all_ranks,
-    "interrupt": lambda: os.killpg(0, signal.SIGINT),
+    # Slowly, or the few steps that are left might be done before the signal is handled.
+    "interrupt": lambda: (os.killpg(0, signal.SIGINT), time.sleep(1)),
 }

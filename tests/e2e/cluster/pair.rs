@@ -1,6 +1,7 @@
 //! Two nodes on loopback, with one rank each.
 
-use std::net::{Ipv4Addr, TcpListener};
+use std::net::{Ipv4Addr, Shutdown, TcpListener, TcpStream};
+use std::os::fd::OwnedFd;
 use std::process::Command;
 use std::sync::atomic::AtomicU16;
 use std::sync::atomic::Ordering::SeqCst;
@@ -17,7 +18,9 @@ pub fn free_port() -> u16 {
     static NEXT: AtomicU16 = AtomicU16::new(0);
     let first = 10_000 + (std::process::id() % 90) as u16 * 100;
     let mut ports = std::iter::repeat_with(|| first + NEXT.fetch_add(1, SeqCst));
-    ports.find(|port| TcpListener::bind((Ipv4Addr::LOCALHOST, *port)).is_ok()).unwrap()
+    // Closing isn't enough: a child that another test has just forked holds the socket too.
+    let stop = |it: TcpListener| TcpStream::from(OwnedFd::from(it)).shutdown(Shutdown::Both);
+    ports.find(|port| TcpListener::bind((Ipv4Addr::LOCALHOST, *port)).map(stop).is_ok()).unwrap()
 }
 
 /// The nodes share a disk if they have one rig.

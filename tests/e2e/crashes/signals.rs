@@ -130,7 +130,8 @@ fn a_killed_supervisor_leaves_no_process_even_if_a_plugin_hangs() {
     let rig = Rig::with_tables(2, WITH_OBSERVER);
     let faults = [in_step("spawn", 2, 0), in_step("spawn", 2, 1), in_step("hang", 4, 1)];
     let running = rig.begin_until_held(&faults, &["launch.grace=6s"]);
-    assert_eq!(rig.processes().iter().filter(|process| process.rank.is_some()).count(), 4);
+    let ranked = || rig.processes().iter().filter(|process| process.rank.is_some()).count();
+    wait_for("both ranks and their children", || (ranked() == 4).then_some(()));
     running.signal(Signal::SIGKILL);
     running.wait();
     rig.wait_for_all_to_exit();
@@ -144,7 +145,8 @@ fn a_plugins_children_end_with_their_rank() {
     let spawns = [0, 1].map(|rank| in_step("spawn", 2, rank));
     let death = ["hold", "segfault"].map(|action| in_step(action, 3, 1));
     let running = rig.begin_until_held(&[spawns, death].concat(), &[]);
-    assert_eq!(rig.processes().iter().filter(|process| process.name == "sleep").count(), 2);
+    let children = || rig.processes().iter().filter(|process| process.name == "sleep").count();
+    wait_for("both children", || (children() == 2).then_some(()));
     rig.release();
     running.finish().with_code(1);
     rig.wait_for_all_to_exit();

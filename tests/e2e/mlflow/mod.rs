@@ -29,7 +29,7 @@ fn finish(lab: &Lab, arguments: &[&str], uri: &str) -> Finished {
 fn the_pages_table_trains_beside_a_server_that_never_answers() {
     let (lab, (listener, uri)) = (tiny(), silent_server());
     lab.write("tiny.toml", TINY.to_owned() + &block("docs/tracking.md", "[handlers.mlflow]"));
-    let settings = [&format!("handlers.mlflow.uri={uri}"), "handlers.mlflow.timeout=0.1"];
+    let settings = [&format!("handlers.mlflow.uri={uri}"), "handlers.mlflow.timeout=3"];
     let run = lab.run(&with_settings(&["run", "tiny.toml"], &settings)).completed();
     assert_eq!(run.stderr.matches("MLflow at").count(), 1, "{}", run.stderr);
     assert!(run.stderr.contains(&format!("MLflow at {uri} was too slow")), "{}", run.stderr);
