@@ -12,6 +12,7 @@ import argparse
 import gzip
 import json
 import os
+import sys
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -157,6 +158,9 @@ def main() -> None:
         print(json.dumps({"step_s": seconds / (args.epochs * len(batches)), "accuracy": accuracy}))
     if dist.is_initialized():
         dist.destroy_process_group()
+        # Gloo's threads now and then abort an interpreter that is shutting down.
+        sys.stdout.flush()
+        os._exit(0)
 
 
 if __name__ == "__main__":
